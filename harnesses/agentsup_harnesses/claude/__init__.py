@@ -1,0 +1,17 @@
+"""Anthropic's Claude Code: `claude -p --output-format stream-json`."""
+
+from ..harness import Harness
+from . import errors, invocation, stream, wrap
+
+HARNESS = Harness(
+    name="claude",
+    title="Claude Code",
+    programs=("claude",),
+    package="@anthropic-ai/claude-code",
+    tested="2.1.358",
+    invoke=invocation.invoke,
+    reader=stream.ClaudeReader,
+    recognises=stream.recognises,
+    rules=errors.RULES,
+    wrapper=wrap.WRAPPER,
+)

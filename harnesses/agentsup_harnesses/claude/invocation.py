@@ -1,0 +1,58 @@
+"""Claude Code's command line."""
+
+from ..argv import Grammar
+from ..harness import Invocation, Request, access_flags
+
+GRAMMAR = Grammar(
+    none="--print|-p --verbose --continue|-c --fork-session --dangerously-skip-permissions --bare --brief"
+    " --allow-dangerously-skip-permissions --allow-account-switch --ax-screen-reader --background|--bg"
+    " --chrome --no-chrome --desktop --disable-slash-commands --exclude-dynamic-system-prompt-sections"
+    " --forward-subagent-text --ide --include-hook-events --include-partial-messages --restricted --tmux"
+    " --no-session-persistence --replay-user-messages --safe-mode --strict-mcp-config --help|-h --version|-v",
+    one="--agent --agents --append-system-prompt --append-system-prompt-file --autocompact --debug-file"
+    " --effort --environment --fallback-model --input-format --json-schema --max-budget-usd --max-turns"
+    " --max-thinking-tokens --model --name|-n --output-format --permission-mode --permission-prompts"
+    " --permission-prompt-tool --plugin-dir --plugin-url --session-id --setting-sources --settings"
+    " --system-prompt --system-prompt-file --system-prompt-snapshot",
+    optional="--resume|-r --debug|-d --cloud --from-pr --prompt-suggestions --remote-control --teleport"
+    " --worktree|-w",
+    many="--add-dir --allowedTools|--allowed-tools --disallowedTools|--disallowed-tools --betas --file"
+    " --mcp-config --tools",
+)
+
+_ACCESS = {
+    # No mode overrides the allow rules in a settings file, so `read` takes the other tools away.
+    "read": ("--permission-mode", "dontAsk", "--tools=Read,Glob,Grep,WebFetch,WebSearch"),
+    "edit": ("--permission-mode", "acceptEdits"),
+    "full": ("--permission-mode", "bypassPermissions"),
+}
+# Root is refused bypassPermissions, and gets the built-in tools by allow rules.
+_FULL_AS_ROOT = (*_ACCESS["edit"], "--allowedTools=Bash,Read,Edit,Write,NotebookEdit,WebFetch,WebSearch")
+_SESSION_FLAGS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
+
+
+def invoke(request: Request) -> Invocation:
+    native = GRAMMAR.scan(request.args).without("--print", "--output-format", "--verbose")
+    access_flags(request, native, "--permission-mode", "--dangerously-skip-permissions")
+    if request.access == "read":
+        access_flags(request, native, "--tools")
+    if not request.opening:
+        native = native.without(*_SESSION_FLAGS)
+    flags = list((native.without("--model") if request.model else native).words())
+    if request.model:
+        flags += ["--model", request.model]
+    if request.access:
+        flags += _FULL_AS_ROOT if request.access == "full" and request.root else _ACCESS[request.access]
+    if request.resume:
+        flags += ["--resume", request.resume]
+
+    # Without this the transcript lags stdout, and a session that is killed early cannot be resumed.
+    env = {"CLAUDE_CODE_EAGER_FLUSH": "1"}
+    off = []
+    if request.safer:  # Not --safe-mode or --bare, which drop hooks.
+        env["CLAUDE_CODE_DISABLE_FAST_MODE"] = "1"
+        off.append("fast mode")
+    if request.safer and not request.keep_mcp:
+        flags.append("--strict-mcp-config")
+        off.append("MCP servers not named by --mcp-config")
+    return Invocation(("-p", "--output-format", "stream-json", "--verbose", *flags), env, tuple(off))

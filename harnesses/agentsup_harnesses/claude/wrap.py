@@ -1,0 +1,93 @@
+"""Standing in for `claude -p`."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..harness import Command, Unsupervised, Wrapper, sole_prompt
+from ..wire import Json
+from .invocation import GRAMMAR
+
+# What text mode prints for the results that have no text of their own.
+_ERRORS = {
+    "error_during_execution": "Execution error",
+    "error_max_structured_output_retries": "Error: Failed to provide valid structured output after maximum retries",
+}
+
+
+def parse(argv: Sequence[str]) -> Command:
+    args = GRAMMAR.scan(argv)
+    if args.has("--help", "--version"):
+        raise Unsupervised
+    if not args.has("--print"):
+        raise Unsupervised("it has no -p" if args.has("--output-format") else "")
+    if args.value("--input-format") == "stream-json":
+        raise Unsupervised("a two-way session (--input-format stream-json) cannot be replayed after a crash")
+    if args.has("--cloud", "--background", "--teleport") or args.value("--resume") == "":
+        raise Unsupervised("its session is not one that agentsup can resume")
+    form = args.value("--output-format") or "text"
+    renderers = {"text": _text, "json": _array if args.has("--verbose") else _result, "stream-json": None}
+    if form not in renderers or (form == "stream-json" and not args.has("--verbose")):
+        raise Unsupervised  # The CLI has its own error for this.
+    return Command(
+        args=args.without("", "--model", "--resume").words(),
+        prompt=sole_prompt(args, args.values("")),
+        resume=args.value("--resume"),
+        model=args.value("--model"),
+        render=renderers[form],
+    )
+
+
+def _dump(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _last_result(events: Iterable[Json]) -> list[Json]:
+    return [event for event in events if event.get("type") == "result"][-1:]
+
+
+def _text(events: Iterable[Json]) -> Iterator[str]:
+    for result in _last_result(events):
+        if isinstance(text := result.get("result"), str):
+            yield text.removesuffix("\n") + "\n"
+        elif not result.get("startup_failure_reason"):
+            yield (
+                _ERRORS.get(str(result.get("subtype")))
+                or f"Error: {next(iter(result.get('errors') or ['']))}"
+            )
+
+
+def _result(events: Iterable[Json]) -> Iterator[str]:
+    return (_dump(result) + "\n" for result in _last_result(events))
+
+
+def _array(events: Iterable[Json]) -> Iterator[str]:
+    yield "["
+    for index, event in enumerate(events):
+        yield ("," if index else "") + _dump(event)
+    yield "]\n"
+
+
+def _ends(event: Json) -> bool:
+    announces = (
+        event.get("type") == "assistant" and event.get("error") and not event.get("parent_tool_use_id")
+    )
+    return event.get("type") == "result" or bool(announces)
+
+
+WRAPPER = Wrapper(
+    parse=parse,
+    join=lambda prompt, piped: f"{prompt}\n{piped}",
+    patience=3,
+    opens=lambda event: "init" if (event.get("type"), event.get("subtype")) == ("system", "init") else None,
+    ends=_ends,
+    failed=lambda message: {
+        "type": "result",
+        "subtype": "error_during_execution",
+        "is_error": True,
+        "num_turns": 0,
+        "duration_ms": 0,
+        "duration_api_ms": 0,
+        "errors": [message],
+    },
+    session_key="session_id",
+)

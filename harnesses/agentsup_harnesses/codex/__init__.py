@@ -1,0 +1,20 @@
+"""OpenAI's Codex CLI: `codex exec --json`."""
+
+from ..harness import Harness
+from . import errors, invocation, stream, wrap
+
+HARNESS = Harness(
+    name="codex",
+    title="Codex",
+    programs=("codex",),
+    package="@openai/codex",
+    tested="0.177.3",
+    invoke=invocation.invoke,
+    probe=invocation.probe,
+    config_files=invocation.config_files,
+    reader=stream.CodexReader,
+    recognises=stream.recognises,
+    rules=errors.RULES,
+    wrapper=wrap.WRAPPER,
+    cumulative_tokens=True,
+)

@@ -1,0 +1,127 @@
+"""Codex's command line."""
+
+import json
+import re
+from collections.abc import Iterable
+from glob import escape
+from pathlib import PurePath
+
+from ..argv import Grammar
+from ..harness import Invocation, Request, access_flags
+
+GRAMMAR = Grammar(
+    none="--json|--experimental-json --skip-git-repo-check --trust --ephemeral --oss --cloud --strict-config"
+    " --approve-for-me --dangerously-bypass-approvals-and-sandbox|--yolo --dangerously-bypass-hook-trust"
+    " --full-auto --worktree --ignore-user-config --ignore-rules --last --all --search --no-alt-screen"
+    " --no-daemon --help|-h --version|-V",
+    one="--config|-c --enable --disable --model|-m --profile|-p --sandbox|-s --cd|-C --add-dir --color --env"
+    " --remote --remote-auth-token-env --local-provider --thread-source --cyber-access-program"
+    " --output-schema --output-last-message|-o --ask-for-approval|-a",
+    many="--image|-i",
+    keywords="exec resume -",
+)
+
+_SANDBOX = {"read": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
+_SANDBOX_FLAGS = (
+    "--sandbox",
+    "--dangerously-bypass-approvals-and-sandbox",
+    "--full-auto",
+    "--approve-for-me",
+)
+# The workspace-write sandbox puts these into each writable root for as long as a command runs.
+_PLACEHOLDERS = (".agents", ".aws", ".codex", ".git")
+
+
+def invoke(request: Request) -> Invocation:
+    native = GRAMMAR.scan(request.args).without("--json")
+    access_flags(request, native, *_SANDBOX_FLAGS)
+    flags = list(native.without("--last", "--all", *(["--model"] if request.model else [])).words())
+    if request.model:
+        flags += ["--model", request.model]
+    if request.access:
+        flags += ["--sandbox", _SANDBOX[request.access]]
+    if request.trust and not native.has("--skip-git-repo-check"):
+        flags.append("--skip-git-repo-check")
+
+    off, warnings = [], []
+    if request.safer:
+        flags += ["--disable", "fast_mode"]
+        off.append("fast mode")
+    if probe(request):
+        if (servers := _optional_servers(request)) is None:
+            warnings.append("Could not list Codex's MCP servers, so they were left on.")
+        else:
+            flags = _switch_off(servers, flags)
+            off += [f"MCP server {name}" for name in servers]
+
+    session: tuple[str, ...] = ()
+    if request.resume:
+        session = ("resume", request.resume)
+    elif request.opening and native.has("--last"):
+        session = ("resume", *native.only("--last", "--all").words())
+    project = PurePath(request.cwd, native.value("--cd") or "")
+    roots = [project, *(project / extra for extra in native.values("--add-dir"))]
+    return Invocation(
+        # Most flags are refused after `resume`. `--json` comes last, where it ends any list of images.
+        ("exec", *flags, "--json", *session, "-"),
+        switched_off=tuple(off),
+        warnings=tuple(warnings),
+        litter=tuple(str(root / name) for root in roots for name in _PLACEHOLDERS),
+    )
+
+
+def probe(request: Request) -> tuple[str, ...] | None:
+    """Lists the MCP servers without starting them. Switching off one that is not configured is fatal."""
+    if not request.safer or request.keep_mcp:
+        return None
+    native = GRAMMAR.scan(request.args)
+    if native.has("--ignore-user-config"):  # `mcp list` has no such flag, and would name too many.
+        return None
+    config = native.only("--config", "--enable", "--disable", "--profile", "--cd")
+    return (*config.words(), "mcp", "list", "--json")
+
+
+def config_files(request: Request) -> list[str]:
+    """`mcp list` does not say which servers are required; only the configuration does."""
+    if not probe(request):
+        return []
+    native = GRAMMAR.scan(request.args)
+    home = PurePath(request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))
+    project = PurePath(request.cwd, native.value("--cd") or "")
+    paths = [home / "config.toml", *(home / f"{name}.config.toml" for name in native.values("--profile"))]
+    paths += [folder / ".codex/config.toml" for folder in (project, *project.parents)]
+    return [*(escape(str(path)) for path in paths), "/etc/codex/*.toml"]
+
+
+def _optional_servers(request: Request) -> list[str] | None:
+    try:
+        names = [
+            str(entry["name"]) for entry in json.loads(request.probed or "") if entry.get("enabled", True)
+        ]
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return None
+    required = _required([*request.files.values(), *GRAMMAR.scan(request.args).values("--config")])
+    return [name for name in names if name not in required]
+
+
+def _required(layers: Iterable[str]) -> set[str]:
+    import tomllib
+
+    names: set[str] = set()
+    for layer in layers:
+        try:
+            servers = tomllib.loads(layer).get("mcp_servers", {})
+            names.update(name for name, server in servers.items() if server.get("required"))
+        except (ValueError, AttributeError):  # A `-c` value need not be TOML.
+            continue
+    return names
+
+
+def _switch_off(servers: list[str], flags: list[str]) -> list[str]:
+    # A key path cannot spell a name with a dot. A table can, but replaces earlier `-c`s, so it goes first.
+    odd = [name for name in servers if not re.fullmatch(r"[\w-]+", name, re.ASCII)]
+    table = ",".join(f"{json.dumps(name)}={{enabled=false}}" for name in odd)
+    paths = [
+        word for name in servers if name not in odd for word in ("-c", f"mcp_servers.{name}.enabled=false")
+    ]
+    return [*(["-c", f"mcp_servers={{{table}}}"] if odd else []), *flags, *paths]

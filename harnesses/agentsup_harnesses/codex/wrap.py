@@ -1,0 +1,70 @@
+"""Standing in for `codex exec`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..argv import Args
+from ..harness import Command, Unsupervised, Wrapper, sole_prompt
+from ..wire import Json
+from .invocation import GRAMMAR
+
+
+def parse(argv: Sequence[str]) -> Command:
+    args = GRAMMAR.scan(argv)
+    words = args.values("")
+    if args.has("--help", "--version") or words[:1] not in (["exec"], ["e"]) or words[1:2] == ["help"]:
+        raise Unsupervised("only `codex exec` is supervised" if words[:1] == ["review"] else "")
+    if words[1:2] in (["review"], ["fork"]) or args.has("--cloud"):
+        raise Unsupervised("a review, a fork or a cloud session cannot be resumed with the same command")
+    before = Args(args[: next(i for i, arg in enumerate(args) if not arg.name)])
+    if top := before.only("--search", "--ask-for-approval", "--no-daemon", "--no-alt-screen"):
+        raise Unsupervised(f"{top[0].name} is not a flag of `codex exec`, which a resume would need it to be")
+    words, resume = words[1:], None
+    if words[:1] == ["resume"]:
+        words = words[1:]
+        if not args.has("--last") and not words:
+            raise Unsupervised
+        if not args.has("--last"):
+            resume, *words = words
+    prompt = sole_prompt(args, words)
+    return Command(
+        args=args.without("", "--model").words(),
+        prompt=None if prompt == "-" else prompt,
+        resume=resume,
+        model=args.value("--model"),
+        render=None if args.has("--json") else _text,
+        answer_file=args.value("--output-last-message"),
+    )
+
+
+def _text(events: Iterable[Json]) -> Iterator[str]:
+    answer = None
+    for event in events:
+        if isinstance(item := event.get("item"), dict) and item.get("type") == "agent_message":
+            answer = item.get("text")
+        elif event.get("type") == "turn.completed" and answer is not None:
+            yield f"{answer}\n"
+
+
+def _ends(event: Json) -> bool:
+    if event.get("type") == "error":
+        return not str(event.get("message")).startswith("Reconnecting")
+    return event.get("type") in ("turn.completed", "turn.failed")
+
+
+def _renumber(event: Json, attempt: int) -> Json:
+    """Item ids restart in each process."""
+    if isinstance(item := event.get("item"), dict) and "id" in item:
+        return event | {"item": item | {"id": f"{item['id']}_{attempt}"}}
+    return event
+
+
+WRAPPER = Wrapper(
+    parse=parse,
+    join=lambda prompt, piped: f"{prompt}\n\n<stdin>\n{piped.removesuffix(chr(10))}\n</stdin>",
+    patience=None,
+    opens=lambda event: event["type"] if event.get("type") in ("thread.started", "turn.started") else None,
+    ends=_ends,
+    failed=lambda message: {"type": "turn.failed", "error": {"message": message}},
+    session_key="thread_id",
+    renumber=_renumber,
+)

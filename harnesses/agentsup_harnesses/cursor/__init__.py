@@ -1,0 +1,21 @@
+"""Cursor's CLI: `cursor-agent -p --output-format stream-json`.
+
+Built from its documentation and from public captures. The real binary has never been run against it.
+"""
+
+from ..harness import Harness
+from . import errors, invocation, stream, wrap
+
+HARNESS = Harness(
+    name="cursor",
+    title="Cursor",
+    programs=("cursor-agent", "agent"),  # Other vendors install an `agent` too.
+    package=None,
+    tested=None,
+    invoke=invocation.invoke,
+    reader=stream.CursorReader,
+    recognises=stream.recognises,
+    rules=errors.RULES,
+    wrapper=wrap.WRAPPER,
+    resume_is_sure=False,
+)

@@ -1,0 +1,56 @@
+"""Standing in for `cursor-agent -p`."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..harness import Command, Unsupervised, Wrapper, sole_prompt
+from ..wire import Json
+from .invocation import GRAMMAR
+
+
+def parse(argv: Sequence[str]) -> Command:
+    args = GRAMMAR.scan(argv)
+    renderers = {"text": _text, "json": _result, "stream-json": None}
+    form = args.value("--output-format") or "text"
+    if not args.has("--print") or args.has("--help", "--version", "--list-models") or form not in renderers:
+        raise Unsupervised
+    words = args.values("")
+    return Command(
+        args=args.without("", "--model").words(),
+        prompt=sole_prompt(args, [" ".join(words)] if words else []),
+        model=args.value("--model"),
+        render=renderers[form],
+    )
+
+
+def _succeeded(event: Json) -> bool:
+    return event.get("type") == "result" and not event.get("is_error")
+
+
+def _text(events: Iterable[Json]) -> Iterator[str]:
+    answer = ""
+    for event in events:
+        match event:
+            case {"type": "assistant", "message": {"content": [{"text": str(text)}, *_]}}:
+                answer = text
+            case _ if _succeeded(event):
+                yield f"{answer or event.get('result', '')}\n"
+
+
+def _result(events: Iterable[Json]) -> Iterator[str]:
+    return (json.dumps(e, ensure_ascii=False, separators=(",", ":")) + "\n" for e in events if _succeeded(e))
+
+
+def _opens(event: Json) -> str | None:
+    return event["type"] if event.get("type") == "user" or event.get("subtype") == "init" else None
+
+
+WRAPPER = Wrapper(
+    parse=parse,
+    join=None,
+    patience=0,
+    opens=_opens,
+    ends=lambda event: event.get("type") == "result",
+    failed=lambda message: {"type": "result", "subtype": "error", "is_error": True, "result": message},
+    session_key="session_id",
+)

@@ -1,0 +1,99 @@
+"""What any agent CLI can report, in one vocabulary.
+
+No event holds a CLI's error text, which can carry secrets.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+CallKind = Literal["shell", "write", "read", "other"]
+Outcome = Literal["ok", "failed", "denied", "unknown"]
+
+
+class Usage(Struct, frozen=True):
+    """`input_tokens` includes the cached ones. `complete` is false if some spend went unreported."""
+
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    complete: bool = True
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_input_tokens + other.cached_input_tokens,
+            self.output_tokens + other.output_tokens,
+            round(sum(costs), 10) if costs else None,
+            self.complete and other.complete,
+        )
+
+
+class Call(Struct, frozen=True, gc=False):
+    """A tool call. `detail` is its command, its path or its arguments, clipped."""
+
+    id: str
+    kind: CallKind
+    name: str
+    detail: str
+
+
+def _snake_case(name: str) -> str:
+    return "".join(f"_{c.lower()}" if c.isupper() else c for c in name).lstrip("_")
+
+
+class Event(Struct, frozen=True, tag=_snake_case):
+    """The base of all events. In JSON, `type` is the name of the class in snake case."""
+
+
+class SessionOpened(Event, frozen=True):
+    session_id: str
+
+
+class TurnStarted(Event, frozen=True):
+    pass
+
+
+class Text(Event, frozen=True):
+    """A message of the agent's or, with `delta`, the next piece of one."""
+
+    text: str
+    delta: bool = False
+
+
+class CallStarted(Event, frozen=True):
+    call: Call
+
+
+class CallEnded(Event, frozen=True):
+    """A call can end twice: some CLIs say only later that a failed call was in fact denied."""
+
+    call: Call
+    outcome: Outcome
+
+
+class Retrying(Event, frozen=True):
+    """The CLI is retrying a request by itself. This is neither progress nor a failure."""
+
+
+class BackgroundChanged(Event, frozen=True):
+    tasks: int
+
+
+class UsageReported(Event, frozen=True):
+    """The total so far, as this process counts it."""
+
+    usage: Usage
+
+
+class TurnEnded(Event, frozen=True):
+    ok: bool
+
+
+class Working(Event, frozen=True):
+    """Progress with nothing to report, such as reasoning. It feeds the watchdog and goes no further."""
+
+
+WORKING = (Working(),)

@@ -1,0 +1,18 @@
+"""Google's Gemini CLI: `gemini --output-format stream-json`."""
+
+from ..harness import Harness
+from . import errors, invocation, stream, wrap
+
+HARNESS = Harness(
+    name="gemini",
+    title="Gemini CLI",
+    programs=("gemini",),
+    package="@google/gemini-cli",
+    tested="0.72.0",
+    invoke=invocation.invoke,
+    config_files=invocation.config_files,
+    reader=stream.GeminiReader,
+    recognises=stream.recognises,
+    rules=errors.RULES,
+    wrapper=wrap.WRAPPER,
+)

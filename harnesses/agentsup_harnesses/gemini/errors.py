@@ -1,0 +1,44 @@
+"""Gemini CLI's failures. Its exit codes say much, and several of its successes are hollow."""
+
+from ..failures import F
+from ..rules import Rule, Rules
+from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING
+
+_AUTH = Rule("exit/auth", F.AUTH, "code", "exit=41|type=FatalAuthenticationError")
+_GAVE_UP = Rule("notice/gave-up", F.AGENT_FAILED, "text", r"^(Loop detected|Maximum session turns)")
+_BLOCKED = Rule("notice/hook-blocked", F.PERMISSION_DENIED, "text", r"^Agent execution (blocked|stopped)")
+
+RULES: Rules = {
+    "completed": (
+        _GAVE_UP,
+        _BLOCKED,
+        Rule("result/request-unsent", F.CONTEXT_OVERFLOW, "structure", "request-unsent"),
+        Rule("result/empty-reply", F.INVALID_RESPONSE, "structure", "empty-reply"),
+    ),
+    "failed": (
+        Rule("result/cancelled", F.INTERRUPTED, "code", "type=FatalCancellationError"),
+        Rule("result/fatal", F.AGENT_FAILED, "code", "type=Fatal(TurnLimited|ToolExecution)Error|exit=5[34]"),
+        _AUTH,
+        _GAVE_UP,
+        _BLOCKED,
+        *API_ERRORS,
+        Rule("result/bad-reply", F.INVALID_RESPONSE, "structure", "no-error-given"),
+    ),
+    "stalled": API_ERRORS,
+    "stuck": (PROMPTING,),
+    "refused": (
+        _AUTH,
+        Rule("exit/untrusted", F.PERMISSION_DENIED, "code", "exit=55"),
+        Rule("exit/bad-config", F.LAUNCH_FAILURE, "code", "exit=(44|52)"),
+        BAD_USAGE,
+        Rule(
+            "stderr/no-session",
+            F.STALE_SESSION,
+            "text",
+            r"Error resuming session|Session ID .* already exists",
+        ),
+        Rule("stderr/untrusted", F.PERMISSION_DENIED, "text", r"not running in a trusted directory"),
+        Rule("stderr/no-auth", F.AUTH, "text", r"set an Auth method|must specify the GEMINI_API_KEY"),
+        *API_ERRORS,
+    ),
+}

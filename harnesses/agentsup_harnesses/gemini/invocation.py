@@ -1,0 +1,68 @@
+"""Gemini CLI's command line."""
+
+from glob import escape
+from pathlib import PurePath
+
+from ..argv import Grammar
+from ..harness import Invocation, Request, UsageError, access_flags
+
+GRAMMAR = Grammar(
+    none="--debug|-d --skip-trust --sandbox|-s --yolo|-y --acp|--experimental-acp --list-extensions|-l"
+    " --list-models --list-sessions --screen-reader --raw-output --accept-raw-output-risk --help|-h"
+    " --version|-v",
+    one="--model|-m --prompt|-p --prompt-interactive|-i --approval-mode --session-file --session-id"
+    " --delete-session --output-format|-o --policy --admin-policy --allowed-mcp-server-names --allowed-tools"
+    " --extensions|-e --include-directories",
+    optional="--resume|-r --worktree|-w",
+)
+
+_MODES = {"read": "default", "edit": "auto_edit", "full": "yolo"}
+_LIMITED = ("read", "edit")
+_SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
+
+
+def invoke(request: Request) -> Invocation:
+    native = GRAMMAR.scan(request.args).without("--output-format")
+    access_flags(request, native, "--approval-mode", "--yolo")
+    if not request.opening:
+        native = native.without("--resume", "--session-id", "--session-file")
+    off, extra = [], []
+    if request.model:
+        native = native.without("--model")
+        extra += ["--model", request.model]
+    if request.access:
+        extra += ["--approval-mode", _MODES[request.access]]
+    if request.access in _LIMITED:
+        extra += ["--admin-policy", _policy(request)]
+    if request.trust and not native.has("--skip-trust"):
+        extra.append("--skip-trust")
+    if request.safer and not request.keep_mcp:  # Extensions stay on: they can carry hooks.
+        native = native.without("--allowed-mcp-server-names")
+        extra += ["--allowed-mcp-server-names", "__none__"]
+        off.append("all MCP servers")
+    if request.resume:
+        extra += ["--resume", request.resume]
+    return Invocation(("--output-format", "stream-json", *native.words(), *extra), switched_off=tuple(off))
+
+
+def config_files(request: Request) -> list[str]:
+    if request.access not in _LIMITED:
+        return []
+    home = request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", "")
+    settings = [escape(f"{folder}/.gemini/settings.json") for folder in (home, request.cwd)]
+    return [*settings, *(f"{folder}/{name}" for folder in _SYSTEM for name in ("*.json", "policies/*.toml"))]
+
+
+def _policy(request: Request) -> str:
+    """An approval mode alone limits nothing, since the model can reach yolo through plan mode.
+
+    `--policy` would replace the user's own deny rules. `--admin-policy` adds to them, but is ignored
+    beside a system policy, and replaces the `adminPolicyPaths` of a settings file.
+    """
+    for path, text in request.files.items():
+        if path.endswith(".toml") or '"adminPolicyPaths"' in text:
+            raise UsageError(
+                f"Gemini CLI cannot enforce --access {request.access} beside the admin policy in {path}",
+                "leave out --access, and that policy decides",
+            )
+    return str(PurePath(__file__).with_name(f"{request.access}.toml"))

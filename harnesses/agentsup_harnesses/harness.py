@@ -1,0 +1,168 @@
+"""What the supervisor needs to know of a CLI. A new CLI fills in one `Harness`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar, Literal, Self
+
+from msgspec import Struct
+
+from .argv import Args
+from .events import Event
+from .ledger import Ledger
+from .rules import Ending, Evidence, Rules
+from .text_rules import without
+from .wire import Json
+
+Access = Literal["read", "edit", "full"]
+StoppedBy = Literal["startup", "idle", "tool", "linger", "deadline", "cancel", "output_cap"]
+
+
+class Error(Exception):
+    """The base of agentsup's errors. `hint` says what to do about it."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class UsageError(Error, ValueError):
+    """What was asked for makes no sense, and nothing was started."""
+
+    @classmethod
+    def unknown(cls, what: str, name: str, known: Iterable[str]) -> Self:
+        from difflib import get_close_matches
+
+        choices = list(known)
+        close = get_close_matches(name[:100], choices, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
+        return cls(f"unknown {what} {name[:100]!r}", hint)
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """One attempt, as the supervisor wants it."""
+
+    model: str | None = None
+    access: Access | None = None
+    trust: bool = False
+    args: tuple[str, ...] = ()
+    resume: str | None = None
+    opening: bool = True  # The run has had no session yet, so native flags that pick one still apply.
+    safer: bool = False
+    keep_mcp: bool = False
+    root: bool = False
+    cwd: str = "."
+    env: Mapping[str, str] = {}
+    files: Mapping[str, str] = {}  # The text of `Harness.config_files`, by path.
+    probed: str | None = None  # The output of `Harness.probe`; None if it failed.
+
+
+class Invocation(Struct, frozen=True):
+    """What follows the executable. The prompt always goes on stdin."""
+
+    args: tuple[str, ...]
+    env: Mapping[str, str] = {}
+    switched_off: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    litter: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
+
+
+class Exit(Struct, frozen=True, kw_only=True):
+    """How a process ended. With neither a code nor a signal, that is unknown."""
+
+    exit_code: int | None = None
+    signal: int | None = None
+    stopped_by: StoppedBy | None = None
+    ended_at: datetime | None = None
+    timezone: str | None = None
+
+
+class Reader(ABC):
+    """Turns one process's lines into events, and gathers the evidence for its verdict."""
+
+    wire: ClassVar[Any]  # A union of tagged structs, in which every field has a default.
+    noise: ClassVar[str] = "(?i:warn)"  # How the lines on stderr start that never say why the CLI ended.
+
+    def __init__(self, args: Sequence[str], ledger: Ledger) -> None:
+        self.args = args
+        self.ledger = ledger
+        self.report = Evidence()  # What the latest terminal event or retry notice said.
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def read(self, line: Any) -> Sequence[Event]: ...
+
+    def lost_line(self) -> None:  # noqa: B027
+        """A line was too long to read."""
+
+    def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
+        if ending in ("completed", "failed", "stalled"):
+            return self.report
+        return Evidence(words=without(self.noise, stderr))
+
+
+class Unsupervised(Exception):
+    """A command line that must run as it is. The message, if any, tells the user why."""
+
+
+class Command(Struct, frozen=True, kw_only=True):
+    """A user's own command line, taken apart."""
+
+    args: tuple[str, ...]
+    prompt: str | None
+    resume: str | None = None
+    model: str | None = None
+    # The format asked for, if it is not the JSONL stream: its text, from the events of the turn.
+    render: Callable[[Iterable[Json]], Iterable[str]] | None = None
+    answer_file: str | None = None  # Where the CLI saves its answer on the way out.
+    needs_pipe: bool = False  # On a terminal, this command line would be interactive.
+
+
+class Wrapper(Struct, frozen=True, kw_only=True):
+    """How to stand in for the CLI, and make one turn out of several attempts."""
+
+    parse: Callable[[Sequence[str]], Command]
+    join: Callable[[str, str], str] | None  # A prompt argument and piped input, as the CLI combines them.
+    patience: float | None  # How long it waits for that input; None is for ever.
+    opens: Callable[[Json], str | None]  # A name for an event that a turn has just once, at its start.
+    ends: Callable[[Json], bool]  # A terminal event, or the error that announces one.
+    failed: Callable[[str], Json]  # The terminal event for a turn that was cut off, with this message.
+    session_key: str
+    renumber: Callable[[Json, int], Json] = lambda event, attempt: event
+
+
+class Harness(Struct, frozen=True, kw_only=True):
+    name: str
+    title: str
+    programs: tuple[str, ...]  # Its names on PATH; the first is the one that is run.
+    package: str | None  # On npm.
+    tested: str | None  # The version that the live tests drive.
+    invoke: Callable[[Request], Invocation]
+    reader: type[Reader]
+    rules: Rules
+    recognises: Callable[[Json], bool]
+    wrapper: Wrapper | None = None
+    probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None
+    config_files: Callable[[Request], Sequence[str]] = lambda request: ()  # Glob patterns.
+    cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
+    resume_is_sure: bool = True  # False if a resume can silently open an empty session.
+
+
+def access_flags(request: Request, native: Args, *flags: str) -> None:
+    """Refuses native flags that would contradict `--access`."""
+    if request.access and (clash := native.only(*flags)):
+        raise UsageError(
+            f"--access conflicts with the native flag {clash[0].name}", "give only one of the two"
+        )
+
+
+def sole_prompt(args: Args, words: Sequence[str]) -> str | None:
+    """The prompt among a command line's positional `words`, or None if it comes on stdin."""
+    if len(words) > 1:
+        raise Unsupervised("it has more than one positional argument")
+    if not words and (unsure := next((arg for arg in args if arg.unsure), None)):
+        raise Unsupervised(
+            f"it is ambiguous whether the word after the unknown flag {unsure.name} is its value or the prompt"
+            f" (write {unsure.name}=VALUE, or put the prompt first)"
+        )
+    return words[0] if words else None
