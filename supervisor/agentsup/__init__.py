@@ -1,0 +1,91 @@
+"""Supervises coding-agent CLIs: says what happened to a run, and finishes the job.
+
+The public API is the names in `__all__`, `agentsup.aio.run` and `agentsup.testing`. Every other module is private.
+"""
+
+__version__ = "0.1.0"
+
+# The names load on first use, so that `agentsup --help` and the simulated CLI do not pay for trio.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from agentsup_harnesses.events import (
+        BackgroundChanged,
+        Call,
+        CallEnded,
+        CallStarted,
+        Event,
+        Retrying,
+        SessionOpened,
+        Text,
+        TurnEnded,
+        TurnStarted,
+        Usage,
+        UsageReported,
+    )
+    from agentsup_harnesses.failures import Failure, FailureClass
+    from agentsup_harnesses.harness import Error, UsageError
+
+    from . import aio
+    from .api import run, run_sync
+    from .events import AttemptEnded, AttemptStarted, RolledBack, RunEnded, RunStarted, Waiting
+    from .job import Job, Policy
+    from .result import Attempt, Result, RunFailed
+    from .store.home import StoreError
+else:
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name == "aio":
+            return import_module(".aio", __name__)
+        for module in _MODULES if name in __all__ else ():
+            if name in vars(found := import_module(module, __name__)):
+                return vars(found)[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+_MODULES: tuple[str, ...] = (
+    ".job",
+    ".result",
+    ".events",
+    "agentsup_harnesses.events",
+    "agentsup_harnesses.failures",
+)
+_MODULES += (".store.home", ".api")
+
+__all__ = [
+    "Attempt",
+    "AttemptEnded",
+    "AttemptStarted",
+    "BackgroundChanged",
+    "Call",
+    "CallEnded",
+    "CallStarted",
+    "Error",
+    "Event",
+    "Failure",
+    "FailureClass",
+    "Job",
+    "Policy",
+    "Result",
+    "Retrying",
+    "RolledBack",
+    "RunEnded",
+    "RunFailed",
+    "RunStarted",
+    "SessionOpened",
+    "StoreError",
+    "Text",
+    "TurnEnded",
+    "TurnStarted",
+    "Usage",
+    "UsageError",
+    "UsageReported",
+    "Waiting",
+    "aio",
+    "run",
+    "run_sync",
+]

@@ -1,0 +1,134 @@
+"""What a run has been through, rebuilt from its journal and its recordings."""
+
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+import msgspec
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.events import Event
+from agentsup_harnesses.harness import Exit
+from agentsup_harnesses.ledger import Ledger
+from agentsup_harnesses.protocol import Protocol, Verdict
+
+from . import recording
+from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, RunEnded, RunStarted
+from .process.spool import Tail
+from .recovery.ladder import Try, rung_of
+from .result import Attempt, Result
+from .store.runs import Run
+
+
+class History:
+    """The state of a run: the sum of its records. The engine, `resume` and `show` all keep one."""
+
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.tries: list[Try] = []
+        self.spent = 0  # How many of the tries led to a failure that the user has since chosen to resume.
+        self.undone = 0  # How many of them have been rolled back.
+        self.text = ""
+        self.result: Result | None = None
+        self.open: tuple[AttemptStarted, Protocol] | None = None
+
+    def apply(self, record: Record, args: Sequence[str] = ()) -> None:
+        match record:
+            case RunStarted():
+                if record.inherited:
+                    self.ledger = msgspec.json.decode(msgspec.json.encode(record.inherited), type=Ledger)
+                    self.ledger.seal()
+                if self.result and self.result.status == "failed":
+                    self.spent = len(self.tries)
+                self.result = None
+            case AttemptStarted():
+                self.open = record, Protocol(harnesses.get(record.harness), args, self.ledger)
+            case AttemptEnded() if self.open:
+                (started, protocol), self.open = self.open, None
+                self.ledger.seal()
+                self.text = protocol.text if record.attempt.succeeded else protocol.text or self.text
+                worked = bool(protocol.calls or protocol.text)
+                self.tries.append(Try(started.launch, record.attempt, worked, record.worked_for))
+            case RolledBack():
+                self.ledger = Ledger(rolled_back=True)
+                self.undone = len(self.tries)
+            case RunEnded():
+                self.result = record.result
+
+
+def conclude(started: AttemptStarted, protocol: Protocol, exit: Exit, verdict: Verdict) -> Attempt:
+    launch, rung, warnings = started.launch, started.rung, [*started.warnings, *verdict.warnings]
+    if launch.resume and protocol.session_id not in (None, launch.resume):
+        warnings.append(f"Session {launch.resume} was asked for, but {protocol.session_id} was opened.")
+        rung = rung if rung == "initial" else rung_of(resumes=False, safer=launch.safer)
+    return Attempt(
+        number=started.number,
+        rung=rung,
+        harness=started.harness,
+        model=started.model,
+        session_id=protocol.session_id,
+        state=verdict.state,
+        exit_code=exit.exit_code,
+        signal=exit.signal,
+        stopped_by=exit.stopped_by,
+        failure=verdict.failure,
+        warnings=tuple(warnings),
+        usage=protocol.usage,
+        started_at=started.at,
+        ended_at=max(exit.ended_at or datetime.now(UTC), started.at),
+    )
+
+
+def first_launch(history: History, resume: str | None) -> Launch:
+    """How to begin, or to begin again after a run that had failed."""
+    if not history.spent:
+        return Launch(rung="initial", reason="first attempt", resume=resume)
+    last = history.tries[history.spent - 1]
+    session = last.session if last.launch.target == 0 and history.undone < history.spent else None
+    return Launch(rung=rung_of(bool(session), safer=False), reason="resuming a failed run", resume=session)
+
+
+class Output(msgspec.Struct, frozen=True):
+    """A piece of the open attempt's stdout."""
+
+    data: bytes
+
+
+def trace(run: Run) -> Generator[Record | Output | None, None, None]:
+    """A run's records and output, in order and without end. None means that nothing is new for now."""
+    offset, tail, number = 0, None, None
+    with ExitStack() as files:
+        while True:
+            # Records are read first: an attempt's output is whole before its end is written.
+            for record, end in [*run.read(offset), (None, None)]:
+                if number and not tail and (path := run.attempt(number) / recording.STDOUT).exists():
+                    tail = Tail(files.enter_context(path.open("rb")).fileno())
+                while tail and (data := tail.read()):
+                    yield Output(data)
+                if isinstance(record, AttemptStarted | AttemptEnded):
+                    files.close()
+                    tail, number = None, record.number if isinstance(record, AttemptStarted) else None
+                offset = end or offset
+                yield record
+
+
+def events(run: Run, history: History) -> Generator[Sequence[Event], None, None]:
+    """The very events that the run's owner reported, in batches. An empty one means that nothing is new."""
+    for item in trace(run):
+        batch: list[Event] = []
+        if item is None:
+            yield batch
+        elif isinstance(item, Output):
+            if history.open and (batch := history.open[1].feed(item.data)):
+                yield batch
+        else:
+            if isinstance(item, AttemptEnded) and history.open:
+                batch = history.open[1].close()
+            history.apply(item, _argv(run, item))
+            yield [*batch, item]
+
+
+def _argv(run: Run, record: Record) -> Sequence[str]:
+    if isinstance(record, AttemptStarted) and (run.attempt(record.number) / recording.CASE).exists():
+        return recording.read_case(run.attempt(record.number)).argv or ()
+    return ()

@@ -1,0 +1,144 @@
+"""What to do (`Job`), and how hard to try (`Policy`)."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.harness import Access, UsageError
+from agentsup_harnesses.rules import ENDINGS, table
+
+if TYPE_CHECKING:
+    StrPath = str | os.PathLike[str]
+else:
+    StrPath = str  # Paths are made strings by `checked`, before they are stored.
+
+MAX_PROMPT = 8 * 2**20
+MAX_SECONDS = 366 * 86400
+
+
+class Target(Struct, frozen=True):
+    """A harness and a model, and how to call them."""
+
+    harness: str
+    model: str | None = None
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.harness}:{self.model}" if self.model else self.harness
+
+
+class Job(Struct, frozen=True):
+    """A task for an agent.
+
+    `executable` is a path, or a command such as `["npx", "@openai/codex"]`. `args` are the CLI's own.
+    `fallback` holds `HARNESS` or `HARNESS:MODEL`. `env` replaces the environment, and is never stored.
+    """
+
+    harness: str
+    prompt: str
+    model: str | None = None
+    cwd: StrPath | None = None
+    executable: StrPath | Sequence[str] | None = None
+    resume: str | None = None
+    access: Access | None = None
+    trust: bool = False
+    args: Sequence[str] = ()
+    fallback: Sequence[str] = ()
+    env: Mapping[str, str] | None = None
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """The bounds of recovery. Times are in seconds, and `max_output` is in bytes for each attempt."""
+
+    max_attempts: int = 8
+    backoff: float = 5
+    deadline: float | None = None
+    wait_for_reset: float = 0
+    startup_timeout: float = 180
+    idle_timeout: float = 900
+    tool_timeout: float = 3600
+    linger: float = 10
+    grace: float = 3
+    max_output: int = 2 * 2**30
+    after_effects: Literal["handoff", "stop"] = "handoff"
+    rollback: str | None = None
+    keep_mcp: bool = False
+    ignore_cooldown: bool = False
+    disable_rule: Sequence[str] = ()
+
+
+def targets(job: Job) -> list[Target]:
+    """The job's own target, then its fallbacks. Another harness gets no executable and no native arguments."""
+    found = []
+    for name, _, model in [(job.harness, "", job.model), *(text.partition(":") for text in job.fallback)]:
+        own, default = name == job.harness, harnesses.get(name).programs[:1]
+        found.append(Target(name, model or None, (own and _command(job)) or default, tuple(job.args) * own))
+    return found
+
+
+def _command(job: Job) -> tuple[str, ...]:
+    if isinstance(job.executable, str | os.PathLike):
+        return (os.fspath(job.executable),)
+    return tuple(job.executable or ())
+
+
+def rule_ids(name: str) -> list[str]:
+    rules = harnesses.get(name).rules
+    return list(dict.fromkeys(f"{name}/{rule.id}" for ending in ENDINGS for rule in table(rules, ending)))
+
+
+def checked(job: Job) -> Job:
+    """The job with its paths made absolute, so that it means the same when it is resumed from elsewhere."""
+    for name in ("args", "fallback"):
+        if isinstance(getattr(job, name), str):
+            raise UsageError(f"{name} is a string", "give a list of strings")
+    everyone = targets(job)
+    if not job.prompt.strip():
+        raise UsageError("the prompt is empty", "give the task as an argument, or pipe it in and pass -")
+    if len(job.prompt) > MAX_PROMPT:
+        raise UsageError(
+            f"the prompt is over {MAX_PROMPT >> 20} MiB", "put the data in a file, and name the file"
+        )
+    cwd = os.path.abspath(job.cwd or ".")
+    words = [cwd, job.model or "", job.resume or "", *_command(job), *job.args, *job.fallback]
+    if any(re.search("[\ud800-\udfff]", text) for text in (job.prompt, *words)) or "\0" in "".join(words):
+        raise UsageError("the prompt, a path or an argument is not valid UTF-8 text", "convert it with iconv")
+    if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
+        raise UsageError(f"cannot work in {cwd}: it is not a directory that can be entered", "check --cwd")
+    if job.access not in (None, *get_args(Access)):
+        raise UsageError.unknown("access level", str(job.access), get_args(Access))
+    if job.resume is not None and job.resume[:1] in ("", "-"):
+        raise UsageError(
+            f"{job.resume!r} is not a session id", "`agentsup show RUN` has the id of an earlier run"
+        )
+    if not job.access and any(target.harness != job.harness for target in everyone):
+        raise UsageError(
+            "a fallback to another harness needs --access, since native arguments do not carry over",
+            "add --access read, edit or full",
+        )
+    program, *rest = everyone[0].command
+    executable = (os.path.abspath(program) if os.sep in program else program, *rest)
+    return replace(job, cwd=cwd, executable=executable, args=tuple(job.args), fallback=tuple(job.fallback))
+
+
+def check_policy(policy: Policy) -> None:
+    may_be_zero = ("backoff", "wait_for_reset", "linger", "grace")
+    for name in (*may_be_zero, "deadline", "startup_timeout", "idle_timeout", "tool_timeout"):
+        seconds = getattr(policy, name)
+        if seconds is not None and not (0 < seconds <= MAX_SECONDS or (seconds == 0 and name in may_be_zero)):
+            least = "0" if name in may_be_zero else "more than 0"
+            raise UsageError(f"{name} is {seconds:g} seconds", f"give {least}, and at most a year")
+    for name in ("max_attempts", "max_output"):
+        if not 1 <= getattr(policy, name) < 2**63:
+            raise UsageError(f"{name} is {getattr(policy, name)}", "give 1 or more")
+    if policy.after_effects not in ("handoff", "stop"):
+        raise UsageError.unknown("after_effects", policy.after_effects, ("handoff", "stop"))
+    for rule in policy.disable_rule:
+        if rule not in (known := rule_ids(rule.partition("/")[0])):
+            raise UsageError.unknown("rule", rule, known)

@@ -1,0 +1,1 @@
+"""What to do after a failure. Pure: no I/O, no clock."""

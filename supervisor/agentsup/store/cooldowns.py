@@ -1,0 +1,73 @@
+"""Limits that one run has met, so that other processes do not run into them."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Struct
+
+from agentsup_harnesses.failures import FailureClass
+
+from .home import writing
+
+VERSION = 1
+FILE = "cooldowns.json"
+PROBE_EVERY = timedelta(minutes=5)
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class Cooldown(Struct, frozen=True):
+    harness: str
+    model: str | None
+    class_: FailureClass = msgspec.field(name="class")
+    until: _Time
+    tried_at: _Time  # When it was met, or last probed.
+
+
+class _Versioned(Struct):
+    version: int
+
+
+class _File(_Versioned):
+    cooldowns: list[Cooldown]
+
+
+class Table(dict[tuple[str, str | None], Cooldown]):
+    """The cooldowns in force, by harness and model."""
+
+    problem: str | None = None
+
+
+@contextmanager
+def edit(home: Path, now: datetime) -> Iterator[Table]:
+    """The table under a lock; changes are saved. A file that cannot be read never stops a run."""
+    path, table, keep = home / FILE, Table(), False
+    with writing(home):
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        lock = (home / "cooldowns.lock").open("a")
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            data = path.read_bytes()
+            if keep := msgspec.json.decode(data, type=_Versioned).version > VERSION:
+                table.problem = f"The cooldown file {path} is from a newer agentsup, and was ignored."
+            else:
+                stored = msgspec.json.decode(data, type=_File).cooldowns
+                table.update({(c.harness, c.model): c for c in stored if c.until > now})
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, RecursionError):
+            table.problem = f"The cooldown file {path} was corrupt, and is set aside as {FILE}.corrupt."
+            with writing(home):
+                path.replace(home / f"{FILE}.corrupt")
+        before = dict(table)
+        yield table
+        if table != before and not keep:
+            with writing(home):
+                draft = home / f"{FILE}.new"
+                draft.write_bytes(msgspec.json.encode(_File(VERSION, list(table.values()))))
+                draft.replace(path)

@@ -1,0 +1,187 @@
+"""A run's folder: its journal, its lock, and one recording for each attempt."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from agentsup_harnesses.harness import UsageError
+
+from ..events import Record, RunEnded, RunStarted
+from .home import StoreError, folder, try_lock, writing
+
+VERSION = 1
+JOURNAL = "journal.jsonl"
+_LOCK = "lock"  # It holds the owner's process id. Anything added after that asks the owner to stop.
+_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+
+
+class _Versioned(msgspec.Struct):
+    version: int = VERSION
+
+
+class RunBusy(StoreError):
+    pass
+
+
+class Run:
+    """A stored run, for reading."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+
+    def attempt(self, number: int) -> Path:
+        return self.path / f"attempt-{number}"
+
+    def read(self, offset: int = 0) -> Iterator[tuple[Record, int]]:
+        """Each whole record from `offset` on, and where the next begins. A torn last line is not yet one."""
+        path = self.path / JOURNAL
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
+                while (line := file.readline()).endswith(b"\n"):
+                    if (
+                        offset == 0
+                        and (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION
+                    ):
+                        raise StoreError(
+                            f"run {self.id} has journal version {version}, which is newer", "upgrade agentsup"
+                        )
+                    try:
+                        record = _decoder.decode(line)
+                    except msgspec.DecodeError:
+                        if offset and not file.peek(1):
+                            return
+                        raise
+                    if offset == 0 and not isinstance(record, RunStarted):
+                        raise ValueError("it does not begin with a start")
+                    offset += len(line)
+                    yield record, offset
+        except (OSError, ValueError, RecursionError) as error:
+            hint = f"the attempts' output is still in {self.path}"
+            raise StoreError(
+                f"cannot read the journal of run {self.id} at byte {offset}: {error}", hint
+            ) from error
+
+    def records(self) -> list[Record]:
+        if not (records := [record for record, _ in self.read()]):
+            raise StoreError(f"run {self.id} has an empty journal", "it never started; run the job again")
+        return records
+
+    def owner(self) -> int | None:
+        """The process id of the supervisor that holds the run; 0 if only a dead one's keeper still does."""
+        try:
+            with (self.path / _LOCK).open("rb") as file:
+                if try_lock(file.fileno(), fcntl.LOCK_SH):
+                    return None
+                pid = int(file.readline())
+            with suppress(PermissionError):
+                os.kill(pid, 0)
+        except FileNotFoundError:
+            return None
+        except (ValueError, ProcessLookupError):
+            return 0
+        return 0 if _is_zombie(pid) else pid
+
+    def status(self) -> str:
+        owned = self.owner()  # Asked first: an owner writes the end before it lets go.
+        last = self.records()[-1]
+        if isinstance(last, RunEnded):
+            return last.result.status
+        return "running" if owned else "abandoned"
+
+    def ask_to_stop(self) -> None:
+        """No signal, since the owner may be a batch or someone's server, with other work to do."""
+        with writing(self.path), (self.path / _LOCK).open("ab") as file:
+            file.write(b"stop\n")
+
+
+class OwnedRun(Run):
+    """A run that this process has locked, and may write to."""
+
+    def __init__(self, path: Path, patience: float = 0) -> None:
+        super().__init__(path)
+        self.home = path.parent.parent
+        with writing(path):
+            self.lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+            try:
+                self._claim(time.monotonic() + patience)
+                os.ftruncate(self.lock, 0)
+                self.lock_size = os.write(self.lock, b"%d\n" % os.getpid())
+                (path / JOURNAL).touch(0o600)
+                self._end = max((end for _, end in self.read()), default=0)
+            except BaseException:
+                os.close(self.lock)
+                raise
+
+    @classmethod
+    def create(cls, home: Path, run_id: str | None = None) -> Self:
+        with writing(home):
+            path = folder(home, "runs") / (run_id or new_id())
+            path.mkdir(0o700, exist_ok=bool(run_id))
+        return cls(path, patience=1)
+
+    def _claim(self, until: float) -> None:
+        while not try_lock(self.lock):  # Wait out a reader's glance, or a dead owner's keeper.
+            if pid := self.owner():
+                raise RunBusy(
+                    f"run {self.id} is held by process {pid}", f"`agentsup show {self.id} --follow`"
+                )
+            if time.monotonic() > until:
+                raise RunBusy(f"run {self.id} is held by what is left of its last owner", "try again shortly")
+            time.sleep(0.02)
+
+    def append(self, record: Record) -> None:
+        line = msgspec.json.encode(record) + b"\n"
+        with writing(self.path), (self.path / JOURNAL).open("r+b") as file:
+            file.truncate(self._end)  # A torn line, from a kill or a full disk.
+            file.seek(self._end)
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        self._end += len(line)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self.lock, fcntl.LOCK_UN)  # Closing is not enough if the host has forked.
+        os.close(self.lock)
+
+
+def _is_zombie(pid: int) -> bool:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
+    return False
+
+
+def new_id() -> str:
+    """Ids sort by time."""
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%d-%H%M%S}-{now.microsecond >> 4:04x}{os.urandom(2).hex()}"
+
+
+def every(home: Path) -> list[Run]:
+    """Newest first."""
+    try:
+        names = [entry.name for entry in os.scandir(home / "runs") if entry.is_dir()]
+    except FileNotFoundError:
+        return []
+    return [Run(home / "runs" / name) for name in sorted(names, reverse=True)]
+
+
+def find(home: Path, name: str) -> Run:
+    """A run by its id, a part of it that no other has, or `last`."""
+    runs = every(home)
+    found = runs[:1] if name == "last" else [run for run in runs if name and name in run.id]
+    if len(found) != 1:
+        problem = f"{len(found)} runs match {name!r}" if found else f"there is no run {name!r} in {home}"
+        raise UsageError(problem, "`agentsup runs` lists them")
+    return found[0]
