@@ -37,9 +37,7 @@ class Args(list[Arg]):
 class Grammar:
     """A CLI's flags by how many values they take. Each is `--name|alias|...`, separated by spaces."""
 
-    def __init__(
-        self, *, none: str, one: str, optional: str = "", many: str = "", keywords: str = ""
-    ) -> None:
+    def __init__(self, *, none: str, one: str, optional: str = "", many: str = "", keywords: str = "") -> None:
         self._keywords = keywords.split()
         self._flags = {
             spelling: (flag.partition("|")[0], arity)

@@ -21,6 +21,8 @@ StoppedBy = Literal["startup", "idle", "tool", "linger", "deadline", "cancel", "
 class Error(Exception):
     """The base of agentsup's errors. `hint` says what to do about it."""
 
+    exit_code = 1
+
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message)
         self.hint = hint
@@ -28,6 +30,8 @@ class Error(Exception):
 
 class UsageError(Error, ValueError):
     """What was asked for makes no sense, and nothing was started."""
+
+    exit_code = 2
 
     @classmethod
     def unknown(cls, what: str, name: str, known: Iterable[str]) -> Self:
@@ -151,9 +155,7 @@ class Harness(Struct, frozen=True, kw_only=True):
 def access_flags(request: Request, native: Args, *flags: str) -> None:
     """Refuses native flags that would contradict `--access`."""
     if request.access and (clash := native.only(*flags)):
-        raise UsageError(
-            f"--access conflicts with the native flag {clash[0].name}", "give only one of the two"
-        )
+        raise UsageError(f"--access conflicts with the native flag {clash[0].name}", "give only one of the two")
 
 
 def sole_prompt(args: Args, words: Sequence[str]) -> str | None:

@@ -199,9 +199,7 @@ class Protocol:
             resets_at = reported.resets_at
             if not resets_at and exit.ended_at:
                 resets_at = reset_time(words, exit.ended_at, zone_named(exit.timezone))
-        found = failure(
-            rule.class_, prefix + rule.id, rule.source, code=code, resets_at=resets_at, retry=rule.retry
-        )
+        found = failure(rule.class_, prefix + rule.id, rule.source, code=code, resets_at=resets_at, retry=rule.retry)
         return found, words
 
     def _doubts(self) -> list[str]:

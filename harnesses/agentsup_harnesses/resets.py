@@ -8,9 +8,7 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 _CUE = r"(?P<cue>resets?|try again|retry|ends|regain access)"
-_AMOUNT = (
-    r"(\d{1,9}(?:\.\d+)?) ?(ms|w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
-)
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(ms|w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
 _RELATIVE = rf"{_CUE} (?:in|after) (?:about |~)?(?P<span>(?:{_AMOUNT}(?![a-z])(?:,? and |, | )?)+)"
 _ABSOLUTE = rf"""(?x){_CUE.replace(" ", "[ ]")}(?:\ at|\ on)?\ (?=\w)
     (?:(?P<tomorrow>tomorrow)|(?P<weekday>{"|".join(_WEEKDAYS)})[a-z]*)?,?\ ?

@@ -71,11 +71,7 @@ _FRAME: Mapping[Ending, tuple[tuple[Rule, ...], tuple[Rule, ...]]] = {
     "died": ((), (_SILENT, _CRASH)),
     "refused": (
         # A shell or a launcher reports its child's SIGABRT, SIGKILL, SIGSEGV or SIGTERM as 128 + n.
-        (
-            Rule(
-                "exit/killed-at-start", F.LAUNCH_FAILURE, "structure", rf"{_SIGNAL}|exit=1(34|37|39|43)", True
-            ),
-        ),
+        (Rule("exit/killed-at-start", F.LAUNCH_FAILURE, "structure", rf"{_SIGNAL}|exit=1(34|37|39|43)", True),),
         (
             _SILENT,
             Rule("exit/not-found", F.MISSING_TOOL, "structure", "exit=127"),
@@ -93,9 +89,7 @@ def table(rules: Rules, ending: Ending) -> tuple[Rule, ...]:
     return before + rules.get(ending, ()) + after
 
 
-def first_match(
-    rules: Rules, ending: Ending, evidence: Evidence, disabled: Collection[str]
-) -> tuple[Rule, str] | None:
+def first_match(rules: Rules, ending: Ending, evidence: Evidence, disabled: Collection[str]) -> tuple[Rule, str] | None:
     for rule in table(rules, ending):
         if rule.id not in disabled and (code := rule.match(evidence)) is not None:
             return rule, code

@@ -70,9 +70,7 @@ _MALFORMED = (
     r"malformed|in JSON at position|not valid JSON|unexpected (token|end of JSON)|incomplete JSON"
     r"|empty response|without a finish reason|invalid (stream|chunk)"
 )
-_REFUSAL = (
-    r"usage polic(y|ies)|content[ _](filter|policy)|flagged|safety (system|settings|filter)|invalid_prompt"
-)
+_REFUSAL = r"usage polic(y|ies)|content[ _](filter|policy)|flagged|safety (system|settings|filter)|invalid_prompt"
 
 API_ERRORS = (
     Rule("status/unauthorized", F.AUTH, "code", "http=401"),

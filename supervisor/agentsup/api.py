@@ -69,9 +69,7 @@ async def _run(job: Job, policy: Policy, consume: delivery.Consumer | None) -> R
 class RunThread:
     """A run on a trio loop of its own. `post` gets each batch with a future to finish, and None at the end."""
 
-    def __init__(
-        self, job: Job, policy: Policy, post: Callable[[Turn | None], object], wants_events: bool
-    ) -> None:
+    def __init__(self, job: Job, policy: Policy, post: Callable[[Turn | None], object], wants_events: bool) -> None:
         self.outcome: Future[Result] = Future()
         self.outcome.set_running_or_notify_cancel()
         self._post = post

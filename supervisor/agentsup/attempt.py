@@ -149,6 +149,4 @@ class Process(Struct, kw_only=True):
 
 def local_zone(env: Mapping[str, str]) -> str | None:
     """The name of the zone in which the CLI prints its times."""
-    return (
-        env.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2] or None
-    )
+    return env.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2] or None

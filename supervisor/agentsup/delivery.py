@@ -30,9 +30,7 @@ def sole_error() -> Iterator[None]:
         raise first from first.__cause__
 
 
-async def supervise(
-    engine: Engine, consume: Consumer, scope: trio.CancelScope | None = None
-) -> Result | None:
+async def supervise(engine: Engine, consume: Consumer, scope: trio.CancelScope | None = None) -> Result | None:
     """Runs the engine, and returns when `consume` has had every event.
 
     Cancelling `scope` cancels the run alone. Only then can there be no result, if it had not yet begun.

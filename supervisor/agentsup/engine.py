@@ -50,6 +50,7 @@ class Engine:
         self.run, self.job, self.policy = run, job, policy
         self.history = History()
         self.result: Result | None = None
+        self.words = ""  # The CLI's own on the latest failure, unredacted.
         self.report: Callable[[Sequence[Event]], None] = lambda batch: None
         self._inherited = inherited
         self._targets = targets(job)
@@ -66,9 +67,7 @@ class Engine:
         job, inherited = replace(self.job, env=None), None if self.history.tries else self._inherited
         at = datetime.now(UTC)
         self._record(
-            RunStarted(
-                version=VERSION, run_id=self.run.id, at=at, job=job, policy=self.policy, inherited=inherited
-            )
+            RunStarted(version=VERSION, run_id=self.run.id, at=at, job=job, policy=self.policy, inherited=inherited)
         )
         stop: Stop | None = None
         try:
@@ -95,9 +94,7 @@ class Engine:
             if isinstance(launch, Stop):
                 return launch
             if launch.delay:
-                self._record(
-                    Waiting(launch.delay, datetime.now(UTC) + timedelta(seconds=launch.delay), launch.reason)
-                )
+                self._record(Waiting(launch.delay, datetime.now(UTC) + timedelta(seconds=launch.delay), launch.reason))
             await trio.sleep(launch.delay)
             afresh = self.history.tries and not launch.resume
             if afresh and self.policy.rollback and (stop := await self._roll_back(self.policy.rollback)):
@@ -127,11 +124,7 @@ class Engine:
                 jitter=random.SystemRandom().random(),
             )
             decision = decide(situation)
-            if (
-                isinstance(decision, Launch)
-                and not decision.delay
-                and (key := keys[decision.target]) in table
-            ):
+            if isinstance(decision, Launch) and not decision.delay and (key := keys[decision.target]) in table:
                 table[key] = replace(table[key], tried_at=now)  # Ours is the one probe.
             if situation.tries and (until := cooldown_until(situation)) and until > now:
                 last = situation.tries[-1]
@@ -161,9 +154,7 @@ class Engine:
             folder.mkdir(exist_ok=True)
             recording.write_case(folder, case)
             obstacle = self._obstacle(target, launch, command)
-        off = [f"Switched off for attempt {number}: {', '.join(call.switched_off)}."] * bool(
-            call.switched_off
-        )
+        off = [f"Switched off for attempt {number}: {', '.join(call.switched_off)}."] * bool(call.switched_off)
         started = AttemptStarted(
             number=number,
             rung=launch.rung,
@@ -174,6 +165,7 @@ class Engine:
             warnings=(*off, *call.warnings),
         )
         self._record(started, call.args)
+        self.words = ""
         assert history.open
         if obstacle or not command:
             self._record(AttemptEnded(conclude(*history.open, Exit(), Verdict("not_started", obstacle))))
@@ -197,16 +189,12 @@ class Engine:
         finally:
             if process.exit:
                 if process.truncated:
-                    self._warnings.append(
-                        f"Something truncated the output of attempt {number}; part may be lost."
-                    )
+                    self._warnings.append(f"Something truncated the output of attempt {number}; part may be lost.")
                 self._judge(case, process.exit, process.worked_for)
 
     def _obstacle(self, target: Target, launch: Launch, command: Sequence[str] | None) -> Failure | None:
         if not command:
-            return failure(
-                F.MISSING_TOOL, f"{target.harness}/launch/not-found", code=f"{target.harness} not found"
-            )
+            return failure(F.MISSING_TOOL, f"{target.harness}/launch/not-found")
         if launch.resume and not self._sessions.take(f"session {target.harness} {launch.resume}"):
             return failure(F.SESSION_BUSY, f"{target.harness}/launch/session-held")
         return None
@@ -229,6 +217,7 @@ class Engine:
             self.report(last)
         stderr = recording.read_stderr(folder / recording.STDERR)
         verdict = protocol.verdict(case, stderr, self.job.access, self.policy.disable_rule)
+        self.words = verdict.words
         with suppress(OSError):  # The keeper's note of the exit stays if this fails.
             recording.write_case(folder, case)
             (folder / recording.EXIT).unlink()
@@ -265,8 +254,7 @@ class Engine:
             return None
         with suppress(OSError):
             (self.run.path / "rollback.txt").write_text(out + err, "utf-8")
-        how = "timed out" if exit.stopped_by else f"exited with {exit.exit_code or 128 + (exit.signal or 0)}"
-        self._warnings.append(f"The rollback {how}; its output is in {self.run.path / 'rollback.txt'}.")
+        self._warnings.append(f"The rollback {tree.describe(exit)}; its output is in {self.run.path / 'rollback.txt'}.")
         return Stop("the rollback failed", self.history.tries[-1].attempt.failure)
 
     def _end(self, stop: Stop | None) -> Result:
@@ -282,7 +270,7 @@ class Engine:
             status=status,
             text=self.history.text,
             harness=last.harness if last else self.job.harness,
-            session_id=last and (last.session_id or self.history.tries[-1].session),
+            session_id=(last.session_id or self.history.tries[-1].session) if last else None,
             failure=stop.failure if stop else None,
             reason=stop.reason if stop else None,
             warnings=tuple(dict.fromkeys(warnings)),

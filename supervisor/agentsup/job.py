@@ -102,9 +102,7 @@ def checked(job: Job) -> Job:
     if not job.prompt.strip():
         raise UsageError("the prompt is empty", "give the task as an argument, or pipe it in and pass -")
     if len(job.prompt) > MAX_PROMPT:
-        raise UsageError(
-            f"the prompt is over {MAX_PROMPT >> 20} MiB", "put the data in a file, and name the file"
-        )
+        raise UsageError(f"the prompt is over {MAX_PROMPT >> 20} MiB", "put the data in a file, and name the file")
     cwd = os.path.abspath(job.cwd or ".")
     words = [cwd, job.model or "", job.resume or "", *_command(job), *job.args, *job.fallback]
     if any(re.search("[\ud800-\udfff]", text) for text in (job.prompt, *words)) or "\0" in "".join(words):
@@ -114,9 +112,7 @@ def checked(job: Job) -> Job:
     if job.access not in (None, *get_args(Access)):
         raise UsageError.unknown("access level", str(job.access), get_args(Access))
     if job.resume is not None and job.resume[:1] in ("", "-"):
-        raise UsageError(
-            f"{job.resume!r} is not a session id", "`agentsup show RUN` has the id of an earlier run"
-        )
+        raise UsageError(f"{job.resume!r} is not a session id", "`agentsup show RUN` has the id of an earlier run")
     if not job.access and any(target.harness != job.harness for target in everyone):
         raise UsageError(
             "a fallback to another harness needs --access, since native arguments do not carry over",

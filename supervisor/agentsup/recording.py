@@ -34,9 +34,7 @@ def read_case(folder: Path) -> Case:
     try:
         fields = _read_json(path)
         if isinstance(format := fields.get("format"), int) and format > FORMAT:
-            raise UsageError(
-                f"{path} has format {format}, which is newer than this agentsup", "upgrade agentsup"
-            )
+            raise UsageError(f"{path} has format {format}, which is newer than this agentsup", "upgrade agentsup")
         if (folder / EXIT).exists() and (folder / EXIT).stat().st_size:
             fields |= _read_json(folder / EXIT)
         return msgspec.convert(fields, Case)

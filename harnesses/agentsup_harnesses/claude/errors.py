@@ -33,9 +33,7 @@ RULES: Rules = {
     "stuck": (PROMPTING,),
     "refused": (
         BAD_USAGE,
-        Rule(
-            "stderr/bad-config", F.LAUNCH_FAILURE, "text", r"was read as a value|^Error: Invalid (MCP|sett)"
-        ),
+        Rule("stderr/bad-config", F.LAUNCH_FAILURE, "text", r"was read as a value|^Error: Invalid (MCP|sett)"),
         Rule("stderr/id-in-use", F.STALE_SESSION, "text", r"Session ID \S+ is already in use"),
         *API_ERRORS,
     ),

@@ -14,8 +14,7 @@ GRAMMAR = Grammar(
     " --max-thinking-tokens --model --name|-n --output-format --permission-mode --permission-prompts"
     " --permission-prompt-tool --plugin-dir --plugin-url --session-id --setting-sources --settings"
     " --system-prompt --system-prompt-file --system-prompt-snapshot",
-    optional="--resume|-r --debug|-d --cloud --from-pr --prompt-suggestions --remote-control --teleport"
-    " --worktree|-w",
+    optional="--resume|-r --debug|-d --cloud --from-pr --prompt-suggestions --remote-control --teleport --worktree|-w",
     many="--add-dir --allowedTools|--allowed-tools --disallowedTools|--disallowed-tools --betas --file"
     " --mcp-config --tools",
 )

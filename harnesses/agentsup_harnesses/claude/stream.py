@@ -239,9 +239,7 @@ class ClaudeReader(Reader):
         # An API failure is `subtype: success` with `is_error`.
         ok = not line.is_error and not line.subtype.startswith("error")
         events: list[ev.Event] = [
-            ev.CallEnded(
-                describe(d.tool_use_id, _KINDS.get(d.tool_name, "other"), d.tool_name, d.tool_input), "denied"
-            )
+            ev.CallEnded(describe(d.tool_use_id, _KINDS.get(d.tool_name, "other"), d.tool_name, d.tool_input), "denied")
             for d in line.permission_denials
             if d.tool_use_id not in self._denied
         ]

@@ -50,10 +50,7 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
         if isinstance(text := result.get("result"), str):
             yield text.removesuffix("\n") + "\n"
         elif not result.get("startup_failure_reason"):
-            yield (
-                _ERRORS.get(str(result.get("subtype")))
-                or f"Error: {next(iter(result.get('errors') or ['']))}"
-            )
+            yield (_ERRORS.get(str(result.get("subtype"))) or f"Error: {next(iter(result.get('errors') or ['']))}")
 
 
 def _result(events: Iterable[Json]) -> Iterator[str]:
@@ -68,9 +65,7 @@ def _array(events: Iterable[Json]) -> Iterator[str]:
 
 
 def _ends(event: Json) -> bool:
-    announces = (
-        event.get("type") == "assistant" and event.get("error") and not event.get("parent_tool_use_id")
-    )
+    announces = event.get("type") == "assistant" and event.get("error") and not event.get("parent_tool_use_id")
     return event.get("type") == "result" or bool(announces)
 
 

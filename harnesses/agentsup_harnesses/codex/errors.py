@@ -15,9 +15,7 @@ _TURN = (
     Rule("message/interrupted", F.INTERRUPTED, "text", r"^(turn )?(interrupted|aborted)\b"),
     *API_ERRORS,
 )
-_OVERSIZED = Rule(
-    "stderr/prompt-too-long", F.CONTEXT_OVERFLOW, "text", r"^Error: .*Input exceeds the maximum"
-)
+_OVERSIZED = Rule("stderr/prompt-too-long", F.CONTEXT_OVERFLOW, "text", r"^Error: .*Input exceeds the maximum")
 
 RULES: Rules = {
     "failed": _TURN,

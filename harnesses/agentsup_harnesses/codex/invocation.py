@@ -95,9 +95,7 @@ def config_files(request: Request) -> list[str]:
 
 def _optional_servers(request: Request) -> list[str] | None:
     try:
-        names = [
-            str(entry["name"]) for entry in json.loads(request.probed or "") if entry.get("enabled", True)
-        ]
+        names = [str(entry["name"]) for entry in json.loads(request.probed or "") if entry.get("enabled", True)]
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
     required = _required([*request.files.values(), *GRAMMAR.scan(request.args).values("--config")])
@@ -121,7 +119,5 @@ def _switch_off(servers: list[str], flags: list[str]) -> list[str]:
     # A key path cannot spell a name with a dot. A table can, but replaces earlier `-c`s, so it goes first.
     odd = [name for name in servers if not re.fullmatch(r"[\w-]+", name, re.ASCII)]
     table = ",".join(f"{json.dumps(name)}={{enabled=false}}" for name in odd)
-    paths = [
-        word for name in servers if name not in odd for word in ("-c", f"mcp_servers.{name}.enabled=false")
-    ]
+    paths = [word for name in servers if name not in odd for word in ("-c", f"mcp_servers.{name}.enabled=false")]
     return [*(["-c", f"mcp_servers={{{table}}}"] if odd else []), *flags, *paths]

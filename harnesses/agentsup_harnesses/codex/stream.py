@@ -73,16 +73,7 @@ class TurnFailed(Struct, tag="turn.failed"):
     error: Problem | str = ""
 
 
-Line = (
-    ThreadStarted
-    | TurnStarted
-    | ItemStarted
-    | ItemUpdated
-    | ItemCompleted
-    | Notice
-    | TurnCompleted
-    | TurnFailed
-)
+Line = ThreadStarted | TurnStarted | ItemStarted | ItemUpdated | ItemCompleted | Notice | TurnCompleted | TurnFailed
 
 _OUTCOMES: dict[str, ev.Outcome] = {"failed": "failed", "declined": "denied", "in_progress": "unknown"}
 

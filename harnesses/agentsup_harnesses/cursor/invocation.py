@@ -36,6 +36,4 @@ def invoke(request: Request) -> Invocation:
         off.append("MCP servers not approved before")
     if request.resume:
         extra += ["--resume", request.resume]
-    return Invocation(
-        ("-p", "--output-format", "stream-json", *native.words(), *extra), switched_off=tuple(off)
-    )
+    return Invocation(("-p", "--output-format", "stream-json", *native.words(), *extra), switched_off=tuple(off))

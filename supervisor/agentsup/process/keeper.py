@@ -200,13 +200,7 @@ def main(line: int) -> None:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     report = Keeper(line, orders).keep()
     report["ended_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    text = (
-        repr(report)
-        .replace("'", '"')
-        .replace("None", "null")
-        .replace("True", "true")
-        .replace("False", "false")
-    )
+    text = repr(report).replace("'", '"').replace("None", "null").replace("True", "true").replace("False", "false")
     for target in (orders["exit_file"], line):  # The file is for a supervisor that has died.
         try:
             with open(target, "w", closefd=target != line) as file:

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
@@ -141,11 +140,19 @@ def sweep(mark: str) -> None:
 
 
 async def capture(
-    argv: Sequence[str], *, cwd: str, env: Mapping[str, str], timeout: float, locks: Sequence[int] = ()
+    argv: Sequence[str],
+    *,
+    cwd: str,
+    env: Mapping[str, str],
+    timeout: float,
+    stdin: str = os.devnull,
+    locks: Sequence[int] = (),
 ) -> tuple[Exit, str, str]:
     """Runs a short command, contained like any other: its exit, and the first MiB of stdout and of stderr."""
-    with open(os.devnull) as null, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        stdio = [null.fileno(), out.fileno(), err.fileno()]
+    import tempfile
+
+    with open(stdin) as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        stdio = [given.fileno(), out.fileno(), err.fileno()]
         async with spawn(argv, cwd=cwd, env=env, stdio=stdio, grace=1, locks=locks) as tree:
             with trio.move_on_after(timeout):
                 await tree.wait()
@@ -153,3 +160,9 @@ async def capture(
             exit = await tree.wait()
         stdout, stderr = (os.pread(fd, 2**20, 0).decode(errors="replace") for fd in stdio[1:])
     return exit, stdout, stderr
+
+
+def describe(exit: Exit) -> str:
+    if exit.stopped_by:
+        return "timed out"
+    return f"died of signal {exit.signal}" if exit.signal else f"exited with {exit.exit_code}"

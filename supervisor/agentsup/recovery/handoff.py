@@ -45,7 +45,7 @@ def prompt(task: str, ledger: Ledger, launch: Launch, switched_off: Sequence[str
 def _record(ledger: Ledger, budget: int) -> list[str]:
     lines: dict[Outcome, list[str]] = {outcome: [] for outcome in _HEADINGS}
     # When room runs out, calls in flight matter most, and then the latest.
-    calls = sorted(reversed(ledger.ended), key=lambda ended: ended.outcome != "unknown")
+    calls = sorted(ledger.ended, key=lambda ended: ended.outcome == "unknown")[::-1]
     room, width = budget * 3 // 4, max(budget // max(len(calls), 16), 120)
     for ended in calls:
         line = _line(ended, width)
@@ -54,9 +54,7 @@ def _record(ledger: Ledger, budget: int) -> list[str]:
         lines[ended.outcome].insert(0, line)
     parts = ["\n".join([_HEADINGS[outcome], *some]) for outcome, some in lines.items() if some]
     if left_out := ledger.omitted + len(calls) - sum(map(len, lines.values())):
-        parts.append(
-            f"{left_out} earlier calls are left out. Look at the workspace before repeating anything."
-        )
+        parts.append(f"{left_out} earlier calls are left out. Look at the workspace before repeating anything.")
     if ledger.files:
         parts.append(f"Files changed: {_clip(_quote(ledger.files), budget // 8)}")
     if ledger.last_message:

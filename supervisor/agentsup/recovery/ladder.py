@@ -82,18 +82,14 @@ def decide(s: Situation) -> Launch | Stop:
         return Stop("the deadline leaves no time for another attempt", failure)
     keeps_history = decision.resume and harnesses.get(s.targets[decision.target].harness).resume_is_sure
     if s.effects and s.policy.after_effects == "stop" and not keeps_history:
-        return Stop(
-            "the agent has had side effects, and --after-effects stop allows only a sure resume", failure
-        )
+        return Stop("the agent has had side effects, and --after-effects stop allows only a sure resume", failure)
     return decision
 
 
 def cooldown_until(s: Situation) -> datetime | None:
     """Until when other runs should leave the last attempt's target alone."""
     last = s.tries[-1]
-    if last.action is Action.COOL_DOWN or (
-        last.action is Action.BACK_OFF_THEN_FALL_BACK and _gives_way(s, last)
-    ):
+    if last.action is Action.COOL_DOWN or (last.action is Action.BACK_OFF_THEN_FALL_BACK and _gives_way(s, last)):
         return _reset(last)
     return None
 
@@ -123,9 +119,7 @@ def _after(s: Situation, last: Try) -> Launch | Stop:
         case Action.CLIMB:
             return _climb(s, last, name) or give_up("the last rung failed")
         case Action.RESUME_ONCE:
-            return (
-                give_up("it timed out twice") if recurs else _again(s, last, f"resuming once after a {name}")
-            )
+            return give_up("it timed out twice") if recurs else _again(s, last, f"resuming once after a {name}")
         case Action.DROP_SESSION if not recurs:
             step = max(last.launch.step, _FIRST_FRESH) if last.launch.step and last.launch.resume else None
             return _again(s, last, f"dropping the session after {name}", step=step)
@@ -166,15 +160,11 @@ def _again(s: Situation, last: Try, reason: str, step: int | None = None) -> Lau
     """The same target without climbing: its latest session if it has one, as safe as before."""
     session = _session(s, last)
     rung = rung_of(bool(session), last.launch.safer)
-    return replace(
-        last.launch, rung=rung, reason=reason, step=step or last.launch.step, resume=session, delay=0
-    )
+    return replace(last.launch, rung=rung, reason=reason, step=step or last.launch.step, resume=session, delay=0)
 
 
 def _session(s: Situation, last: Try) -> str | None:
-    dropped = [
-        t for t in _tries_of(s, last.launch.target) if t.action in (Action.DROP_SESSION, Action.SHORTEN)
-    ]
+    dropped = [t for t in _tries_of(s, last.launch.target) if t.action in (Action.DROP_SESSION, Action.SHORTEN)]
     if any(last.session in (t.attempt.session_id, t.launch.resume) for t in dropped):
         return None
     # Some CLIs save no session before the model's first reply. Once is enough to learn that.
@@ -215,11 +205,7 @@ def _next_target(s: Situation) -> int | None:
 def _reset_of(s: Situation, index: int) -> datetime | None:
     if not (mine := _tries_of(s, index)):
         return s.cooling[index].resets_at if index in s.cooling else None
-    return (
-        _reset(mine[-1])
-        if mine[-1].action is Action.COOL_DOWN and len(mine) < s.policy.max_attempts
-        else None
-    )
+    return _reset(mine[-1]) if mine[-1].action is Action.COOL_DOWN and len(mine) < s.policy.max_attempts else None
 
 
 def _reset(last: Try) -> datetime:

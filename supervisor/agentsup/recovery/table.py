@@ -34,15 +34,11 @@ POLICY: dict[FailureClass, Response] = {
     F.HARNESS_CRASH: Response(Action.CLIMB, 1, _LOOK),
     F.INTERRUPTED: Response(Action.CLIMB, 1, "find out what else on this machine signals the CLI"),
     F.INVALID_RESPONSE: Response(Action.CLIMB, 1, _LOOK),
-    F.NETWORK: Response(
-        Action.BACK_OFF, 75, "check the connection and any proxy, then `agentsup resume {run}`"
-    ),
+    F.NETWORK: Response(Action.BACK_OFF, 75, "check the connection and any proxy, then `agentsup resume {run}`"),
     F.SESSION_BUSY: Response(Action.BACK_OFF, 75, "let the other process finish; `agentsup runs` lists ours"),
     F.OVERLOADED: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
     F.RATE_LIMIT: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
-    F.TIMEOUT: Response(
-        Action.RESUME_ONCE, 124, "raise that time limit, or go on with `agentsup resume {run}`"
-    ),
+    F.TIMEOUT: Response(Action.RESUME_ONCE, 124, "raise that time limit, or go on with `agentsup resume {run}`"),
     F.STALE_SESSION: Response(Action.DROP_SESSION, 1, _FRESH),
     F.THINKING_BLOCK_CONFLICT: Response(Action.DROP_SESSION, 1, "try another model, or update the CLI"),
     F.CONTEXT_OVERFLOW: Response(Action.SHORTEN, 1, "shorten the prompt, or split the task"),
@@ -53,12 +49,10 @@ POLICY: dict[FailureClass, Response] = {
     F.AUTH: Response(Action.CHANGE_HARNESS, 77, "log in with the CLI itself, or set its API key"),
     F.BILLING: Response(Action.CHANGE_HARNESS, 77, "check the account's plan and credit"),
     F.MISSING_TOOL: Response(
-        Action.CHANGE_HARNESS, 127, "install it, or pass --executable; `agentsup doctor` shows what is found"
+        Action.CHANGE_HARNESS, 78, "install or repair it; `agentsup doctor` shows which CLIs are found"
     ),
     F.LAUNCH_FAILURE: Response(Action.STOP, 78, "check the native arguments and the CLI's configuration"),
-    F.PERMISSION_DENIED: Response(
-        Action.STOP, 77, "pass --trust for a folder you trust, or a wider --access"
-    ),
+    F.PERMISSION_DENIED: Response(Action.STOP, 77, "pass --trust for a folder you trust, or a wider --access"),
     F.WAITING_FOR_INPUT: Response(Action.STOP, 1, "run the CLI by hand once, and answer its question"),
     F.AGENT_FAILED: Response(Action.STOP, 1, _LOOK),
     F.UNKNOWN: Response(Action.STOP, 1, "`agentsup export {run} DIR` saves it for a bug report"),

@@ -14,6 +14,8 @@ from agentsup_harnesses.harness import Error
 class StoreError(Error):
     """The state directory cannot be used, or a stored run cannot be read or claimed."""
 
+    exit_code = 78
+
 
 def default() -> Path:
     if home := os.environ.get("AGENTSUP_HOME"):

@@ -18,6 +18,7 @@ from .home import StoreError, folder, try_lock, writing
 
 VERSION = 1
 JOURNAL = "journal.jsonl"
+KEEPER_PATIENCE = 15  # The seconds that a keeper may need beyond its grace.
 _LOCK = "lock"  # It holds the owner's process id. Anything added after that asks the owner to stop.
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
@@ -27,7 +28,7 @@ class _Versioned(msgspec.Struct):
 
 
 class RunBusy(StoreError):
-    pass
+    exit_code = 75
 
 
 class Run:
@@ -47,10 +48,7 @@ class Run:
             with path.open("rb") as file:
                 file.seek(offset)
                 while (line := file.readline()).endswith(b"\n"):
-                    if (
-                        offset == 0
-                        and (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION
-                    ):
+                    if offset == 0 and (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION:
                         raise StoreError(
                             f"run {self.id} has journal version {version}, which is newer", "upgrade agentsup"
                         )
@@ -66,14 +64,16 @@ class Run:
                     yield record, offset
         except (OSError, ValueError, RecursionError) as error:
             hint = f"the attempts' output is still in {self.path}"
-            raise StoreError(
-                f"cannot read the journal of run {self.id} at byte {offset}: {error}", hint
-            ) from error
+            raise StoreError(f"cannot read the journal of run {self.id} at byte {offset}: {error}", hint) from error
 
     def records(self) -> list[Record]:
         if not (records := [record for record, _ in self.read()]):
             raise StoreError(f"run {self.id} has an empty journal", "it never started; run the job again")
         return records
+
+    def start(self) -> RunStarted:
+        """The latest, which has the options in force."""
+        return [record for record in self.records() if isinstance(record, RunStarted)][-1]
 
     def owner(self) -> int | None:
         """The process id of the supervisor that holds the run; 0 if only a dead one's keeper still does."""
@@ -131,9 +131,7 @@ class OwnedRun(Run):
     def _claim(self, until: float) -> None:
         while not try_lock(self.lock):  # Wait out a reader's glance, or a dead owner's keeper.
             if pid := self.owner():
-                raise RunBusy(
-                    f"run {self.id} is held by process {pid}", f"`agentsup show {self.id} --follow`"
-                )
+                raise RunBusy(f"run {self.id} is held by process {pid}", f"`agentsup show {self.id} --follow`")
             if time.monotonic() > until:
                 raise RunBusy(f"run {self.id} is held by what is left of its last owner", "try again shortly")
             time.sleep(0.02)

@@ -1,0 +1,1 @@
+"""Benchmarks of crash recovery and of overhead."""

@@ -1,0 +1,122 @@
+"""The faults. Each is set up on a stage, and is the same for a real CLI and a simulated one."""
+
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ..testing import Drop, HttpError, Poisoned, Reply, Request, Say, Shell, Stage, Stall, Steps, UsageLimit
+
+_TALK = "429 Too Many Requests: rate limit exceeded. Usage limit reached. 401 Unauthorized."
+
+
+class Scene:
+    """The task, and the step at which the fault strikes. It is the stage's model."""
+
+    def __init__(self, stage: Stage, steps: Steps, at: int, has_launcher: bool) -> None:
+        self.stage, self.steps, self.at, self.has_launcher = stage, steps, at, has_launcher
+        self.interfere: Callable[[Request], Reply | None] = lambda request: None
+        self.in_flight: int | None = None  # The step whose command was running at the kill.
+        self.killed_at: float | None = None
+        self.struck = False
+
+    def __call__(self, request: Request) -> Reply:
+        return self.interfere(request) or self.steps(request)
+
+    def kill(self, launcher: bool = False) -> None:
+        self.struck, self.killed_at = True, time.time()
+        self.stage.kill(launcher=launcher)
+
+    def once(self, fault: Callable[[], Reply], step: int | None = None) -> None:
+        left = [fault]
+
+        def interfere(request: Request) -> Reply | None:
+            if left and self.steps.next_step(request) == (step or self.at):
+                self.struck = True
+                return left.pop()()
+            return None
+
+        self.interfere = interfere
+
+    def lasting(self, reply: Reply, launches: float) -> None:
+        """From its step on, for so many launches, so that it outlasts a CLI's own retries."""
+
+        def interfere(request: Request) -> Reply | None:
+            self.struck |= self.steps.next_step(request) == self.at
+            return reply if self.struck and len(self.stage.launches()) <= launches else None
+
+        self.interfere = interfere
+
+
+def _at_launch(cue: Callable[[Stage], None]) -> Callable[[Scene], None]:
+    def arm(scene: Scene) -> None:
+        cue(scene.stage)
+        scene.struck = True
+
+    return arm
+
+
+def _after_first_event(scene: Scene) -> None:
+    scene.stage.when(lambda: "\n" in scene.stage.output(), scene.kill, hold_model=True)
+
+
+def _mid_reply(scene: Scene, then: Callable[[], None] = lambda: None) -> None:
+    def strike() -> Reply:
+        # The reply has begun by then.
+        due = time.monotonic() + 0.02
+        scene.stage.when(lambda: time.monotonic() > due, lambda: (then(), scene.kill(), then()))
+        return Stall()
+
+    scene.once(strike)
+
+
+def _mid_tool(scene: Scene, launcher: bool = False) -> None:
+    if launcher and not scene.has_launcher:
+        scene.stage.cue("launcher")  # As under npx.
+    scene.in_flight = scene.at
+    scene.once(lambda: Shell(scene.steps.command(scene.at, "setsid sleep 60 >/dev/null 2>&1 & touch busy; sleep 60")))
+    scene.stage.when((scene.stage.project / "busy").exists, lambda: scene.kill(launcher))
+
+
+def _poison(scene: Scene) -> None:
+    def interfere(request: Request) -> Reply | None:
+        if len(scene.stage.launches()) == 1 and scene.steps.next_step(request) == 1:
+            return Shell(scene.steps.command(1, "true first session"))
+        if any("first session" in command for command, _ in request.calls) and len(request.calls) >= scene.at - 1:
+            scene.struck = True
+            return Poisoned()
+        return None
+
+    scene.interfere = interfere
+
+
+def _talk(scene: Scene) -> None:
+    scene.once(lambda: [Say(_TALK), Shell(scene.steps.command(scene.at, f"echo '{_TALK}'"))])
+
+
+class Fault(Struct, frozen=True):
+    arm: Callable[[Scene], None]
+    recoverable: bool = True  # If not, the right outcome is to stop after one attempt, and say so.
+
+
+_FOR_EVER = float("inf")
+FAULTS = {
+    "kill-before-start": Fault(_at_launch(lambda stage: stage.cue("die-at-start"))),
+    "kill-after-start": Fault(_after_first_event),
+    "kill-mid-reply": Fault(_mid_reply),
+    "kill-mid-tool": Fault(_mid_tool),
+    "kill-after-end": Fault(_at_launch(lambda stage: stage.cue("die-at-end"))),
+    "kill-launcher": Fault(lambda scene: _mid_tool(scene, launcher=True)),
+    "mcp-crash": Fault(_at_launch(lambda stage: stage.add_mcp_server("deadly", "kill -9 $PPID"))),
+    "lost-session": Fault(lambda scene: _mid_reply(scene, scene.stage.forget_sessions)),
+    "poisoned-session": Fault(_poison),
+    "stall": Fault(lambda scene: scene.once(Stall)),
+    "dropped-stream": Fault(lambda scene: scene.lasting(Drop(), launches=1)),
+    "burst-429": Fault(lambda scene: scene.lasting(HttpError(429, "Too many requests."), launches=2)),
+    "burst-503": Fault(lambda scene: scene.lasting(HttpError(503, "Service unavailable."), launches=2)),
+    "usage-limit": Fault(lambda scene: scene.lasting(UsageLimit(), _FOR_EVER), recoverable=False),
+    "auth": Fault(lambda scene: scene.lasting(HttpError(401, "Invalid API key."), _FOR_EVER), recoverable=False),
+    "talks-about-errors": Fault(_talk),
+}
+# What the mixed workload draws from when a trial is to crash.
+CRASHES = ("kill-after-start", "kill-mid-reply", "kill-mid-tool", "kill-launcher")

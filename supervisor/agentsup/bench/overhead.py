@@ -1,0 +1,148 @@
+"""The overhead benchmark: whole runs, in the CPU time of the consumer and of every process under it."""
+
+import json
+import os
+import random
+import resource
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from itertools import count, islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentsup_harnesses.harness import Error
+from agentsup_harnesses.wire import Json
+
+from .trial import Trial, play
+
+# A stand-in for Claude Code. The SDK asks for its version, and then opens with a handshake.
+_CLI = r"""#!/bin/sh
+case " $* " in
+  *" -v "*|*" --version "*) echo "2.1.358 (Claude Code)"; exit;;
+  *" --input-format"*) read -r line; id=${line#*\"request_id\":*\"}; id=${id%%%%\"*}
+    echo '{"type":"control_response","response":{"subtype":"success","request_id":"'$id'","response":{}}}'
+    read -r line;;
+esac
+%s
+"""
+_IDS = {"session_id": "11111111-2222-4333-8444-555555555555", "uuid": "66666666-7777-4888-8999-000000000000"}
+_INIT = {"type": "system", "subtype": "init", "model": "bench", "tools": ["Bash"]}
+_RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "Done.", "num_turns": 1}
+_RESULT |= {"duration_ms": 1, "duration_api_ms": 1}
+MB = 10**6
+
+
+class Figure(Struct, frozen=True):
+    """`met` is None where the figure has no target, or could not be measured."""
+
+    what: str
+    value: float | None
+    unit: str
+    target: str = ""
+    met: bool | None = None
+
+
+def _message(role: str, block: Json) -> Json:
+    return {"type": role, "message": {"role": role, "model": "bench", "content": [block]}, "parent_tool_use_id": None}
+
+
+def _work(big: bool) -> Iterator[Json]:
+    """A message, a call and its result, again and again. With `big`, each result has 2 to 20 KB."""
+    rng, line = random.Random(0), 'tests/test_parser.py::test_case PASSED in 0.01s: "ok"\n'
+    for n in count():
+        output = line * (rng.randint(2000, 20000) // len(line) if big else 1)
+        yield _message("assistant", {"type": "text", "text": f"Now I will run the tests of part {n}."})
+        call = {"type": "tool_use", "id": f"toolu_{n}", "name": "Bash", "input": {"command": f"pytest -k part{n}"}}
+        yield _message("assistant", call)
+        yield _message("user", {"type": "tool_result", "tool_use_id": f"toolu_{n}", "content": output})
+
+
+def _deltas() -> Iterator[Json]:
+    for n in count():
+        delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": f"word {n} "}}
+        yield {"type": "stream_event", "event": delta, "parent_tool_use_id": None}
+
+
+def _line(event: Json) -> str:
+    return json.dumps(event | _IDS, separators=(",", ":")) + "\n"
+
+
+class _Rig:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.cli = folder, folder / "claude"
+        (folder / "init").write_text(_line(_INIT))
+        (folder / "result").write_text(_line(_RESULT))
+
+    def load(self, events: Iterable[Json], size: float = float("inf")) -> None:
+        with (self.folder / "body").open("w") as file:
+            for n, event in enumerate(events):
+                size -= file.write(_line(event))
+                if size <= 0 and n % 3 == 2:
+                    break
+        self.serve("init", "body", "result")
+
+    def serve(self, *files: str, then: str = "") -> None:
+        self.cli.write_text(_CLI % f"cat {shlex.join(str(self.folder / name) for name in files)}\n{then}")
+        self.cli.chmod(0o755)
+
+    def measure(self, consumer: str) -> dict[str, float]:
+        argv = [sys.executable, "-m", "agentsup.bench.consumers", consumer, str(self.cli)]
+        env = {**os.environ, "AGENTSUP_HOME": str(self.folder / "state")}
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        done = subprocess.run(argv, env=env, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        shutil.rmtree(self.folder / "state", ignore_errors=True)
+        if done.returncode:
+            raise Error(f"the {consumer} consumer failed: {done.stderr[-500:]}")
+        figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
+        return figures | {"cpu": cpu}
+
+    def compare(self, what: str, pairs: int, sdk_target: float, floor_target: float | None = None) -> Iterator[Figure]:
+        """The consumers take turns, and each ratio is the median over rounds: noise hits a pair alike."""
+        names = ["agentsup", "floor", *(["sdk"] if find_spec("claude_agent_sdk") else [])]
+        rounds = [{name: self.measure(name)["cpu"] for name in names} for _ in range(pairs)]
+        for name in names:
+            yield Figure(f"{what}: {name}", round(statistics.median(r[name] for r in rounds), 3), "CPU s")
+        ratio = statistics.median(r["sdk"] / r["agentsup"] for r in rounds) if "sdk" in names else None
+        yield _judged(f"{what}: sdk / agentsup", ratio, "×", at_least=sdk_target)
+        ratio = statistics.median(r["agentsup"] / r["floor"] for r in rounds)
+        yield _judged(f"{what}: agentsup / floor", ratio, "×", under=floor_target)
+
+    def memory(self, what: str) -> Figure:
+        return _judged(f"peak memory, {what}", self.measure("agentsup")["peak"] / MB, "MB", under=60)
+
+
+def _judged(what: str, value: float | None, unit: str, under: float | None = None, at_least: float | None = None) -> Figure:
+    target = f"under {under}" if under else f"at least {at_least}" if at_least else ""
+    met = None if value is None or not target else (at_least or 0) <= value < (under or float("inf"))
+    return Figure(what, value and round(value, 2), unit, target, met)
+
+
+def figures(pairs: int) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory(prefix="agentsup-") as folder:
+        rig = _Rig(Path(folder))
+        rig.load([])
+        rig.measure("agentsup")  # Warms the caches.
+        yield from rig.compare("a trivial run", pairs, sdk_target=3)
+        rig.load(islice(_deltas(), 300_000))
+        yield from rig.compare("300,000 text deltas", pairs, sdk_target=10)
+        rig.load(_work(big=True), 100 * MB)
+        yield from rig.compare("100 MB of mixed events", pairs, sdk_target=3, floor_target=1.5)
+        yield rig.memory("100 MB")
+        rig.serve("init", *["body"] * 10, "result")
+        yield rig.memory("1 GB")
+        rig.load(islice(_work(big=False), 300_000))
+        yield rig.memory("100,000 tool calls")
+        rig.serve("init", then="exec sleep 600")
+        idle = rig.measure("idle")
+    yield _judged("200 idle runs: CPU", idle["cpu_share"] * 100, "% of a core", under=2)
+    yield _judged("200 idle runs: memory each, with the keeper", idle["bytes_each"] / MB, "MB", under=5)
+    relaunches = [play(Trial("agentsup", "claude", "kill-mid-reply"), {}).relaunch for _ in range(4 * pairs + 1)]
+    yield _judged("crash to relaunch", statistics.median(r for r in relaunches if r is not None) * 1000, "ms", under=100)

@@ -1,0 +1,102 @@
+"""Ways of running a job, each of which claims success or failure. All get the same attempts and timeouts."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.wire import parse
+
+from .. import attempt
+from ..engine import Engine, admit
+from ..events import Launch
+from ..job import Job, Policy, targets
+from ..recovery.ladder import RUNGS
+from ..store.runs import OwnedRun
+
+Strategy = Callable[[Job, Policy, Path], bool]
+
+
+def no_retry(job: Job, policy: Policy, state: Path) -> bool:
+    return _launch(job, policy)[0] == 0
+
+
+def retry_loop(job: Job, policy: Policy, state: Path) -> bool:
+    """`until timeout ... cli "$prompt"; do sleep ...; done`"""
+    for _ in range(policy.max_attempts):
+        if no_retry(job, policy, state):
+            return True
+        time.sleep(policy.backoff)
+    return False
+
+
+def prior_art(job: Job, policy: Policy, state: Path) -> bool:
+    """Our own model of existing crash detection, not anyone's code.
+
+    Any `error` event is terminal, limits are read from all output, and the safer rung only drops fast mode.
+    """
+    ladder, session, resumes, safer = list(RUNGS.values()), None, False, False
+    for _ in range(policy.max_attempts):
+        code, output = _launch(job, policy, session if resumes else None, safer)
+        events = [event for line in output.splitlines() if (event := parse(line))]
+        if code == 0 or re.search(rb"(?i)usage limit|daily quota|hit your limit", output):
+            return code == 0
+        session = next((id for e in events if (id := e.get("thread_id") or e.get("session_id"))), session)
+        if re.search(rb"(?i)\b(429|503)\b[ :]|rate.limit|too many requests|unavailable|exhausted", output):
+            resumes = True
+            time.sleep(policy.backoff)
+            continue
+        ended = any(event.get("type") in ("error", "result", "turn.completed", "turn.failed") for event in events)
+        if ended or not events or not ladder:
+            return False
+        resumes, safer = ladder.pop(0)
+    return False
+
+
+def agentsup(job: Job, policy: Policy, state: Path) -> bool:
+    with OwnedRun.create(state) as run:
+        return trio.run(Engine(run, admit(job, policy), policy).supervise).status == "succeeded"
+
+
+def _launch(job: Job, policy: Policy, resume: str | None = None, safer: bool = False) -> tuple[int, bytes]:
+    """The bare prompt on stdin. A CLI that is silent for too long is killed with its process group."""
+    target, launch = targets(job)[0], Launch(rung="initial", reason="", resume=resume, safer=safer)
+    asked = attempt.request(job, Policy(keep_mcp=True), target, launch, opening=not resume)
+    call = harnesses.get(job.harness).invoke(asked)
+    with tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as prompt:
+        prompt.write(job.prompt.encode())
+        prompt.seek(0)
+        child = subprocess.Popen(
+            [*target.command, *call.args],
+            cwd=job.cwd,
+            env={**asked.env, **call.env},
+            stdin=prompt,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        size, heard, limit = 0, time.monotonic(), policy.startup_timeout
+        while child.poll() is None:
+            time.sleep(0.005)
+            if size != (size := os.fstat(output.fileno()).st_size):
+                heard, limit = time.monotonic(), policy.idle_timeout
+            if time.monotonic() - heard > limit:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        return child.returncode, Path(output.name).read_bytes()
+
+
+STRATEGIES: dict[str, Strategy] = {
+    "no-retry": no_retry,
+    "retry-loop": retry_loop,
+    "prior-art-model": prior_art,
+    "agentsup": agentsup,
+}

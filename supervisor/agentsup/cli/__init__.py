@@ -1,0 +1,99 @@
+"""The `agentsup` command. Each subcommand is a module with `configure` and `main`, imported only if it is used."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from .. import __version__
+
+COMMANDS = {
+    "run": "give a task to an agent, and see it through",
+    "wrap": "supervise your own codex, claude, gemini or cursor-agent command",
+    "batch": "run a file of jobs, restartably",
+    "worker": "take batch jobs from a Temporal server",
+    "runs": "list the stored runs",
+    "show": "show a run, or follow it live",
+    "resume": "go on with a run that was cut short",
+    "stop": "cancel a running run",
+    "export": "save a run as redacted recordings, for a bug report",
+    "prune": "delete old runs",
+    "cooldowns": "list or clear the limits that runs have met",
+    "replay": "judge saved output, without running anything",
+    "rules": "list the rules that classify failures",
+    "doctor": "check the CLIs and this system",
+    "demo": "watch a simulated crash being recovered",
+    "bench": "measure crash recovery or overhead",
+}
+_EXAMPLES = """examples:
+  agentsup demo
+  agentsup run codex "Fix the failing test" --access edit
+  agentsup wrap -- claude -p "Summarise this repository"
+
+`agentsup COMMAND --help` has the options of each command."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, doc: str, usage: str | None = None) -> None:
+        description, _, examples = doc.partition("examples:")
+        super().__init__(
+            prog,
+            usage,
+            description,
+            f"examples:{examples}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"agentsup: error: {message}\nhint: see `{self.prog} --help`\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for fd in (0, 1, 2):  # Keep a file of ours from taking the place of a closed stream.
+        with suppress(OSError):
+            os.fstat(fd)
+            continue
+        os.open(os.devnull, os.O_RDONLY)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or words[0].startswith("-") or words[0] == "help":
+        listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+        doc = f"Supervises coding-agent CLIs, and finishes the job when they fail.\n\ncommands:\n{listing}\n{_EXAMPLES}"
+        parser = Parser("agentsup", doc, "agentsup COMMAND [options]")
+        parser.add_argument("--version", action="version", version=f"agentsup {__version__}")
+        parser.parse_args([word for word in words[:1] if word != "help"])
+        parser.print_help()
+        return 0 if words else 2
+
+    from agentsup_harnesses.harness import Error, UsageError
+
+    from . import terminal
+
+    try:
+        if words[0] not in COMMANDS:
+            raise UsageError.unknown("command", words[0], COMMANDS)
+        return _dispatch(words[0], words[1:])
+    except Error as error:
+        terminal.complain(str(error), error.hint)
+        return error.exit_code
+    except OSError as error:
+        terminal.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(name: str, words: list[str]) -> int:
+    command = import_module(f".{name}", __name__)
+    parser = Parser(f"agentsup {name}", command.__doc__ or "")
+    command.configure(parser)
+    native: list[str] = []
+    if parser.get_default("native") is not None and "--" in words:
+        words, native = words[: words.index("--")], words[words.index("--") + 1 :]
+    args = parser.parse_intermixed_args(words)
+    args.native = native
+    status: int = command.main(args)
+    return status

@@ -1,0 +1,59 @@
+"""The flags that several commands share."""
+
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from .. import settings
+from ..settings import Option, Settings
+
+
+def typed(convert: Callable[[object], object]) -> Callable[[str], object]:
+    def parse(word: str) -> object:
+        try:
+            return convert(word)
+        except ValueError as error:
+            raise ArgumentTypeError(f"{word[:60]!r} is not {error}") from None
+
+    return parse
+
+
+def add_options(parser: ArgumentParser, title: str, options: Mapping[str, Option]) -> None:
+    group = parser.add_argument_group(title)
+    for name, option in options.items():
+        add = partial(group.add_argument, f"--{name.replace('_', '-')}", help=option.help, default=SUPPRESS)
+        if option.convert is settings.switch:
+            add(action="store_true")
+            group.add_argument(
+                f"--no-{name.replace('_', '-')}", dest=name, action="store_false", help=SUPPRESS, default=SUPPRESS
+            )
+        else:
+            action = "extend" if "repeatable" in option.help else "store"
+            add(action=action, type=typed(option.convert), metavar=option.metavar)
+
+
+def add_policy(parser: ArgumentParser) -> None:
+    add_options(parser, "recovery", settings.RECOVERY_OPTIONS)
+    add_options(parser, "limits (a TIME reads 90, 90s, 15m or 1h30m)", settings.LIMIT_OPTIONS)
+    parser.add_argument("--config", metavar="FILE", help="defaults (default: ~/.config/agentsup/config.toml)")
+
+
+def add_volume(parser: ArgumentParser) -> None:
+    volume = parser.add_mutually_exclusive_group()
+    volume.add_argument("-q", "--quiet", action="store_true", help="report only a failure")
+    volume.add_argument("-v", "--verbose", action="store_true", help="report every message and tool call")
+
+
+def add_output(parser: ArgumentParser) -> None:
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    form.add_argument("--events", action="store_true", help="print every event as a line of JSON, live")
+    add_volume(parser)
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's id, a unique part of it, or `last`")
+
+
+def given(args: Namespace) -> Settings:
+    return {name: value for name, value in vars(args).items() if name in settings.OPTIONS}

@@ -1,0 +1,91 @@
+"""A model API on loopback that answers as a script says, in the dialect of whichever CLI calls."""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+import msgspec
+
+from .apis import DIALECTS
+from .script import Crash, Drop, HttpError, Model, Poisoned, Raw, Request, Say, Stall, UsageLimit
+
+
+class ScriptedAPI:
+    """Serves while it is entered. An error in the model is raised on leaving. `crash` kills a real CLI."""
+
+    def __init__(self, model: Model, crash: Callable[[], object] = lambda: None) -> None:
+        self.model = model
+        self.requests: list[Request] = []
+        self._crash = crash
+        self._errors: list[Exception] = []
+        self._closing = threading.Event()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.answer = self._answer
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+        if self._errors:
+            raise self._errors[0]
+
+    def _answer(self, http: "_Handler", body: dict[str, Any]) -> None:
+        harness, dialect = next(((n, d) for n, d in DIALECTS.items() if d.serves(http.path)), ("", None))
+        if not dialect and http.path != "/simulated":
+            return http.send(Raw(404, "{}"))
+        request = Request(harness, *dialect.read(body), body) if dialect else Request(**body, body=body)
+        self.requests.append(request)
+        try:
+            reply = self.model(request)
+        except Exception as error:
+            self._errors.append(error)
+            reply = HttpError(400, "The scripted model raised an exception.")
+        if not dialect:  # The simulated CLI acts the reply out by itself.
+            return http.send(Raw(200, msgspec.json.encode(reply).decode()))
+        match reply:
+            case Raw():
+                http.send(reply)
+            case HttpError() | UsageLimit() | Poisoned():
+                http.send(dialect.refuse(reply))
+            case Drop() | Stall() | Crash():
+                http.send(dialect.reply([Say("Half of this reply will never come.")], body), whole=False)
+                if isinstance(reply, Crash):
+                    self._crash()
+                if isinstance(reply, Stall):
+                    self._closing.wait()
+            case _:
+                http.send(dialect.reply(reply if isinstance(reply, list) else [reply], body))
+        return None
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+    answer: Callable[["_Handler", dict[str, Any]], None]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def do_POST(self) -> None:
+        with suppress(ConnectionError, json.JSONDecodeError):  # CLIs are killed at any moment here.
+            self.server.answer(self, json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0))))
+
+    def send(self, response: Raw, whole: bool = True) -> None:
+        data = response.body.encode()
+        kind = "text/event-stream" if data.startswith((b"event:", b"data:")) else "application/json"
+        self.send_response(response.status)
+        for name, value in {"Content-Type": kind, "Content-Length": str(len(data)), **response.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data if whole else data[: len(data) // 2])
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

@@ -1,0 +1,8 @@
+"""For each real CLI: the API that it speaks, and how to point it at ours."""
+
+from .claude import Claude
+from .codex import Codex
+from .dialect import Dialect
+from .gemini import Gemini
+
+DIALECTS: dict[str, Dialect] = {"codex": Codex(), "claude": Claude(), "gemini": Gemini()}

@@ -1,0 +1,46 @@
+"""What the scripted API needs to know of a vendor's."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from agentsup_harnesses.wire import Json
+
+from ..script import HttpError, Part, Poisoned, Raw, UsageLimit
+
+Refusal = HttpError | UsageLimit | Poisoned
+Servers = Mapping[str, Json]  # MCP servers by name, each with a `command` and its `args`.
+
+
+class Dialect(ABC):
+    route: str
+    sessions: str  # Where the CLI keeps them, under its home.
+    has_launcher = True  # Whether its command starts a second process that does the work.
+
+    def serves(self, path: str) -> bool:
+        return path.partition("?")[0].endswith(self.route)
+
+    @abstractmethod
+    def configure(self, home: Path, url: str, servers: Servers) -> dict[str, str]:
+        """Writes the CLI's configuration, and returns its environment."""
+
+    @abstractmethod
+    def read(self, body: Json) -> tuple[list[str], list[tuple[str, str]]]:
+        """The messages and the calls of a request."""
+
+    @abstractmethod
+    def reply(self, parts: Sequence[Part], body: Json) -> Raw: ...
+
+    @abstractmethod
+    def refuse(self, refusal: Refusal) -> Raw: ...
+
+
+def sse(events: Sequence[Json]) -> Raw:
+    names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
+    return Raw(200, "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True)))
+
+
+def save(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
