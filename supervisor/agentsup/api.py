@@ -2,9 +2,10 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
 import trio
@@ -19,6 +20,7 @@ from .store import home
 from .store.runs import OwnedRun
 
 OnEvent = Callable[[Event], object]
+Work = Callable[[delivery.Consumer | None], Awaitable[Result]]
 Turn = tuple[Sequence[Event], Future[None]]
 
 
@@ -33,13 +35,13 @@ async def run(job: Job, *, policy: Policy = Policy(), on_event: OnEvent | None =
         if on_event:
             await call_each(on_event, batch)
 
-    return await _run(job, policy, consume if on_event else None)
+    return await new_run(job, policy, consume if on_event else None)
 
 
 def run_sync(job: Job, *, policy: Policy = Policy(), on_event: OnEvent | None = None) -> Result:
     """`run` for plain code. `on_event` is called on the caller's thread, and may block."""
     turns: SimpleQueue[Turn | None] = SimpleQueue()
-    thread = RunThread(job, policy, turns.put, wants_events=bool(on_event))
+    thread = RunThread(partial(new_run, job, policy), turns.put, wants_events=bool(on_event))
     try:
         while on_event and (turn := turns.get()):
             for event in turn[0]:
@@ -57,7 +59,7 @@ async def call_each(on_event: OnEvent, batch: Sequence[Event]) -> None:
             await pending
 
 
-async def _run(job: Job, policy: Policy, consume: delivery.Consumer | None) -> Result:
+async def new_run(job: Job, policy: Policy, consume: delivery.Consumer | None) -> Result:
     job = admit(job, policy)
     with OwnedRun.create(home.default()) as owned:
         engine = Engine(owned, job, policy)
@@ -69,25 +71,25 @@ async def _run(job: Job, policy: Policy, consume: delivery.Consumer | None) -> R
 class RunThread:
     """A run on a trio loop of its own. `post` gets each batch with a future to finish, and None at the end."""
 
-    def __init__(self, job: Job, policy: Policy, post: Callable[[Turn | None], object], wants_events: bool) -> None:
+    def __init__(self, work: Work, post: Callable[[Turn | None], object], wants_events: bool) -> None:
         self.outcome: Future[Result] = Future()
         self.outcome.set_running_or_notify_cancel()
         self._post = post
         self._scope = trio.CancelScope()
         self._token: Future[trio.lowlevel.TrioToken] = Future()
         consume = self._consume if wants_events else None
-        threading.Thread(target=self._main, args=(job, policy, consume), name="agentsup", daemon=True).start()
+        threading.Thread(target=self._main, args=(work, consume), name="agentsup", daemon=True).start()
 
     def cancel(self) -> None:
         if not self.outcome.done():
             with suppress(trio.RunFinishedError):
                 self._token.result().run_sync_soon(self._scope.cancel)
 
-    def _main(self, job: Job, policy: Policy, consume: delivery.Consumer | None) -> None:
+    def _main(self, work: Work, consume: delivery.Consumer | None) -> None:
         async def main() -> Result:
             self._token.set_result(trio.lowlevel.current_trio_token())
             with self._scope:
-                return await _run(job, policy, consume)
+                return await work(consume)
             raise CancelledError
 
         try:

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -43,16 +43,24 @@ class Engine:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
     `report` gets every event from the run's very start, and must not block. `result` is set however
-    `supervise` ends, once the run has started.
+    `supervise` ends, once the run has started. `inherited` is what the job did on another machine, and
+    `barred` holds the harnesses that the caller already knows to be unusable.
     """
 
-    def __init__(self, run: OwnedRun, job: Job, policy: Policy, inherited: Ledger | None = None) -> None:
+    def __init__(
+        self,
+        run: OwnedRun,
+        job: Job,
+        policy: Policy,
+        inherited: Ledger | None = None,
+        barred: Mapping[str, Failure] = {},
+    ) -> None:
         self.run, self.job, self.policy = run, job, policy
         self.history = History()
         self.result: Result | None = None
         self.words = ""  # The CLI's own on the latest failure, unredacted.
         self.report: Callable[[Sequence[Event]], None] = lambda batch: None
-        self._inherited = inherited
+        self._inherited, self._barred = inherited, barred
         self._targets = targets(job)
         self._sessions = Claims(run.home)
         self._warnings: list[str] = []
@@ -82,7 +90,7 @@ class Engine:
         except StoreError as error:
             if not self.history.tries:
                 raise
-            stop = Stop(str(error), self.history.tries[-1].attempt.failure)  # It must not hide that failure.
+            stop = Stop(str(error), self.history.failure)  # It must not hide that failure.
         except BaseException:
             self._end(None)
             raise
@@ -96,7 +104,7 @@ class Engine:
             if launch.delay:
                 self._record(Waiting(launch.delay, datetime.now(UTC) + timedelta(seconds=launch.delay), launch.reason))
             await trio.sleep(launch.delay)
-            afresh = self.history.tries and not launch.resume
+            afresh = (self.history.tries or self._inherited) and not launch.resume
             if afresh and self.policy.rollback and (stop := await self._roll_back(self.policy.rollback)):
                 return stop
             await self._attempt(launch)
@@ -111,7 +119,9 @@ class Engine:
                 index: failure(c.class_, f"{c.harness}/cooldown/active", resets_at=c.until)
                 for index, key in enumerate(keys)
                 if (c := table.get(key)) and now - c.tried_at < cooldowns.PROBE_EVERY
+                if not self.policy.ignore_cooldown
             }
+            cooling |= {index: self._barred[name] for index, (name, _) in enumerate(keys) if name in self._barred}
             situation = Situation(
                 policy=self.policy,
                 targets=self._targets,
@@ -119,7 +129,7 @@ class Engine:
                 tries=history.tries[history.spent :],
                 first=first_launch(history, self.job.resume),
                 effects=history.ledger.effects,
-                cooling={} if self.policy.ignore_cooldown else cooling,
+                cooling=cooling,
                 time_left=self._deadline - trio.current_time(),
                 jitter=random.SystemRandom().random(),
             )
@@ -255,7 +265,7 @@ class Engine:
         with suppress(OSError):
             (self.run.path / "rollback.txt").write_text(out + err, "utf-8")
         self._warnings.append(f"The rollback {tree.describe(exit)}; its output is in {self.run.path / 'rollback.txt'}.")
-        return Stop("the rollback failed", self.history.tries[-1].attempt.failure)
+        return Stop("the rollback failed", self.history.failure)
 
     def _end(self, stop: Stop | None) -> Result:
         attempts = tuple(t.attempt for t in self.history.tries)

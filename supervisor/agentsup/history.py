@@ -8,6 +8,7 @@ import msgspec
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event
+from agentsup_harnesses.failures import Failure
 from agentsup_harnesses.harness import Exit
 from agentsup_harnesses.ledger import Ledger
 from agentsup_harnesses.protocol import Protocol, Verdict
@@ -31,6 +32,10 @@ class History:
         self.text = ""
         self.result: Result | None = None
         self.open: tuple[AttemptStarted, Protocol] | None = None
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.tries[-1].attempt.failure if self.tries else None
 
     def apply(self, record: Record, args: Sequence[str] = ()) -> None:
         match record:

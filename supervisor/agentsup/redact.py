@@ -27,11 +27,15 @@ class Redactor:
         self._values = sorted(secret, key=len, reverse=True)
         self._home = str(Path.home()).rstrip("/")
 
-    def __call__(self, text: str) -> str:
+    def secrets(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, _MASK)
         for pattern in _PATTERNS:
             text = re.sub(pattern, rf"\1{_MASK}", text)
+        return text
+
+    def __call__(self, text: str) -> str:
+        text = self.secrets(text)
         if self._home:
             text = re.sub(rf"{re.escape(self._home)}(?![\w.-])", "/home/user", text)
         return re.sub(r"/(?:home|Users)/[\w.-]+", "/home/user", text)

@@ -158,9 +158,7 @@ def replay(series: Series, watch: Callable[[Sequence[Event]], None] | None = Non
 
 def with_facts(series: Series, stderr: Path | None, **facts: object) -> Series:
     """The same attempts, with what the user says of them in place of what they recorded."""
-    sources = [
-        replace(s, stderr=stderr or s.stderr, case=replace(s.case, **facts)) for s in series.sources
-    ]
+    sources = [replace(s, stderr=stderr or s.stderr, case=replace(s.case, **facts)) for s in series.sources]
     return replace(series, sources=sources)
 
 

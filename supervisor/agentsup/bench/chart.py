@@ -5,6 +5,7 @@ from html import escape
 
 from .recovery import Row
 
+_FONT = 'font-family="sans-serif" font-size="13"'
 _LEFT, _PANEL, _BAR, _TOP, _ROW = 130, 225, 150, 72, 30
 
 
@@ -25,7 +26,7 @@ def svg(rows: Sequence[Row], caption: str) -> str:
             colour = "#1a7f37" if rows[n].strategy == "agentsup" else "#8c959f"
             parts.append(f'<rect x="{x}" y="{y}" width="{length}" height="19" fill="{colour}"/>')
             parts.append(_text(x + length + 6, y + 14, label))
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="13">'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {_FONT}>'
     return "\n".join([head, *parts, "</svg>\n"])
 
 

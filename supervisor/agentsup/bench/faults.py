@@ -61,10 +61,14 @@ def _after_first_event(scene: Scene) -> None:
 
 
 def _mid_reply(scene: Scene, then: Callable[[], None] = lambda: None) -> None:
+    def kill() -> None:
+        then()  # Before the kill too, since a relaunch can be quicker than we are.
+        scene.kill()
+        then()
+
     def strike() -> Reply:
-        # The reply has begun by then.
-        due = time.monotonic() + 0.02
-        scene.stage.when(lambda: time.monotonic() > due, lambda: (then(), scene.kill(), then()))
+        due = time.monotonic() + 0.02  # The reply has begun by then.
+        scene.stage.when(lambda: time.monotonic() > due, kill)
         return Stall()
 
     scene.once(strike)

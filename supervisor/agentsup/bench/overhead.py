@@ -111,15 +111,17 @@ class _Rig:
         for name in names:
             yield Figure(f"{what}: {name}", round(statistics.median(r[name] for r in rounds), 3), "CPU s")
         ratio = statistics.median(r["sdk"] / r["agentsup"] for r in rounds) if "sdk" in names else None
-        yield _judged(f"{what}: sdk / agentsup", ratio, "×", at_least=sdk_target)
+        yield judged(f"{what}: sdk / agentsup", ratio, "×", at_least=sdk_target)
         ratio = statistics.median(r["agentsup"] / r["floor"] for r in rounds)
-        yield _judged(f"{what}: agentsup / floor", ratio, "×", under=floor_target)
+        yield judged(f"{what}: agentsup / floor", ratio, "×", under=floor_target)
 
     def memory(self, what: str) -> Figure:
-        return _judged(f"peak memory, {what}", self.measure("agentsup")["peak"] / MB, "MB", under=60)
+        return judged(f"peak memory, {what}", self.measure("agentsup")["peak"] / MB, "MB", under=60)
 
 
-def _judged(what: str, value: float | None, unit: str, under: float | None = None, at_least: float | None = None) -> Figure:
+def judged(
+    what: str, value: float | None, unit: str, under: float | None = None, at_least: float | None = None
+) -> Figure:
     target = f"under {under}" if under else f"at least {at_least}" if at_least else ""
     met = None if value is None or not target else (at_least or 0) <= value < (under or float("inf"))
     return Figure(what, value and round(value, 2), unit, target, met)
@@ -142,7 +144,7 @@ def figures(pairs: int) -> Iterator[Figure]:
         yield rig.memory("100,000 tool calls")
         rig.serve("init", then="exec sleep 600")
         idle = rig.measure("idle")
-    yield _judged("200 idle runs: CPU", idle["cpu_share"] * 100, "% of a core", under=2)
-    yield _judged("200 idle runs: memory each, with the keeper", idle["bytes_each"] / MB, "MB", under=5)
+    yield judged("200 idle runs: CPU", idle["cpu_share"] * 100, "% of a core", under=2)
+    yield judged("200 idle runs: memory each, with the keeper", idle["bytes_each"] / MB, "MB", under=5)
     relaunches = [play(Trial("agentsup", "claude", "kill-mid-reply"), {}).relaunch for _ in range(4 * pairs + 1)]
-    yield _judged("crash to relaunch", statistics.median(r for r in relaunches if r is not None) * 1000, "ms", under=100)
+    yield judged("crash to relaunch", statistics.median(r for r in relaunches if r is not None) * 1000, "ms", under=100)

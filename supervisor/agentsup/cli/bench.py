@@ -79,7 +79,9 @@ def main(args: Namespace) -> int:
 
 
 def _with_progress(items: Iterable[T], total: int | None) -> list[T]:
-    return list(track(items, "measuring", total, console=Console(stderr=True), transient=True, disable=not os.isatty(2)))
+    return list(
+        track(items, "measuring", total, console=Console(stderr=True), transient=True, disable=not os.isatty(2))
+    )
 
 
 def _recovery(args: Namespace, about: dict[str, object]) -> int:

@@ -11,7 +11,6 @@ from argparse import ArgumentParser, Namespace
 import trio
 
 from .. import delivery
-from ..events import RunEnded
 from ..store import home, runs
 from . import flags, terminal
 from .driver import narrator, print_result
@@ -33,10 +32,10 @@ def main(args: Namespace) -> int:
     args.quiet = args.json or args.events
     with view(story.status, live=not args.quiet) as show:
         trio.run(delivery.follow, run, narrator(story, show, args), lambda: not args.follow or run.owner() is None)
-    if isinstance(last := run.records()[-1], RunEnded):
-        print_result(last.result, args)
-        show([] if args.quiet else list(story.summary(last.result)))
-        return exit_code(last.result) if args.follow else 0
+    if result := run.result():
+        print_result(result, args)
+        show([] if args.quiet else list(story.summary(result)))
+        return exit_code(result) if args.follow else 0
     if args.json:
         terminal.out_json(summary(run))
     next_step = f"show {run.id} --follow` attaches to it" if run.owner() else f"resume {run.id}` finishes it"

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from agentsup_harnesses.failures import FailureClass
 
-from .home import writing
+from .home import replace_file, writing
 
 VERSION = 1
 FILE = "cooldowns.json"
@@ -67,7 +67,4 @@ def edit(home: Path, now: datetime) -> Iterator[Table]:
         before = dict(table)
         yield table
         if table != before and not keep:
-            with writing(home):
-                draft = home / f"{FILE}.new"
-                draft.write_bytes(msgspec.json.encode(_File(VERSION, list(table.values()))))
-                draft.replace(path)
+            replace_file(path, msgspec.json.encode(_File(VERSION, list(table.values()))))

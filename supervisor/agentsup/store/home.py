@@ -41,6 +41,16 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def replace_file(path: Path, data: bytes) -> None:
+    """All or nothing, even through a power cut. The caller holds a lock on `path`."""
+    with writing(path.parent):
+        with path.with_suffix(".new").open("wb") as draft:
+            draft.write(data)
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(draft.name, path)
+
+
 def try_lock(fd: int, how: int = fcntl.LOCK_EX) -> bool:
     """`flock`, since `lockf` would admit a second owner from the same process."""
     try:

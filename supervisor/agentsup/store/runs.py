@@ -14,6 +14,7 @@ import msgspec
 from agentsup_harnesses.harness import UsageError
 
 from ..events import Record, RunEnded, RunStarted
+from ..result import Result
 from .home import StoreError, folder, try_lock, writing
 
 VERSION = 1
@@ -75,6 +76,10 @@ class Run:
         """The latest, which has the options in force."""
         return [record for record in self.records() if isinstance(record, RunStarted)][-1]
 
+    def result(self) -> Result | None:
+        records = [record for record, _ in self.read()]
+        return records[-1].result if records and isinstance(records[-1], RunEnded) else None
+
     def owner(self) -> int | None:
         """The process id of the supervisor that holds the run; 0 if only a dead one's keeper still does."""
         try:
@@ -126,7 +131,7 @@ class OwnedRun(Run):
         with writing(home):
             path = folder(home, "runs") / (run_id or new_id())
             path.mkdir(0o700, exist_ok=bool(run_id))
-        return cls(path, patience=1)
+        return cls(path, patience=0 if run_id else 1)
 
     def _claim(self, until: float) -> None:
         while not try_lock(self.lock):  # Wait out a reader's glance, or a dead owner's keeper.

@@ -30,11 +30,7 @@ class Claude(Dialect):
         }
 
     def read(self, body: Json) -> tuple[list[str], list[tuple[str, str]]]:
-        blocks = [
-            (message["role"], block)
-            for message in body["messages"]
-            for block in _blocks(message["content"])
-        ]
+        blocks = [(message["role"], block) for message in body["messages"] for block in _blocks(message["content"])]
         outputs = {block["tool_use_id"]: str(block.get("content")) for _, block in blocks if "tool_use_id" in block}
         calls = [block for _, block in blocks if block.get("type") == "tool_use"]
         messages = [block["text"] for role, block in blocks if role == "user" and "text" in block]

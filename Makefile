@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CLIS := tests/live/clis
+TEMPORAL := .tools/temporal/bin/temporal
+
+.PHONY: demo test test-live test-temporal lint record bench
+
+demo: .venv/core
+	$(BIN)/agentsup demo
+
+test: .venv/dev
+	$(BIN)/pytest -q -n 4
+
+test-live: .venv/dev $(CLIS)/node_modules/.installed
+	$(BIN)/pytest -q -n 2 tests/live
+
+test-temporal: .venv/temporal $(TEMPORAL)
+	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" $(BIN)/pytest -q -n 2 tests/temporal
+
+lint: .venv/temporal
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# Records the fixtures of the real CLIs anew. `make record ONLY=codex` takes those whose path has that word.
+record: .venv/dev $(CLIS)/node_modules/.installed
+	$(BIN)/pytest -q -n 2 tests/live/record.py -k "$(ONLY)"
+
+bench: .venv/bench
+	$(BIN)/agentsup bench recovery
+	$(BIN)/agentsup bench overhead
+	$(BIN)/agentsup bench batch
+
+.venv/core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/dev .venv/bench: .venv/%: .venv/core
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@
+
+.venv/temporal: .venv/dev
+	$(BIN)/pip install -q -e '.[temporal]'
+	touch $@
+
+$(CLIS)/node_modules/.installed: $(CLIS)/package.json
+	cd $(CLIS) && npm install --no-package-lock --no-audit --no-fund
+	touch $@
+
+$(TEMPORAL):
+	micromamba create -q -y -p $(CURDIR)/.tools/temporal -c conda-forge temporalio-cli

@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from agentsup.testing import Stage, Steps
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=False, max_examples=5000)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def real():
+    return {}
+
+
+@pytest.fixture
+def steps():
+    return Steps(3)
+
+
+@pytest.fixture
+def stage(steps, real, monkeypatch):
+    """Every test that uses it also shows that no process is left."""
+    with Stage(steps, real) as stage:
+        monkeypatch.setenv("AGENTSUP_HOME", str(stage.state))
+        yield stage
+        assert [process.cmdline() for process in stage.processes()] == []

@@ -1,0 +1,99 @@
+"""What the tests share: the command line as a user runs it, and stand-in CLIs."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from agentsup.testing import Shell
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "fixtures"
+AGENTSUP = [sys.executable, "-m", "agentsup"]
+HARNESSES = ["codex", "claude", "gemini", "cursor"]
+PATIENCE = 120
+
+
+def start(stage, *words, env=None, **options):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    argv = [*AGENTSUP, *map(str, words)]
+    return subprocess.Popen(argv, env=stage.env | (env or {}), **{"cwd": stage.project} | pipes | options)
+
+
+def finish(process, input=None):
+    with process:
+        try:
+            out, err = process.communicate(input, timeout=PATIENCE)
+        finally:
+            process.kill()
+    assert "Traceback" not in (err or ""), err
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def agentsup(stage, *words, input=None, **options):
+    stdin = {} if input is None else {"stdin": subprocess.PIPE}
+    return finish(start(stage, *words, **stdin | options), input)
+
+
+def lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def wait_for(condition):
+    until = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < until, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def rungs(result):
+    return [attempt.rung for attempt in result.attempts]
+
+
+def classes(result):
+    return [attempt.failure and attempt.failure.class_ for attempt in result.attempts]
+
+
+def with_faults(steps, **at):
+    """A model that does the steps, but first gives the replies in `step_2=[...]` and so on."""
+    queues = {int(name[-1]): list(replies) for name, replies in at.items()}
+
+    def model(request):
+        if queue := queues.get(steps.next_step(request)):
+            reply = queue.pop(0)
+            return reply() if callable(reply) else reply
+        return steps(request)
+
+    return model
+
+
+def in_turn(*replies):
+    """A model that gives these replies in order, and the last for ever."""
+    queue = list(replies)
+    return lambda request: queue.pop(0) if len(queue) > 1 else queue[0]
+
+
+# A call that says when it has begun and never ends, with a child that leaves its session.
+HANG = Shell("setsid sleep 300 >/dev/null 2>&1 & touch busy; sleep 300")
+
+
+def until_busy(stage):
+    wait_for((stage.project / "busy").exists)
+
+
+def script(stage, body, name="fake"):
+    """A stand-in CLI in sh. `begin` and `end` print Codex's events."""
+    path = stage.root / name
+    path.write_text(f"""#!/bin/sh
+case " $* " in *" mcp list "*) echo []; exit;; esac
+begin() {{ echo '{{"type":"thread.started","thread_id":"t'$$'"}}'; echo '{{"type":"turn.started"}}'; }}
+end() {{
+  echo '{{"type":"item.completed","item":{{"id":"item_0","type":"agent_message","text":"Done."}}}}'
+  echo '{{"type":"turn.completed"}}'
+}}
+{body}
+""")
+    path.chmod(0o755)
+    return path

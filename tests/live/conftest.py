@@ -1,0 +1,39 @@
+"""The real CLIs, as pinned in clis/package.json, with loopback for their only network."""
+
+import fcntl
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BIN = Path(__file__).parent / "clis/node_modules/.bin"
+REAL = ["codex", "claude", "gemini"]
+_ISOLATED = "AGENTSUP_TESTS_ISOLATED"
+
+
+def pytest_configure():
+    """Starts pytest again in namespaces of its own, where the system has them."""
+    if _ISOLATED in os.environ:
+        with socket.socket() as line:  # SIOCSIFFLAGS, with IFF_UP
+            fcntl.ioctl(line, 0x8914, struct.pack("16sh14x", b"lo", 1))
+        return
+    unshare = ["unshare", *["--map-root-user"] * bool(os.getuid()), "--net", "--pid", "--kill-child", "--mount-proc"]
+    if shutil.which("unshare") and subprocess.run([*unshare, "true"], capture_output=True).returncode == 0:
+        env = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", _ISOLATED: "1"}
+        os.execvpe("unshare", [*unshare, "sh", "-c", '"$@"; exit', "sh", sys.executable, *sys.orig_argv[1:]], env)
+
+
+@pytest.fixture
+def real():
+    assert all((BIN / name).exists() for name in REAL), "the CLIs are missing: run `make test-live`"
+    return {name: BIN / name for name in REAL}
+
+
+@pytest.fixture(params=REAL)
+def harness(request):
+    return request.param

@@ -1,0 +1,95 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agentsup.testing import Crash, HttpError, Say, Shell
+from tests.helpers import ROOT, agentsup, in_turn, lines, with_faults
+
+CODEX = ["codex", "exec", "--skip-git-repo-check", "-s", "danger-full-access"]
+CLAUDE = ["claude", "--allowedTools=Bash", "-p"]
+GEMINI = ["gemini", "--yolo", "-p"]
+COMMANDS = {
+    "codex-text": (CODEX, []),
+    "codex-jsonl": (CODEX, ["--json"]),
+    "claude-text": (CLAUDE, []),
+    "claude-json": (CLAUDE, ["--output-format", "json"]),
+    "claude-json-verbose": (CLAUDE, ["--output-format", "json", "--verbose"]),
+    "claude-jsonl": (CLAUDE, ["--output-format", "stream-json", "--verbose"]),
+    "gemini-text": (GEMINI, []),
+    "gemini-json": (GEMINI, ["-o", "json"]),
+    "gemini-jsonl": (GEMINI, ["-o", "stream-json"]),
+}
+
+
+def argv(name, prompt):
+    before, after = COMMANDS[name]
+    return [*before, prompt, *after]
+
+
+def bare(stage, words, input=""):
+    return subprocess.run(words, env=stage.env, cwd=stage.project, input=input, capture_output=True, text=True)
+
+
+def steady(output):
+    """Without ids and timings."""
+    output = re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}|\d{4}-\d\d-\d\dT[\d:.]+Z|\d{13}|\d+\.sock", "X", output)
+    return re.sub(r'("\w*(?:_ms|Ms)": ?)[\d.]+', r"\g<1>0", output)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_with_no_fault_stdout_and_exit_code_are_the_same(stage, name):
+    stage.model = lambda r: Say("Ünï\n“done”.") if r.calls else [Say("Looking."), Shell("echo hi")]
+    alone = bare(stage, argv(name, "Go."), input="Piped in.\n")
+    prompt = stage.api.requests[-1].messages[-1]
+    wrapped = agentsup(stage, "wrap", "--", *argv(name, "Go."), input="Piped in.\n")
+    assert stage.api.requests[-1].messages[-1] == prompt
+    assert (steady(wrapped.stdout), wrapped.returncode) == (steady(alone.stdout), alone.returncode)
+    assert alone.returncode == 0 and "done" in alone.stdout
+
+
+@pytest.mark.parametrize("name", ["codex-text", "claude-text", "claude-json", "gemini-text", "gemini-json"])
+def test_a_final_failure_looks_the_same(stage, name):
+    stage.model = in_turn(HttpError(401, "Bad key."))
+    alone, wrapped = bare(stage, argv(name, "Go.")), agentsup(stage, "wrap", "--", *argv(name, "Go."))
+    assert (steady(wrapped.stdout), wrapped.returncode) == (steady(alone.stdout), alone.returncode)
+    assert alone.returncode != 0
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_crash_still_gives_the_finished_answer(stage, steps, name):
+    stage.model = with_faults(steps, step_3=[Crash()])
+    wrapped = agentsup(stage, "wrap", "--", *argv(name, steps.task))
+    assert wrapped.returncode == 0 and steps.counts(stage.project) == [1, 1, 1]
+    if name.endswith("text"):
+        assert wrapped.stdout == steps.answer + "\n"
+    elif name.endswith("jsonl"):
+        kinds = [event.get("subtype") == "init" or event["type"] for event in lines(wrapped.stdout)]
+        assert sum(kind in (True, "init", "thread.started") for kind in kinds) == 1
+        assert [kind for kind in kinds if kind in ("result", "turn.completed")] == kinds[-1:]
+    else:
+        assert steps.answer in json.dumps(json.loads(wrapped.stdout))
+
+
+def test_an_existing_resume_and_the_answer_file(stage, steps):
+    stage.model = in_turn(Say("First."))
+    thread = lines(bare(stage, argv("codex-jsonl", "Remember this.")).stdout)[0]["thread_id"]
+    stage.model = with_faults(steps, step_2=[Crash()])
+    wrapped = agentsup(stage, "wrap", "--", *CODEX, "resume", thread, steps.task, "-o", "answer.txt")
+    assert (wrapped.returncode, (stage.project / "answer.txt").read_text()) == (0, steps.answer)
+    assert "Remember this." in stage.api.requests[-1].messages
+
+
+def test_the_codex_sdk_returns_one_turn_although_codex_was_killed(stage, steps):
+    for name in ("sdk.mjs", "codex-shim"):
+        shutil.copy(ROOT / "examples" / name, stage.root)
+    (stage.root / "node_modules").symlink_to(ROOT / "tests/live/clis/node_modules")
+    (stage.root / "bin/agentsup").symlink_to(Path(sys.executable).with_name("agentsup"))
+    stage.model = with_faults(steps, step_3=[Crash()])
+    done = bare(stage, ["node", stage.root / "sdk.mjs", steps.task])
+    assert (done.stdout, done.returncode) == (steps.answer + "\n", 0), done.stderr
+    assert steps.counts(stage.project) == [1, 1, 1] and len(stage.launches()) == 2
