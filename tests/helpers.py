@@ -40,11 +40,11 @@ def lines(text):
     return [json.loads(line) for line in text.split("\n") if line]
 
 
-def wait_for(condition):
+def wait_for(condition, every=0.01):
     until = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < until, "it never happened"
-        time.sleep(0.01)
+        time.sleep(every)
     return value
 
 

@@ -68,6 +68,7 @@ class Invocation(Struct, frozen=True):
     env: Mapping[str, str] = {}
     switched_off: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    kill_when_idle: bool = False  # SIGTERM during a model reply would cost it the session.
     litter: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
 
 
@@ -119,6 +120,7 @@ class Command(Struct, frozen=True, kw_only=True):
     # The format asked for, if it is not the JSONL stream: its text, from the events of the turn.
     render: Callable[[Iterable[Json]], Iterable[str]] | None = None
     answer_file: str | None = None  # Where the CLI saves its answer on the way out.
+    exit_code: Callable[[int], int] = lambda code: code  # In this format, from the one that goes with JSONL.
     needs_pipe: bool = False  # On a terminal, this command line would be interactive.
 
 
@@ -139,12 +141,12 @@ class Harness(Struct, frozen=True, kw_only=True):
     name: str
     title: str
     programs: tuple[str, ...]  # Its names on PATH; the first is the one that is run.
-    package: str | None  # On npm.
-    tested: str | None  # The version that the live tests drive.
+    package: str | None = None  # On npm.
+    tested: str | None = None  # The version that the live tests drive.
     invoke: Callable[[Request], Invocation]
     reader: type[Reader]
-    rules: Rules
-    recognises: Callable[[Json], bool]
+    rules: Rules = {}
+    recognises: Callable[[Json], bool] = lambda event: False
     wrapper: Wrapper | None = None
     probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None
     config_files: Callable[[Request], Sequence[str]] = lambda request: ()  # Glob patterns.

@@ -15,7 +15,7 @@ _READERS = (
     r"cat|cd|cut|df|diff|du|echo|grep|head|ls|nl|printf|pwd|rg|seq|sleep|stat|tail|tr|true|wc|which"
     r"|find|sed -n ['\"]?[\d,$]+p['\"]?|git (?:status|log|diff|show|blame|ls-files|rev-parse)"
 )
-_WRITES = r"[>`…]|[$<]\(|\s-(?:i\b|delete|exec|ok|fprint|fls|-output|-pre|-in-place)"
+_WRITES = r"[>`…]|[$<]\(|\bsed\b.*\s--?i|\s-(?:delete|exec|ok|fprint|fls|-output|-pre)"
 
 
 def describe(id: str, kind: CallKind, name: str, arguments: dict[str, Any]) -> Call:
@@ -47,6 +47,7 @@ class Ledger(Struct):
     effects: bool = False  # One has run at all, whatever came of it.
     denied: bool = False
     write_denied: bool = False
+    cut_short: bool = False  # A process ended mid-turn, so its last call may not be on record.
     rolled_back: bool = False
 
     def start(self, call: Call) -> None:
@@ -75,7 +76,8 @@ class Ledger(Struct):
                 del self.ended[0]
                 self.omitted += 1
 
-    def seal(self) -> None:
+    def seal(self, cut_short: bool) -> None:
         """At the end of a process, the calls still in flight have an unknown outcome."""
+        self.cut_short |= cut_short
         for call in list(self.open.values()):
             self.end(CallEnded(call, "unknown"))

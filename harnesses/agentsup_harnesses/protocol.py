@@ -166,7 +166,7 @@ class Protocol:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
         if state == "completed" and not found:
             warnings += self._doubts()
-        self.ledger.seal()
+        self.ledger.seal(cut_short=state == "running")
         return Verdict(state, found, tuple(warnings), words if found else "")
 
     def _classify(

@@ -78,12 +78,13 @@ class Process(Struct, kw_only=True):
     folder: Path
     locks: Sequence[int]
     litter: Sequence[str]
+    kill_when_idle: bool
     policy: Policy
     deadline: float
     protocol: Protocol
     report: Callable[[Sequence[Event]], None]
     exit: Exit | None = None
-    worked_for: float = 0
+    worked_for: float = 0.0
     truncated: bool = False
 
     async def run(self) -> None:
@@ -129,7 +130,7 @@ class Process(Struct, kw_only=True):
                 timer: trio.current_time() >= alarm,
             }
             if reached := next((limit for limit, passed in limits.items() if passed), None):
-                child.stop(reached)
+                child.stop(reached, at_once=reached == "idle" and self.kill_when_idle)
                 await child.wait()
             elif not behind:
                 with (

@@ -188,6 +188,7 @@ class Engine:
             folder=folder,
             locks=[self.run.lock, *self._sessions.fds],
             litter=call.litter,
+            kill_when_idle=call.kill_when_idle,
             policy=self.policy,
             deadline=self._deadline,
             protocol=history.open[1],

@@ -21,7 +21,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     resume: str | None = None
     safer: bool = False
     short: bool = False  # With a shortened handoff.
-    delay: float = 0
+    delay: float = 0.0
 
 
 class RunStarted(Event, frozen=True, kw_only=True):
@@ -47,7 +47,7 @@ class AttemptStarted(Event, frozen=True, kw_only=True):
 
 class AttemptEnded(Event, frozen=True):
     attempt: Attempt
-    worked_for: float = 0  # The seconds from its start to its last progress.
+    worked_for: float = 0.0  # The seconds from its start to its last progress.
 
 
 class Waiting(Event, frozen=True):

@@ -42,7 +42,7 @@ class History:
             case RunStarted():
                 if record.inherited:
                     self.ledger = msgspec.json.decode(msgspec.json.encode(record.inherited), type=Ledger)
-                    self.ledger.seal()
+                    self.ledger.seal(cut_short=True)
                 if self.result and self.result.status == "failed":
                     self.spent = len(self.tries)
                 self.result = None
@@ -50,7 +50,7 @@ class History:
                 self.open = record, Protocol(harnesses.get(record.harness), args, self.ledger)
             case AttemptEnded() if self.open:
                 (started, protocol), self.open = self.open, None
-                self.ledger.seal()
+                self.ledger.seal(cut_short=record.attempt.state == "running")
                 self.text = protocol.text if record.attempt.succeeded else protocol.text or self.text
                 worked = bool(protocol.calls or protocol.text)
                 self.tries.append(Try(started.launch, record.attempt, worked, record.worked_for))

@@ -57,14 +57,14 @@ class Policy(Struct, frozen=True, kw_only=True):
     """The bounds of recovery. Times are in seconds, and `max_output` is in bytes for each attempt."""
 
     max_attempts: int = 8
-    backoff: float = 5
+    backoff: float = 5.0
     deadline: float | None = None
-    wait_for_reset: float = 0
-    startup_timeout: float = 180
-    idle_timeout: float = 900
-    tool_timeout: float = 3600
-    linger: float = 10
-    grace: float = 3
+    wait_for_reset: float = 0.0
+    startup_timeout: float = 180.0
+    idle_timeout: float = 900.0
+    tool_timeout: float = 3600.0
+    linger: float = 10.0
+    grace: float = 3.0
     max_output: int = 2 * 2**30
     after_effects: Literal["handoff", "stop"] = "handoff"
     rollback: str | None = None

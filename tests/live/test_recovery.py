@@ -41,7 +41,8 @@ def test_killed_mid_tool(stage, steps, harness, launcher):
     if launcher and harness == "claude":
         stage.cue("launcher")
     stage.model = with_faults(steps, step_3=[HANG])
-    stage.when((stage.project / "busy").exists, lambda: stage.kill(launcher=launcher))
+    busy = stage.project / "busy"
+    stage.when(lambda: busy.exists() and "touch busy" in stage.output(), lambda: stage.kill(launcher=launcher))
     result = run_sync(stage.job(harness, steps.task), policy=QUICK)
     finished_once(result, stage, steps)
     assert (rungs(result), classes(result)) == (["initial", "same_session"], ["harness_crash", None])

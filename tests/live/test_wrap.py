@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentsup.testing import Crash, HttpError, Say, Shell
+from agentsup.testing import Crash, HttpError, Say, Shell, Tool
 from tests.helpers import ROOT, agentsup, in_turn, lines, with_faults
 
 CODEX = ["codex", "exec", "--skip-git-repo-check", "-s", "danger-full-access"]
@@ -37,13 +37,16 @@ def bare(stage, words, input=""):
 
 def steady(output):
     """Without ids and timings."""
-    output = re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}|\d{4}-\d\d-\d\dT[\d:.]+Z|\d{13}|\d+\.sock", "X", output)
+    output = re.sub(
+        r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}|\d{4}-\d\d-\d\dT[\d:.]+Z|\b1\d{12}\b|_1\d{12}|\d+\.sock", "X", output
+    )
     return re.sub(r'("\w*(?:_ms|Ms)": ?)[\d.]+', r"\g<1>0", output)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_with_no_fault_stdout_and_exit_code_are_the_same(stage, name):
-    stage.model = lambda r: Say("Ünï\n“done”.") if r.calls else [Say("Looking."), Shell("echo hi")]
+    look = [Tool("list_directory", {"dir_path": "."})] * (name == "gemini-json")
+    stage.model = lambda r: Say("Ünï\n“done”.") if r.calls else [Say("Looking."), Shell("echo hi"), *look]
     alone = bare(stage, argv(name, "Go."), input="Piped in.\n")
     prompt = stage.api.requests[-1].messages[-1]
     wrapped = agentsup(stage, "wrap", "--", *argv(name, "Go."), input="Piped in.\n")

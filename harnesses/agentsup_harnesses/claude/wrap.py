@@ -7,6 +7,7 @@ from ..harness import Command, Unsupervised, Wrapper, sole_prompt
 from ..wire import Json
 from .invocation import GRAMMAR
 
+_STREAM_ONLY = ("written_at", "model_usage_since_last_result")
 # What text mode prints for the results that have no text of their own.
 _ERRORS = {
     "error_during_execution": "Execution error",
@@ -18,10 +19,10 @@ def parse(argv: Sequence[str]) -> Command:
     args = GRAMMAR.scan(argv)
     if args.has("--help", "--version"):
         raise Unsupervised
-    if not args.has("--print"):
-        raise Unsupervised("it has no -p" if args.has("--output-format") else "")
     if args.value("--input-format") == "stream-json":
         raise Unsupervised("a two-way session (--input-format stream-json) cannot be replayed after a crash")
+    if not args.has("--print"):
+        raise Unsupervised("it has no -p" if args.has("--output-format") else "")
     if args.has("--cloud", "--background", "--teleport") or args.value("--resume") == "":
         raise Unsupervised("its session is not one that agentsup can resume")
     form = args.value("--output-format") or "text"
@@ -37,8 +38,12 @@ def parse(argv: Sequence[str]) -> Command:
     )
 
 
-def _dump(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+def _dump(event: Json) -> str:
+    return json.dumps(
+        {key: value for key, value in event.items() if key not in _STREAM_ONLY},
+        ensure_ascii=False,
+        separators=(",", ":"),
+    )
 
 
 def _last_result(events: Iterable[Json]) -> list[Json]:

@@ -42,12 +42,13 @@ def invoke(request: Request) -> Invocation:
         off.append("all MCP servers")
     if request.resume:
         extra += ["--resume", request.resume]
-    return Invocation(("--output-format", "stream-json", *native.words(), *extra), switched_off=tuple(off))
+    # On SIGTERM it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
+    configured = "GEMINI_SANDBOX" in request.env or any('"sandbox"' in text for text in request.files.values())
+    args = ("--output-format", "stream-json", *native.words(), *extra)
+    return Invocation(args, switched_off=tuple(off), kill_when_idle=not configured and not native.has("--sandbox"))
 
 
 def config_files(request: Request) -> list[str]:
-    if request.access not in _LIMITED:
-        return []
     home = request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", "")
     settings = [escape(f"{folder}/.gemini/settings.json") for folder in (home, request.cwd)]
     return [*settings, *(f"{folder}/{name}" for folder in _SYSTEM for name in ("*.json", "policies/*.toml"))]

@@ -60,7 +60,7 @@ class Result(Struct, tag="result"):
 Line = Init | Message | ToolUse | ToolResult | Notice | Result
 
 _READS = "read_file read_many_files list_directory glob grep_search search_file_content google_web_search"
-_KINDS: dict[str, ev.CallKind] = {
+KINDS: dict[str, ev.CallKind] = {
     "run_shell_command": "shell",
     **dict.fromkeys(("write_file", "replace"), "write"),
     **dict.fromkeys((*_READS.split(), "web_fetch", "update_topic", "write_todos"), "read"),
@@ -95,7 +95,7 @@ class GeminiReader(Reader):
         match line:
             case ToolUse():
                 self._heard_model, self._notice = True, ""
-                kind = _KINDS.get(line.tool_name, "other")
+                kind = KINDS.get(line.tool_name, "other")
                 return (ev.CallStarted(describe(line.tool_id, kind, line.tool_name, line.parameters)),)
             case ToolResult(error=error) if call := self.ledger.open.get(line.tool_id):
                 self._replied = False

@@ -1,7 +1,6 @@
 """Standing in for a headless `gemini`."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
@@ -34,6 +33,8 @@ def parse(argv: Sequence[str]) -> Command:
         prompt=sole_prompt(args, [*args.values("--prompt"), *([" ".join(words)] if words else [])]),
         model=args.value("--model"),
         render=renderers[form],
+        # Only with JSON output does it exit with the HTTP status.
+        exit_code=lambda code: 1 if form == "text" and code >= 144 else code,
         needs_pipe=not args.has("--prompt"),
     )
 
@@ -55,39 +56,19 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
 
 
 def _json(events: Iterable[Json]) -> Iterator[str]:
-    """The stream has only part of the statistics that Gemini's own JSON has."""
-    output: Json = {}
-    reply: list[str] = []
-    calls: Counter[bool] = Counter()
+    from .stats import Stats
+
+    session, reply, stats = None, list[str](), Stats()
     for event in events:
-        reply.append(_said(event))
-        if "session_id" in event:
-            output["session_id"] = event["session_id"]
-        if event.get("type") == "tool_result":
-            calls[event.get("status") == "success"] += 1
+        session = event.get("session_id", session)
+        stats.note(event)
+        if text := _said(event):
+            reply.append(text)
+        elif event.get("type") == "tool_result":
             reply.clear()
-        if event.get("type") == "result":
-            tools = {"totalCalls": calls.total(), "totalSuccess": calls[True], "totalFail": calls[False]}
-            stats = {"models": _models(event), "tools": tools}
-            failed = "error" in event
-            output |= {"error": event["error"]} if failed else {"response": "".join(reply), "stats": stats}
+        elif event.get("type") == "result" and "error" not in event:  # Gemini prints its errors on stderr.
+            output = {"session_id": session, "response": "".join(reply), "stats": stats.total(event)}
             yield json.dumps(output, ensure_ascii=False, indent=2)
-
-
-def _models(result: Json) -> Json:
-    names = {
-        "input": "input",
-        "prompt": "input_tokens",
-        "candidates": "output_tokens",
-        "total": "total_tokens",
-    }
-    try:
-        return {
-            model: {"tokens": {name: used[key] for name, key in (names | {"cached": "cached"}).items()}}
-            for model, used in result["stats"]["models"].items()
-        }
-    except (KeyError, TypeError, AttributeError):
-        return {}
 
 
 def _opens(event: Json) -> str | None:

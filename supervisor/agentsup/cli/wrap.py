@@ -36,7 +36,7 @@ from ..store.runs import OwnedRun
 from . import flags, terminal
 from .driver import aside, interruptible, narrator, notify
 from .run import read_stdin
-from .story import Story, exit_code
+from .story import Line, Story, exit_code
 from .view import plain
 
 _POLL = 0.05
@@ -78,17 +78,22 @@ def main(args: Namespace) -> int:
     job = admit(replace(job, prompt=prompt, args=command.args, model=command.model, resume=command.resume), policy)
     with OwnedRun.create(home.default()) as run, closing(Relay(run, wrapper, command)) as relay:
         engine, story = Engine(run, job, policy), Story(args.verbose)
-        signalled = trio.run(_supervise, engine, relay, narrator(story, plain, args), chosen.get("notify"))
+        signalled = trio.run(_supervise, engine, relay, narrator(story, _tell, args), chosen.get("notify"))
     if not (result := engine.result):
         return 128 + (signalled or 15)
     if result.status == "succeeded" and command.answer_file and result.attempts[-1].exit_code != 0:
         Path(command.answer_file).write_text(result.text, "utf-8")
     eventful = len(result.attempts) > 1 or args.verbose
     if eventful and result.session_id and not args.quiet:
-        plain([("", f"session {result.session_id}")])
+        _tell([("", f"session {result.session_id}")])
     if result.status != "succeeded" or (eventful and not args.quiet):
-        plain(story.summary(result))
-    return _exit_code(result, signalled)
+        _tell(list(story.summary(result, engine.words if command.render else "")))
+    return _exit_code(result, signalled, command)
+
+
+def _tell(lines: Sequence[Line]) -> None:
+    """Every line of ours is marked, since the CLI's own are among them."""
+    plain(("", f"hint: {text}" if style == "hint" else text) for style, text in lines)
 
 
 def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
@@ -107,7 +112,7 @@ def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
 
 def _run_unchanged(argv: Sequence[str], reason: str) -> NoReturn:
     if reason:
-        plain([("", terminal.one_line(f"running this command unchanged, without recovery: {reason}", 400))])
+        _tell([("", terminal.one_line(f"running this command unchanged, without recovery: {reason}", 400))])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execvp(argv[0], list(argv))
@@ -122,7 +127,7 @@ def _prompt(command: Command, wrapper: Wrapper, policy: Policy) -> str:
         return command.prompt
     ready = select.select([0], [], [], wrapper.patience or 3)[0]
     if not ready and wrapper.patience is None:  # The CLI would wait for ever, and in silence.
-        plain([("", "waiting for input on stdin; if there is none, add </dev/null")])
+        _tell([("", "waiting for input on stdin; if there is none, add </dev/null")])
         ready = select.select([0], [], [], policy.startup_timeout)[0]
     piped = read_stdin() if ready else ""
     return wrapper.join(command.prompt, piped) if piped.strip() else command.prompt
@@ -159,7 +164,7 @@ async def _supervise(engine: Engine, relay: Relay, tell: delivery.Consumer, noti
         result = await delivery.supervise(engine, consume, interrupt.work)
         finished.set()
         if result:
-            await notify(notify_command, result, plain)
+            await notify(notify_command, result, _tell)
     return interrupt.signal
 
 
@@ -190,7 +195,7 @@ class _Stderr:
                 terminal.write(2, data)
 
 
-def _exit_code(result: Result, signalled: int | None) -> int:
+def _exit_code(result: Result, signalled: int | None, command: Command) -> int:
     """The CLI's own, unless it would misreport the turn."""
     last = result.attempts[-1] if result.attempts else None
     if not last or last.stopped_by or result.status == "cancelled":
@@ -200,4 +205,4 @@ def _exit_code(result: Result, signalled: int | None) -> int:
     if last.signal:
         return 128 + last.signal
     cut_off = last.state in ("not_started", "running") or (last.failure and last.failure.class_ is F.INTERRUPTED)
-    return last.exit_code or (exit_code(result) if cut_off else 0)
+    return command.exit_code(last.exit_code or 0) or (exit_code(result) if cut_off else 0)

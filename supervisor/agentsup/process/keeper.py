@@ -30,6 +30,7 @@ class Keeper:
         self.child = 0
         self.status: int | None = None
         self.words: list[str] = []
+        self.terminated: set[int] = set()
         self.poller = select.poll()  # `select` fails on descriptors above 1023.
         self.poller.register(line, select.POLLIN)
         self.signals, wakeup = os.pipe()
@@ -100,10 +101,10 @@ class Keeper:
     def tear_down(self) -> bool:
         if not self.reap():
             return LINUX
-        self.terminate()
         end = time.monotonic() + self.orders["grace"]
         while self.reap() and len(self.words) < 2 and time.monotonic() < end:
-            self.wait(end - time.monotonic())
+            self.terminate()
+            self.wait(min(end - time.monotonic(), 0.25))
         end = time.monotonic() + _GIVE_UP_AFTER
         while self.reap():
             if time.monotonic() > end:
@@ -115,12 +116,16 @@ class Keeper:
         return LINUX
 
     def terminate(self) -> None:
+        """Each process once. What one starts in order to clean up is spared until it is orphaned."""
         if not LINUX:
-            _kill(-self.child, signal.SIGTERM)
+            if not self.terminated:
+                _kill(-self.child, signal.SIGTERM)
+            self.terminated.add(self.child)
             return
         children, tree = _children(), [os.getpid()]
         for parent in tree:
-            tree += children.get(parent, [])
+            tree += [pid for pid in children.get(parent, []) if pid not in self.terminated]
+        self.terminated.update(tree)
         # Parents first, so that a CLI does not see its tool die and go on to the next.
         for pid in tree[1:]:
             if (handle := _pidfd(pid)) is None:

@@ -16,6 +16,7 @@ import trio
 from agentsup_harnesses.harness import Exit, StoppedBy
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The host may not be ignoring it.
 _living: trio.lowlevel.RunVar[set["Tree"]] = trio.lowlevel.RunVar("agentsup.trees")
 
 
@@ -30,15 +31,12 @@ class Tree:
         self._heard = b""
         self._stopped_by: StoppedBy | None = None
 
-    def stop(self, why: StoppedBy) -> None:
-        """SIGTERM now, and SIGKILL after the grace."""
-        if not self._stopped_by:
-            self._stopped_by = why
-            self._say(why)
-
-    def kill(self) -> None:
-        self.stop("cancel")
-        self._say("now")
+    def stop(self, why: StoppedBy, at_once: bool = False) -> None:
+        """SIGTERM now and SIGKILL after the grace, or else SIGKILL at once. The first reason counts."""
+        words = [why] * (not self._stopped_by) + ["now"] * at_once
+        self._stopped_by = self._stopped_by or why
+        with suppress(OSError):
+            self._line.send("".join(f"{word}\n" for word in words).encode(), _NO_SIGPIPE)
 
     async def wait(self) -> Exit:
         """Returns as soon as the whole tree has ended."""
@@ -55,15 +53,11 @@ class Tree:
                 self.exit = _Report(signal=9, stopped_by=self._stopped_by)
         return self.exit
 
-    def _say(self, word: str) -> None:
-        with suppress(OSError):
-            self._line.send(f"{word}\n".encode())
-
 
 def kill_all() -> None:
     """Ends every tree of this event loop without a grace."""
     for tree in _living.get(set()):
-        tree.kill()
+        tree.stop("cancel", at_once=True)
 
 
 def marker(name: object) -> str:

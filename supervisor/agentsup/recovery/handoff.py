@@ -23,7 +23,7 @@ _HEADINGS: dict[Outcome, str] = {
 def prompt(task: str, ledger: Ledger, launch: Launch, switched_off: Sequence[str] = ()) -> str:
     """The task alone if there is nothing to hand over."""
     resumed = launch.resume and launch.rung != "initial"
-    if not (resumed or ledger.ended or ledger.last_message or ledger.rolled_back or switched_off):
+    if not any((resumed, ledger.ended, ledger.last_message, ledger.cut_short, ledger.rolled_back, switched_off)):
         return task
     parts = [
         "An earlier attempt at the task below was cut short by a technical fault, not by the user."
@@ -32,6 +32,8 @@ def prompt(task: str, ledger: Ledger, launch: Launch, switched_off: Sequence[str
     ]
     if ledger.rolled_back:
         parts.append("Earlier work was rolled back. Whatever is not recorded below must be done again.")
+    if ledger.cut_short:  # Codex reports a command only some time after it has begun.
+        parts.append("A call may have begun just before the fault and not be on record. Check before you act.")
     if switched_off:
         parts.append(f"Switched off for this attempt, in case it caused the fault: {_quote(switched_off)}")
     if record := _record(ledger, SHORT_BUDGET if launch.short else BUDGET):

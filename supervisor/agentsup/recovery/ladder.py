@@ -152,7 +152,7 @@ def _climb(s: Situation, last: Try, name: str) -> Launch | None:
         resume=session if resumes else None,
         safer=safer,
         # A second crash may come from something that passes, such as a lack of memory.
-        delay=min(s.policy.backoff, 1) * (0.5 + s.jitter) / 2 if len(climbs) > 1 else 0,
+        delay=min(s.policy.backoff, 1) * (0.5 + s.jitter) / 2 if len(climbs) > 1 else 0.0,
     )
 
 
@@ -160,7 +160,7 @@ def _again(s: Situation, last: Try, reason: str, step: int | None = None) -> Lau
     """The same target without climbing: its latest session if it has one, as safe as before."""
     session = _session(s, last)
     rung = rung_of(bool(session), last.launch.safer)
-    return replace(last.launch, rung=rung, reason=reason, step=step or last.launch.step, resume=session, delay=0)
+    return replace(last.launch, rung=rung, reason=reason, step=step or last.launch.step, resume=session, delay=0.0)
 
 
 def _session(s: Situation, last: Try) -> str | None:

@@ -41,7 +41,9 @@ class ScriptedAPI:
         harness, dialect = next(((n, d) for n, d in DIALECTS.items() if d.serves(http.path)), ("", None))
         if not dialect and http.path != "/simulated":
             return http.send(Raw(404, "{}"))
-        request = Request(harness, *dialect.read(body), body) if dialect else Request(**body, body=body)
+        request = (
+            Request(harness, *dialect.read(body), body) if dialect else msgspec.convert(body | {"body": body}, Request)
+        )
         self.requests.append(request)
         try:
             reply = self.model(request)

@@ -1,0 +1,165 @@
+import json
+import resource
+import signal
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentsup import UsageError
+from agentsup.batch import jobs
+from agentsup.testing import HttpError, Say, Shell, UsageLimit
+from tests.helpers import HANG, agentsup, finish, lines, start, until_busy
+
+
+def write(stage, *entries):
+    entries = [{"id": entry, "prompt": entry} if isinstance(entry, str) else entry for entry in entries]
+    (stage.root / "jobs.jsonl").write_text("".join(json.dumps({"harness": "codex"} | e) + "\n" for e in entries))
+    return stage.root / "jobs.jsonl"
+
+
+def batch(stage, *flags):
+    done = agentsup(stage, "batch", stage.root / "jobs.jsonl", "--json", "--stagger=0", *flags)
+    results = lines(done.stdout)
+    assert len(results) == len({result["id"] for result in results})
+    return done, {result["id"]: result["status"] for result in results}
+
+
+def by_prompt(stage, **replies):
+    stage.model = lambda request: replies.get(request.messages[0], Say("Done."))
+
+
+def asked(stage):
+    return sorted(request.messages[0] for request in stage.api.requests)
+
+
+def test_a_rerun_skips_what_finished_and_takes_up_the_rest(stage):
+    by_prompt(stage, b=HttpError(400))
+    write(stage, "a", "b", "c")
+    for _ in range(2):
+        done, statuses = batch(stage)
+        assert (done.returncode, statuses) == (1, {"a": "succeeded", "b": "failed", "c": "succeeded"})
+    assert asked(stage) == ["a", "b", "c"] and "b: failed" not in done.stderr
+    by_prompt(stage)
+    agentsup(stage, "prune", "--older-than=0")
+    write(stage, {"prompt": "a", "id": "a"}, "b", {"id": "c", "prompt": "changed"})
+    assert batch(stage, "--retry-failed")[0].returncode == 0 and asked(stage) == ["a", "b", "b", "c", "changed"]
+
+
+def test_an_interrupted_job_is_resumed(stage):
+    by_prompt(stage, a=HANG)
+    process = start(stage, "batch", write(stage, "a", "b"), "-j1", "--json")
+    until_busy(stage)
+    process.send_signal(signal.SIGINT)
+    done = finish(process)
+    assert (done.returncode, [result["status"] for result in lines(done.stdout)]) == (130, ["cancelled", "pending"])
+    by_prompt(stage)
+    assert [a["rung"] for a in lines(batch(stage, "-j1")[0].stdout)[0]["attempts"]] == ["initial", "same_session"]
+
+
+def test_two_batches_over_one_file_share_the_jobs(stage):
+    names, together = [f"job{n}" for n in range(8)], threading.Barrier(4)
+    stage.model = lambda request: (together.wait(60), Say("Done."))[1]
+    both = [
+        start(stage, "batch", write(stage, *names) if n == 0 else stage.root / "jobs.jsonl", "-j2", "--json")
+        for n in (0, 1)
+    ]
+    assert [len(lines(finish(process).stdout)) for process in both] == [8, 8] and asked(stage) == names
+
+
+def test_a_required_job_stops_the_batch(stage):
+    by_prompt(stage, b=HttpError(400), a=HttpError(400), z=HttpError(400))
+    write(stage, "a", "z", {"id": "b", "prompt": "b", "required": True}, "c")
+    done, statuses = batch(stage, "-j1", "--notify", "cat >> notices")
+    assert (done.returncode, statuses) == (1, {"a": "failed", "z": "failed", "b": "failed", "c": "pending"})
+    assert [notice["fatal"] for notice in lines((stage.project / "notices").read_text())] == [False, True]
+
+
+def test_an_auth_failure_parks_its_harness(stage):
+    stage.model = lambda request: HttpError(401) if request.harness == "codex" else Say("Done.")
+    write(
+        stage,
+        "a",
+        "b",
+        {"id": "c", "prompt": "c", "fallback": "claude"},
+        {"id": "d", "prompt": "d", "harness": "gemini"},
+    )
+    assert batch(stage, "-j1", "--access=read")[1] == {"a": "failed", "b": "parked", "c": "succeeded", "d": "succeeded"}
+    assert [request.harness for request in stage.api.requests] == ["codex", "claude", "gemini"]
+    by_prompt(stage)
+    assert batch(stage, "--access=read")[1]["b"] == "succeeded"
+
+
+def test_jobs_held_back_by_a_cooldown_are_still_to_do(stage):
+    by_prompt(stage, a=UsageLimit())
+    write(stage, "a", "b")
+    assert batch(stage, "-j1")[0].returncode == 1 and asked(stage) == ["a"]
+    assert batch(stage, "--ignore-cooldown")[1]["b"] == "succeeded"
+
+
+def test_a_job_with_a_rollback_has_its_directory_to_itself(stage):
+    def model(request):
+        name, log = request.messages[0], stage.project / "log"
+        return Say("Done.") if request.calls else Shell(f"echo {name} >> {log}; sleep 0.2; echo {name} >> {log}")
+
+    stage.model = model
+    (stage.project / "inner").mkdir()
+    write(stage, "a", {"id": "b", "prompt": "b", "rollback": "true", "cwd": "inner"}, "c")
+    assert "several jobs may write" in batch(stage, "-j3")[0].stderr
+    assert (stage.project / "log").read_text().split()[-2:] == ["b", "b"]
+
+
+def test_too_many_jobs_for_the_descriptor_limit(stage):
+    path = write(stage, *map(str, range(50)))
+    done = agentsup(
+        stage, "batch", path, "-j50", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    )
+    assert done.returncode == 2 and "-j 19 or less" in done.stderr and not stage.launches()
+
+
+def test_errors_name_line_and_field_and_nothing_starts(stage):
+    write(
+        stage, "a", {"id": "b", "prompt": "b", "modle": "x"}, {"id": "c"}, "a", {"id": 5, "prompt": "e", "deadline": []}
+    )
+    done, _ = batch(stage)
+    expected = [
+        "line 2: unknown key 'modle' (did you mean 'model'",
+        "line 3: prompt",
+        "line 4: id 'a'",
+        "line 5: deadline",
+    ]
+    assert done.returncode == 2 and all(part in done.stderr for part in expected) and not stage.launches()
+
+
+JOBS = [{"id": "é", "harness": "codex", "prompt": "a\u2028b"}, {"id": 2, "harness": "claude", "prompt": "c"}]
+PLAIN = "".join(json.dumps(job, ensure_ascii=False) + "\n" for job in JOBS)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.replace("\n", "\r\n\r\n").encode("utf-16"),
+        PLAIN.replace("\n", "\r").encode(),
+        json.dumps(JOBS, indent=2, sort_keys=True).encode(),
+    ],
+)
+def test_files_as_people_save_them_read_the_same(tmp_path, data):
+    (tmp_path / "plain").write_text(PLAIN)
+    (tmp_path / "saved").write_bytes(data)
+    assert jobs.read(tmp_path / "saved", {}) == jobs.read(tmp_path / "plain", {})
+
+
+@given(
+    st.integers(0, len(PLAIN)),
+    st.integers(0, 5),
+    st.binary(max_size=4) | st.sampled_from([b"[" * 9000, rb"\ud800", rb"\u0000"]),
+)
+def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, at, cut, insert):
+    path, data = tmp_path_factory.mktemp("jobs") / "jobs.jsonl", PLAIN.encode()
+    path.write_bytes(data[:at] + insert + data[at + cut :])
+    try:
+        assert jobs.read(path, {})
+    except UsageError as error:
+        assert "jobs.jsonl" in str(error)

@@ -1,0 +1,47 @@
+"""The recordings, and a way to judge bytes without a process."""
+
+import json
+from datetime import UTC, datetime
+
+import msgspec
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.harness import Exit
+from agentsup_harnesses.protocol import Protocol
+from tests.helpers import FIXTURES
+
+NAMES = sorted(f"{path.parent.name}/{path.name}" for path in FIXTURES.glob("*/*") if path.is_dir())
+NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
+
+
+def case(name):
+    return json.loads((FIXTURES / name / "case.json").read_text())
+
+
+def stdout(name):
+    return (FIXTURES / name / "stdout.jsonl").read_bytes()
+
+
+def jsonl(*events):
+    return b"".join(json.dumps(event).encode() + b"\n" for event in events)
+
+
+def judge(harness, data, stderr="", *, chunk=2**18, args=(), access=None, disabled=(), ledger=None, **exit):
+    protocol = Protocol(harnesses.get(harness), args, ledger)
+    for start in range(0, len(data), chunk):
+        protocol.feed(data[start : start + chunk])
+    protocol.close()
+    return protocol, protocol.verdict(Exit(**{"ended_at": NOW, "timezone": "UTC"} | exit), stderr, access, disabled)
+
+
+def replayed(name, data=None, **options):
+    """A recording's verdict, with `data` in place of its stdout."""
+    facts = case(name)
+    exit = msgspec.structs.asdict(msgspec.convert(facts, Exit))
+    stderr = (FIXTURES / name / "stderr.txt").read_text()
+    data = stdout(name) if data is None else data
+    return judge(facts["harness"], data, stderr, args=facts.get("argv", ()), **exit | options)
+
+
+def label(verdict):
+    return verdict.failure.class_.value if verdict.failure else "ok" if verdict.state == "completed" else "cancelled"

@@ -1,0 +1,219 @@
+import json
+
+import pytest
+
+from agentsup_harnesses.events import Call
+from agentsup_harnesses.failures import F, failure
+from agentsup_harnesses.ledger import Ledger, may_change_state
+from tests.harnesses.cases import jsonl, judge, label, replayed, stdout
+from tests.helpers import HARNESSES
+
+OPEN = {
+    "codex": {"type": "thread.started", "thread_id": "s"},
+    "claude": {"type": "system", "subtype": "init", "session_id": "s"},
+    "gemini": {"type": "init", "session_id": "s"},
+    "cursor": {"type": "system", "subtype": "init", "session_id": "s"},
+}
+
+
+def api_error(harness, status, text):
+    """The verdict on an API error, wrapped as each CLI wraps it."""
+    opening, stderr, code = OPEN[harness], "", 1
+    if harness == "codex":
+        events = [
+            {"type": "turn.failed", "error": {"message": f"unexpected status {status}: {text}" if status else text}}
+        ]
+    elif harness == "claude":
+        result = {"is_error": True, "api_error_status": status, "result": f"API Error: {text}"}
+        events = [{"type": "result", "subtype": "success", **result}]
+    elif harness == "gemini":
+        events = [{"type": "result", "status": "error", "error": {"type": "Error", "message": f"[API Error: {text}]"}}]
+        code = (status or 1) % 256
+    else:
+        events, stderr = [], f"NonRetriableError: {f'HTTP {status} ' * bool(status)}{text}"
+    return judge(harness, jsonl(opening, *events), stderr, exit_code=code)[1]
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.parametrize(
+    ("status", "text", "expected"),
+    [
+        (401, "Who are you? Mind the rate limit.", "auth"),
+        (403, "Forbidden.", "auth"),
+        (None, "OAuth token has expired. Please obtain a new token.", "auth"),
+        (None, "Your access token could not be refreshed because your refresh token was revoked.", "auth"),
+        (400, "API key expired. Please renew the API key.", "auth"),
+        (402, "No.", "billing"),
+        (403, "This API method requires billing to be enabled.", "billing"),
+        (400, "Your credit balance is too low to access the API.", "billing"),
+        (None, "You hit your spend cap set by the owner of your workspace.", "billing"),
+        (429, "Slow down.", "rate_limit"),
+        (429, "Request too large on tokens per min (TPM): Limit 30000.", "rate_limit"),
+        (429, "You have exhausted your capacity on this model. Your quota will reset after 4s.", "rate_limit"),
+        (429, "You have exhausted your capacity on this model. Your quota will reset after 4h1m.", "usage_limit"),
+        (None, "Resource has been exhausted (e.g. check quota).", "rate_limit"),
+        (None, "You've exceeded your rate limit.", "rate_limit"),
+        (429, "You've hit your session limit · resets 9:20am (UTC)", "usage_limit"),
+        (None, "You’ve hit your usage limit. Buy more credits or raise your spend limit.", "usage_limit"),
+        (None, "5-hour limit reached ∙ resets 2pm", "usage_limit"),
+        (None, "You're out of extra usage", "usage_limit"),
+        (408, "Too slow.", "network"),
+        (425, "Too early.", "network"),
+        (None, "getaddrinfo ENOTFOUND api.example.com", "network"),
+        (None, "Unable to connect to API (ECONNRESET)", "network"),
+        (500, "A usage limit of our database was hit.", "overloaded"),
+        (504, "Gateway.", "overloaded"),
+        (529, "Busy.", "overloaded"),
+        (None, "No capacity available for model x on the server", "overloaded"),
+        (404, "Nothing here.", "model_unavailable"),
+        (400, "The 'gpt-9' model is not supported when using this account.", "model_unavailable"),
+        (403, "Project p does not have access to model x.", "model_unavailable"),
+        (413, "Big.", "context_overflow"),
+        (400, "This model's maximum context length is 8192 tokens.", "context_overflow"),
+        (400, "input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000", "context_overflow"),
+        (400, "messages.3.content.0: Invalid `signature` in `thinking` block", "thinking_block_conflict"),
+        (400, "Function call is missing a thought_signature.", "thinking_block_conflict"),
+        (400, "`tool_use` ids were found without `tool_result` blocks immediately after", "stale_session"),
+        (400, "No tool output found for function call call_1.", "stale_session"),
+        (400, "Unsupported parameter: timeout.", "unknown"),
+        (None, "Something new.", "unknown"),
+    ],
+)
+def test_one_cause_has_one_class_on_every_harness(harness, status, text, expected):
+    assert label(api_error(harness, status, text)) == expected
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.parametrize(
+    ("started", "exit", "expected", "retryable"),
+    [
+        (True, {"signal": 9}, "harness_crash", True),
+        (True, {"exit_code": 1}, "harness_crash", True),
+        (True, {"exit_code": 0}, "invalid_response", True),
+        (True, {"signal": 15, "stopped_by": "idle"}, "timeout", True),
+        (True, {"exit_code": 0, "stopped_by": "deadline"}, "timeout", True),
+        (True, {"signal": 15, "stopped_by": "output_cap"}, "agent_failed", False),
+        (True, {"signal": 15, "stopped_by": "cancel"}, "cancelled", None),
+        (False, {"exit_code": 3}, "launch_failure", False),
+        (False, {"signal": 11}, "launch_failure", True),
+        (False, {"exit_code": 127}, "missing_tool", False),
+        (False, {"exit_code": 0}, "invalid_response", True),
+        (False, {"signal": 15, "stopped_by": "startup"}, "timeout", True),
+    ],
+)
+def test_structure_decides_whatever_the_logs_say(harness, started, exit, expected, retryable):
+    stderr = "Error: MCP server: 401 Unauthorized, usage limit, ECONNRESET" if started else ""
+    _, verdict = judge(harness, jsonl(*[OPEN[harness]] * started), stderr, **exit)
+    assert (label(verdict), verdict.failure and verdict.failure.retryable) == (expected, retryable)
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_a_failure_holds_none_of_the_clis_words(harness):
+    verdict = api_error(
+        harness, 400, json.dumps({"code": "hunter2", "type": "hunter2", "message": "bad api key hunter2"})
+    )
+    assert "hunter2" in verdict.words and "hunter2" not in repr(verdict.failure)
+
+
+def test_a_rule_cannot_make_a_limit_retryable():
+    assert [failure(cls, "r", retry=True).retryable for cls in (F.USAGE_LIMIT, F.BILLING, F.AUTH)] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_disabled_rule_gives_way_to_the_next():
+    assert label(replayed("gemini/quota-daily", disabled=["gemini/text/usage-limit"])[1]) == "rate_limit"
+    assert label(replayed("gemini/quota-daily", disabled=["codex/text/usage-limit"])[1]) == "usage_limit"
+
+
+def test_a_retry_notice_counts_only_until_the_next_progress():
+    notice = {"type": "error", "message": "Reconnecting... waiting for network (Connection failed)"}
+    stopped = {"signal": 15, "stopped_by": "idle"}
+    assert label(judge("codex", jsonl(OPEN["codex"], notice), **stopped)[1]) == "network"
+    assert label(judge("codex", jsonl(OPEN["codex"], notice, {"type": "item.updated"}), **stopped)[1]) == "timeout"
+
+
+def test_a_cancellation_that_we_caused_is_not_an_interruption():
+    assert label(replayed("gemini/sigint-awaiting-model", stopped_by="idle")[1]) == "timeout"
+    assert label(replayed("gemini/sigint-awaiting-model", stopped_by="cancel")[1]) == "cancelled"
+
+
+def test_a_session_id_that_could_pass_for_a_flag_is_ignored():
+    assert judge("codex", jsonl({"type": "thread.started", "thread_id": "--yolo"}), signal=9)[0].session_id is None
+
+
+def test_denials_are_judged_over_the_whole_run():
+    assert label(replayed("claude/report-denied-but-success", ledger=Ledger(succeeded=True))[1]) == "permission_denied"
+    for options in ({"ledger": Ledger(succeeded=True, changed=True)}, {"access": "read"}):
+        _, verdict = replayed("claude/report-denied-but-success", **options)
+        assert (label(verdict), verdict.warnings) == ("ok", ("Some tool calls were denied.",))
+
+
+def test_gemini_sending_nothing_is_a_context_overflow():
+    result = {"type": "result", "status": "success", "stats": {"total_tokens": 0}}
+    assert label(judge("gemini", jsonl(OPEN["gemini"], result), exit_code=0)[1]) == "context_overflow"
+
+
+def test_codex_owes_an_answer_to_a_schema():
+    data = jsonl(OPEN["codex"], {"type": "turn.completed"})
+    assert label(judge("codex", data, args=["--output-schema", "s.json"], exit_code=0)[1]) == "invalid_response"
+    assert judge("codex", data, exit_code=0)[1].warnings == ("The agent gave no answer and used no tool.",)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("cursor/success-partial-output", "All four pass."),
+        ("claude/background-subagent", "All done."),
+        ("claude/success-json-schema", '{"n":3}'),
+        ("claude/auth-401", ""),
+        ("claude/report-overloaded-empty-stderr", ""),
+        ("gemini/success-file-write", "Written."),
+    ],
+)
+def test_the_answer_is_the_agents_last_message(name, text):
+    assert replayed(name)[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("name", "outcomes"),
+    [
+        ("codex/sigkill-mid-tool", ["ok", "unknown"]),
+        ("claude/sigterm-mid-tool", ["ok", "unknown"]),
+        ("claude/sigint-mid-tool", ["ok", "unknown"]),
+        ("claude/sigterm-after-result", ["unknown"]),
+        ("claude/background-bash-finishes", ["ok"]),
+        ("claude/report-denied-but-success", ["denied"]),
+        ("gemini/sigterm-mid-tool", ["ok", "unknown"]),
+        ("cursor/exit-without-result", ["ok"]),
+    ],
+)
+def test_the_ledger_knows_what_finished(name, outcomes):
+    assert [ended.outcome for ended in replayed(name)[0].ledger.ended] == outcomes
+
+
+def test_claudes_tokens_include_its_subagents():
+    last = json.loads(stdout("claude/background-subagent").splitlines()[-1])
+    usage = replayed("claude/background-subagent")[0].usage
+    assert usage.input_tokens == sum(model["inputTokens"] for model in last["modelUsage"].values())
+    assert usage.cost_usd == last["total_cost_usd"]
+
+
+@pytest.mark.parametrize(
+    ("command", "changes"),
+    [
+        ("ls -la && git status | head 2>/dev/null", False),
+        ("sed -n '1,20p' a.py", False),
+        ("grep -i needle file", False),
+        ("echo x > file", True),
+        ("cat $(rm x)", True),
+        ("find . -delete", True),
+        ("sed -n 1p -i file", True),
+        ("git push", True),
+        ("lsblk-and-wipe", True),
+    ],
+)
+def test_only_known_readers_have_no_side_effects(command, changes):
+    assert may_change_state(Call("1", "shell", "shell", command)) is changes

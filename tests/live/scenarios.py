@@ -1,0 +1,362 @@
+"""How each recorded fixture is provoked. Its command line is the `argv` of its case."""
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+from signal import SIGINT, SIGKILL, SIGTERM
+
+from agentsup.testing import Drop, HttpError, Poisoned, Raw, Say, Shell, Stall, Tool, UsageLimit
+from agentsup.testing.apis import DIALECTS
+from agentsup.testing.apis.dialect import sse
+
+DONE = Say("Done.")
+
+
+class Scenario:
+    """The model gives the replies in turn, and the last for ever. `signal` is sent `pause` after stdout matches `when`."""
+
+    prompt, pause, same_id, launcher = "Do the task.", 0.5, True, False
+    setup = earlier = when = signal = group = until = reader = None
+
+    def __init__(self, *replies, env=None, argv=lambda stage, argv: argv, **options):
+        self.replies, self.env, self.argv = replies or (DONE,), env or {}, argv
+        vars(self).update(options)
+
+
+S = Scenario
+WORDS = "429 Too Many Requests: rate limit exceeded. You've hit your usage limit. 401 Unauthorized"
+TALK = [Say(f"The log says: {WORDS}"), Shell(f'echo "{WORDS}"; exit 1')]
+FIRST, SLOW = Shell("echo first"), Shell("sleep 60; echo second")
+HTML, NOWHERE = Raw(200, "<html>No.</html>", {"Content-Type": "text/event-stream"}), "http://127.0.0.1:1"
+MCP = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
+_MINUTE = int(time.time()) // 60 * 60
+RESETS = {"codex/usage-limit": _MINUTE + 7200, "codex/usage-limit-resets-in-days": _MINUTE + 3 * 86400}
+RESETS["claude/usage-limit-five-hour"] = _MINUTE + 7200
+
+
+def mid_tool(signal, **options):
+    return S(FIRST, SLOW, when="sleep 60", signal=signal, **options)
+
+
+def mid_reply(signal, **options):
+    return S(FIRST, Stall(), when="echo first.*first", signal=signal, **options)
+
+
+def talk_then_kill():
+    return S(TALK, Stall(), when="exit 1.*Unauthorized", signal=SIGKILL)
+
+
+def never(request):
+    time.sleep(30)
+    return Stall()
+
+
+def write(name, text):
+    def setup(stage):
+        (path := stage.home / name).parent.mkdir(exist_ok=True)
+        path.write_text(text)
+
+    return setup
+
+
+def edit(name, old, new):
+    return lambda stage: write(name, re.sub(old, new, (stage.home / name).read_text()))(stage)
+
+
+def mcp(script, **settings):
+    return lambda stage: stage.add_mcp_server("flaky", script, **settings)
+
+
+def altered(harness, reply, old, new):
+    """A good reply, with one thing in it changed."""
+    return lambda request: Raw(200, DIALECTS[harness].reply([reply], request.body).body.replace(old, new))
+
+
+def read_then_close(process):
+    seen = b""
+    while b"item.started" not in seen:
+        seen += process.stdout.readline()
+    process.stdout.close()
+    return seen
+
+
+def codex_limit(kind, name=None):
+    return Raw(429, json.dumps({"error": {"type": kind, "plan_type": "plus", "resets_at": RESETS.get(name)}}))
+
+
+def codex_item(item):
+    answer = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
+    items = [
+        {"type": "response.output_item.done", "item": one}
+        for one in (item, answer)[: 1 + (item["type"] == "reasoning")]
+    ]
+    return sse([*items, {"type": "response.completed", "response": {"id": "resp_1"}}])
+
+
+CONFIG = ".codex/config.toml"
+THROTTLED = {
+    "code": "rate_limit_exceeded",
+    "message": "Rate limit reached on tokens per min. Please try again in 1.2s.",
+}
+PING = Tool("mcp__flaky.ping")
+CODEX = {
+    "auth-401": S(HttpError(401, "Incorrect API key provided: made-up-key.", "invalid_api_key")),
+    "auth-missing-key": S(env={"MOCK_API_KEY": None}),
+    "bad-config-syntax": S(setup=write(CONFIG, "model = = 3")),
+    "bad-flag": S(),
+    "connection-refused": S(setup=edit(CONFIG, r"http://[\d.:]+", NOWHERE)),
+    "context-overflow-400": S(HttpError(400, "Too long.", "context_length_exceeded")),
+    "empty-prompt": S(prompt=""),
+    "insufficient-quota-429": S(HttpError(429, "You exceeded your current quota.", "insufficient_quota")),
+    "invalid-encrypted-content": S(Poisoned(), earlier=S()),
+    "launcher-killed-native-finishes": S(
+        Shell("sleep 3"),
+        Shell("touch late"),
+        DONE,
+        when="sleep 3",
+        signal=SIGKILL,
+        launcher=True,
+        until="turn.completed",
+    ),
+    "mcp-optional-dies-at-start": S(setup=mcp("exit 1")),
+    "mcp-optional-dies-mid-call": S(PING, DONE, setup=mcp(" ".join(MCP))),
+    "mcp-required-dies-at-start": S(setup=mcp("exit 1", required=True)),
+    "mcp-required-dies-mid-call": S(PING, DONE, setup=mcp(" ".join(MCP), required=True)),
+    "mcp-required-dies-on-resume": S(setup=mcp("exit 1", required=True), earlier=S()),
+    "model-not-found-404": S(HttpError(404, "The model `no-such-model` does not exist.", "model_not_found")),
+    "not-a-git-repo": S(),
+    "overloaded-503": S(HttpError(503, "Overloaded.", "server_is_overloaded")),
+    "panic-stdout-closed": S(Shell("sleep 2"), DONE, reader=read_then_close),
+    "prompt-too-large": S(prompt="x" * 1_048_577),
+    "rate-limit-429": S(HttpError(429, "Slow down.", "rate_limit_exceeded")),
+    "rate-limit-in-stream": S(sse([{"type": "response.failed", "response": {"id": "resp_1", "error": THROTTLED}}])),
+    "resume-after-sigkill-mid-tool": S(earlier=mid_tool(SIGKILL)),
+    "resume-flag-after-subcommand": S(),
+    "resume-success": S(earlier=S(FIRST, DONE)),
+    "resume-unknown-id": S(),
+    "resume-while-old-process-lives": S(earlier=mid_tool(None)),
+    "server-error-500": S(HttpError(500)),
+    "sigint-mid-tool": mid_tool(SIGINT, launcher=True),
+    "sigkill-after-reconnect-notice": S(Drop(), Stall(), when="Reconnecting", signal=SIGKILL),
+    "sigkill-after-talk-about-errors": talk_then_kill(),
+    "sigkill-after-thread-started": S(Stall(), when="thread.started", pause=0, signal=SIGKILL),
+    "sigkill-mid-stream": mid_reply(SIGKILL),
+    "sigkill-mid-tool": mid_tool(SIGKILL),
+    "sigterm-mid-stream": mid_reply(SIGTERM, launcher=True),
+    "sigterm-mid-tool": mid_tool(SIGTERM, launcher=True),
+    "stream-dropped-forever": S(Drop()),
+    "stream-dropped-then-success": S(Drop(), DONE),
+    "stream-garbage": S(HTML),
+    "success": S(Say("Hello.")),
+    "success-approval-rejected": S(
+        Tool("exec_command", {"cmd": "touch ../outside", "sandbox_permissions": "require_escalated"}), DONE
+    ),
+    "success-command-still-running": S(Tool("exec_command", {"cmd": "sleep 60", "yield_time_ms": 300}), DONE),
+    "success-default-model": S(
+        codex_item(
+            {
+                "type": "custom_tool_call",
+                "call_id": "c1",
+                "name": "exec",
+                "input": 'await tools.exec_command({cmd: "echo hi"})',
+            }
+        ),
+        DONE,
+        setup=edit(CONFIG, 'model = "mock-model"', ""),
+    ),
+    "success-file-change": S(
+        Shell("apply_patch <<'END'\n*** Begin Patch\n*** Add File: hello.txt\n+hello\n*** End Patch\nEND"), DONE
+    ),
+    "success-reasoning": S(
+        codex_item({"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Hm."}]})
+    ),
+    "success-safer-resume": S(FIRST, DONE, earlier=S(setup=mcp("exit 1", required=True))),
+    "success-shell-tool": S(FIRST, DONE),
+    "success-talks-about-errors": S(TALK, TALK[0]),
+    "usage-limit": S(codex_limit("usage_limit_reached", "codex/usage-limit")),
+    "usage-limit-resets-in-days": S(codex_limit("usage_limit_reached", "codex/usage-limit-resets-in-days")),
+    "usage-not-included": S(codex_limit("usage_not_included")),
+}
+
+
+def hook(event, command):
+    return write(
+        ".claude/settings.json", json.dumps({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}})
+    )
+
+
+def background(command):
+    return Tool("Bash", {"command": command, "run_in_background": True})
+
+
+def with_subagent(its_reply):
+    def reply(request):
+        if any("Be the helper." in message for message in request.messages) and not request.calls:
+            time.sleep(2)
+            return its_reply
+        if not request.calls:
+            return Tool("Agent", {"description": "Help", "prompt": "Be the helper.", "run_in_background": True})
+        return Say("All done." if "task-notification" in str(request.body["messages"][-2:]) else "Started a subagent.")
+
+    return S(reply)
+
+
+def mcp_config(command):
+    config = json.dumps({"mcpServers": {"demo": {"command": command[0], "args": command[1:]}}})
+    return lambda stage, argv: [f"--mcp-config={config}" if word.startswith("--mcp-config") else word for word in argv]
+
+
+def unified(**headers):
+    return {f"anthropic-ratelimit-unified-{name.replace('_', '-')}": str(value) for name, value in headers.items()}
+
+
+OAUTH = {"CLAUDE_CODE_OAUTH_TOKEN": "made-up-token", "ANTHROPIC_API_KEY": None}
+RESET = {"reset": RESETS["claude/usage-limit-five-hour"], "representative_claim": "five_hour"}
+SLOW_DOWN = HttpError(
+    429, "This request would exceed your rate limit of 30,000 input tokens per minute.", headers={"retry-after": "1"}
+)
+ALLOWED = unified(status="allowed", overage_status="rejected", **RESET)
+CLAUDE = {
+    "api-timeout": S(never, env={"API_TIMEOUT_MS": "2000"}),
+    "auth-401": S(HttpError(401, "invalid x-api-key")),
+    "auth-403": S(HttpError(403, "Your API key does not have permission to use the specified resource.")),
+    "auth-not-logged-in": S(env={"ANTHROPIC_API_KEY": None}),
+    "auto-mode-unchecked": S(Shell("python -c \"open('p','w')\""), DONE),
+    "background-bash-finishes": S(background("sleep 3; echo ok"), Say("Started."), Say("It finished.")),
+    "background-subagent": with_subagent(DONE),
+    "bad-flag": S(),
+    "billing-credit-balance": S(HttpError(400, "Your credit balance is too low to access the Anthropic API.")),
+    "bypass-as-root": S(),
+    "connection-refused": S(env={"ANTHROPIC_BASE_URL": NOWHERE}),
+    "context-prompt-too-long": S(HttpError(400, "prompt is too long: 1200000 tokens > 1000000 maximum")),
+    "dropped-stream-then-success": S(Drop(), DONE),
+    "invalid-api-response": S(HTML),
+    "json-schema-invalid": S(Tool("StructuredOutput", {"n": "x"})),
+    "json-schema-never-called": S(Say("three")),
+    "max-turns": S(FIRST),
+    "mcp-config-missing": S(),
+    "mcp-dies-at-start": S(argv=mcp_config(["false"])),
+    "mcp-dies-mid-call": S(Tool("mcp__demo__ping"), DONE, argv=mcp_config(MCP)),
+    "model-404": S(HttpError(404, "model: no-such-model")),
+    "model-refusal": S(altered("claude", Say("I cannot help."), "end_turn", "refusal")),
+    "overloaded-529": S(HttpError(529, "Overloaded")),
+    "permission-denied": S(Shell("touch x"), Say("I need permission.")),
+    "prompt-blocked-by-hook": S(setup=hook("UserPromptSubmit", "echo blocked by policy >&2; exit 2")),
+    "rate-limit-429": S(SLOW_DOWN),
+    "rate-limit-429-oauth": S(SLOW_DOWN, env=OAUTH),
+    "resume-after-sigkill": S(earlier=mid_tool(SIGKILL, pause=1.5)),
+    "resume-unknown-id": S(),
+    "retry-then-success": S(SLOW_DOWN, HttpError(529), DONE, env={"CLAUDE_CODE_MAX_RETRIES": "3"}),
+    "server-500": S(HttpError(500, "Internal server error")),
+    "session-id-in-use": S(earlier=S()),
+    "session-start-hook": S(setup=hook("SessionStart", "echo hello from hook")),
+    "sigint-before-init": S(setup=hook("SessionStart", "sleep 20"), when="hook_started", signal=SIGINT),
+    "sigint-mid-tool": mid_tool(SIGINT),
+    "sigkill-after-error-talk": talk_then_kill(),
+    "sigkill-after-first-result": S(background("sleep 3"), DONE, Stall(), when='"init".*"init"', signal=SIGKILL),
+    "sigkill-after-init": S(Stall(), when='"init"', pause=0, signal=SIGKILL),
+    "sigkill-before-init": S(setup=hook("SessionStart", "sleep 20"), when="hook_started", signal=SIGKILL),
+    "sigkill-during-retry-wait": S(HttpError(429, headers={"retry-after": "20"}), when="api_retry", signal=SIGKILL),
+    "sigkill-mid-stream": mid_reply(SIGKILL),
+    "sigkill-mid-tool": mid_tool(SIGKILL),
+    "sigterm-after-result": S(background("sleep 100"), Say("Started."), when='"type":"result"', signal=SIGTERM),
+    "sigterm-mid-stream": S(Stall(), when='"init"', signal=SIGTERM),
+    "sigterm-mid-tool": mid_tool(SIGTERM),
+    "subagent-api-error": with_subagent(SLOW_DOWN),
+    "success": S(Say("Hello.")),
+    "success-bash": S(Shell("echo hi > note.txt; cat note.txt"), DONE),
+    "success-file-edit": S(
+        Tool("Write", {"file_path": "a.txt", "content": "old\n"}),
+        Tool("Read", {"file_path": "a.txt"}),
+        Tool("Edit", {"file_path": "a.txt", "old_string": "old", "new_string": "new"}),
+        DONE,
+    ),
+    "success-json-schema": S(Tool("StructuredOutput", {"n": 3}), DONE),
+    "success-long-tool": S(Shell("for i in $(seq 70); do echo $i; sleep 1; done | tail -1"), DONE),
+    "success-partial-messages": S(FIRST, DONE),
+    "success-resume": S(earlier=S()),
+    "success-talks-about-errors": S(TALK, TALK[0]),
+    "success-usage-allowed": S(
+        lambda request: Raw(200, DIALECTS["claude"].reply([DONE], request.body).body, ALLOWED), env=OAUTH
+    ),
+    "thinking-blocks-modified": S(FIRST, Poisoned()),
+    "usage-limit-five-hour": S(HttpError(429, headers=unified(status="rejected", **RESET)), env=OAUTH),
+    "variadic-swallows-prompt": S(prompt=""),
+}
+for scenario in (*CLAUDE.values(), *filter(None, (scenario.earlier for scenario in CLAUDE.values()))):
+    scenario.env = {"CLAUDE_CODE_OAUTH_TOKEN": None, "ANTHROPIC_API_KEY": "made-up-key"} | scenario.env
+
+SETTINGS = ".gemini/settings.json"
+TWO_TRIES = edit(SETTINGS, '"maxAttempts": 1', '"maxAttempts": 2')
+PER_MINUTE = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "1s"}
+QUOTA = "You exceeded your current quota, please check your plan and billing details."
+THROTTLE = Raw(429, json.dumps({"error": {"code": 429, "message": QUOTA, "details": [PER_MINUTE]}}))
+WRITE = Tool("write_file", {"file_path": "hello.txt", "content": "hello\n"})
+GEMINI = {
+    "bad-flag": S(),
+    "bad-settings": S(setup=write(SETTINGS, '{"general": {')),
+    "billing-credits-depleted": S(HttpError(429, "Your prepayment credits are depleted.", "RESOURCE_EXHAUSTED")),
+    "connection-refused": S(env={"GOOGLE_GEMINI_BASE_URL": "http://127.0.0.1:2"}),
+    "context-overflow-client": S(
+        altered("gemini", Shell("seq 1 300"), '"promptTokenCount": 100', '"promptTokenCount": 1048570'), DONE
+    ),
+    "context-overflow-server": S(
+        HttpError(400, "The input token count (1200000) exceeds the maximum number of tokens allowed.")
+    ),
+    "dropped-stream": S(Drop()),
+    "empty-prompt": S(prompt=""),
+    "empty-reply": S(Say("")),
+    "empty-reply-after-tool": S(FIRST, Say("")),
+    "forbidden-403": S(HttpError(403, "Your API key was reported as leaked.", "PERMISSION_DENIED")),
+    "headers-timeout": S(never, env={"GEMINI_API_HEADERS_TIMEOUT_MS": "3000"}),
+    "invalid-api-key": S(HttpError(400, "API key not valid. Please pass a valid API key.", "INVALID_ARGUMENT")),
+    "loop-detected": S(Shell("echo same")),
+    "malformed-sse": S(Raw(200, "data: {not json\n\n")),
+    "max-session-turns": S(FIRST, DONE, setup=edit(SETTINGS, '"model": {', '"model": {"maxSessionTurns": 1, ')),
+    "mcp-server-dies-at-start": S(setup=mcp("exit 1")),
+    "no-auth-configured": S(setup=write(SETTINGS, "{}"), env={"GEMINI_API_KEY": None, "GOOGLE_GEMINI_BASE_URL": None}),
+    "no-finish-reason": S(altered("gemini", Say("Half an answ"), ', "finishReason": "STOP"', ""), setup=TWO_TRIES),
+    "overloaded-503": S(
+        HttpError(503, "The model is overloaded. Please try again later.", "UNAVAILABLE"), setup=TWO_TRIES
+    ),
+    "quota-daily": S(UsageLimit()),
+    "rate-limit-per-minute": S(THROTTLE, setup=TWO_TRIES),
+    "resume-after-first-request-failed": S(earlier=S(HttpError(400))),
+    "resume-after-sigkill": S(earlier=mid_tool(SIGKILL)),
+    "resume-killed-before-prompt-saved": S(earlier=S(Stall(), when='"init"', pause=0, signal=SIGKILL)),
+    "resume-safer-invocation": S(earlier=S(setup=mcp("exit 1"))),
+    "resume-success": S(earlier=S()),
+    "resume-unknown-id": S(earlier=S(), same_id=False),
+    "retry-then-success": S(THROTTLE, DONE, setup=TWO_TRIES),
+    "session-id-already-exists": S(earlier=S()),
+    "sigint-awaiting-model": S(never, when='"init"', pause=2, signal=SIGINT, launcher=True),
+    "sigkill-after-talk-about-errors": talk_then_kill(),
+    "sigkill-group-mid-tool": mid_tool(SIGKILL, group=True),
+    "sigkill-inner-after-init": S(Stall(), when='"init"', pause=0, signal=SIGKILL),
+    "sigkill-inner-awaiting-model": S(Stall(), when='"init"', pause=2, signal=SIGKILL),
+    "sigkill-inner-mid-tool": mid_tool(SIGKILL),
+    "sigkill-outer-only": S(
+        Shell("sleep 3"), Shell("touch after"), DONE, when="sleep 3", signal=SIGKILL, launcher=True, until='"result"'
+    ),
+    "sigterm-mid-tool": mid_tool(SIGTERM, launcher=True),
+    "slash-init-plain-text-line": S(prompt="/init"),
+    "stdout-truncated-large-reply": S(
+        Say(" ".join(f"w{n}" for n in range(50_000))), reader=lambda process: process.stdout.read()
+    ),
+    "success": S(Say("Hello.")),
+    "success-file-write": S(WRITE, Say("Written.")),
+    "success-shell-tool": S(FIRST, DONE),
+    "success-talks-about-errors": S(TALK, TALK[0], prompt=WORDS),
+    "thought-signature-corrupted": S(FIRST, Poisoned()),
+    "tool-denied-default-mode": S(FIRST, WRITE, Say("I could not do that.")),
+    "unknown-model": S(HttpError(404, "models/gemini-nope is not found for API version v1beta.", "NOT_FOUND")),
+    "untrusted-folder": S(setup=edit(SETTINGS, '"enabled": false', '"enabled": true')),
+}
+
+SCENARIOS = {
+    f"{harness}/{name}": scenario
+    for harness, table in {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}.items()
+    for name, scenario in table.items()
+}

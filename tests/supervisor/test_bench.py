@@ -1,0 +1,63 @@
+import json
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from agentsup.bench import overhead, recovery, scale, strategies
+from agentsup.bench.faults import FAULTS
+from agentsup.bench.trial import Trial, play
+from tests.helpers import HARNESSES, agentsup
+
+
+@pytest.mark.parametrize(("fault", "harness"), [(fault, HARNESSES[n % 4]) for n, fault in enumerate(FAULTS)])
+def test_agentsup_meets_each_fault(fault, harness):
+    outcome = play(Trial("agentsup", harness, fault), {})
+    assert (outcome.struck, outcome.right, outcome.false_success, outcome.repeated, outcome.orphans) == (1, 1, 0, 0, 0)
+
+
+def test_the_judge_catches_a_liar():
+    outcome = play(Trial("", "codex", None), {}, lambda job, policy, state: True)
+    assert outcome.false_success and not outcome.right
+
+
+def test_the_judge_catches_repeated_work():
+    assert play(Trial("retry-loop", "codex", "kill-mid-reply", at=3), {}).repeated == 2
+
+
+def test_the_judge_catches_a_leak():
+    def leaky(job, policy, state):
+        subprocess.run("sleep 300 &", shell=True, env=job.env)
+        return strategies.no_retry(job, policy, state)
+
+    outcome = play(Trial("", "codex", None), {}, leaky)
+    assert (outcome.right, outcome.orphans) == (True, 1)
+
+
+def test_a_plan_is_seeded_and_the_same_for_each_strategy():
+    plan = recovery.plan(["a", "b"], HARNESSES, ["stall", "mixed"], 22, 1, 3 / 44)
+    assert plan == recovery.plan(["a", "b"], HARNESSES, ["stall", "mixed"], 22, 1, 3 / 44)
+    assert [(t.harness, t.fault, t.at) for t in plan[::2]] == [(t.harness, t.fault, t.at) for t in plan[1::2]]
+    mixed = [trial for trial in plan[::2] if trial.row == "mixed"]
+    assert (sum(bool(trial.fault) for trial in mixed), len(mixed)) == (9, 132)
+
+
+def test_the_interval_matches_published_values():
+    assert (recovery.wilson(81, 263), recovery.wilson(0, 20)) == ((0.255, 0.366), (0, 0.161))
+
+
+def test_the_command_reports_and_draws(stage):
+    done = agentsup(stage, "bench", "recovery", "--trials=1", "--fault=kill-mid-reply", "--json", "--svg=chart.svg")
+    report = json.loads(done.stdout)
+    assert report["mode"] == "simulated" and [row["right"] for row in report["rows"][:4]] == [0, 1, 1, 1]
+    assert "agentsup" in ElementTree.parse(stage.project / "chart.svg").getroot().itertext()
+
+
+def test_a_target_is_judged_both_ways():
+    verdicts = [overhead.judged("", value, "", under=2).met for value in (1.9, 2, None)]
+    assert [*verdicts, overhead.judged("", 2.9, "", at_least=3).met] == [True, False, None, False]
+
+
+def test_a_batch_killed_twice_finishes_every_job_once():
+    tally = scale.play(jobs=24, at_once=6, seed=0, crash_rate=0.25)
+    assert (tally.unfinished, tally.run_again, tally.orphans) == (0, 0, 0)

@@ -1,0 +1,115 @@
+"""Containment. The `stage` fixture fails any test that leaves a process."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from agentsup import Policy, run_sync
+from tests.helpers import agentsup, classes, finish, script, start, until_busy, wait_for
+
+STRAYS = """
+setsid sleep 300 &
+( ( sleep 300 & ) & )
+env -i HOME="$HOME" setsid sleep 300 &
+sh -c 'trap "" TERM; sleep 300; :' &
+sh -c 'trap "sleep 300 & sleep 300 &" TERM; sleep 300 & wait; wait' &
+sh -c 'kill -STOP $$; sleep 300' &
+"""
+ONCE = Policy(max_attempts=1, grace=0.2)
+
+
+@pytest.fixture
+def bystander():
+    with subprocess.Popen(["sleep", "300"]) as process:
+        yield
+        alive = process.poll() is None
+        process.kill()
+    assert alive
+
+
+@pytest.mark.parametrize("ending", ["end", "kill -9 $$"])
+def test_nothing_outlives_the_cli(stage, bystander, ending):
+    result = run_sync(stage.job("codex", "Go.", executable=script(stage, f"begin; {STRAYS} {ending}")), policy=ONCE)
+    assert classes(result) == [None if ending == "end" else "harness_crash"]
+    assert not stage.processes()
+
+
+def test_nothing_outlives_a_killed_supervisor(stage, bystander):
+    cli = script(stage, f"begin; {STRAYS} touch busy; sleep 300")
+    process = start(stage, "run", "codex", "Go.", "--executable", cli, "--grace=0.2")
+    until_busy(stage)
+    assert len(stage.processes()) > 8
+    process.kill()
+    finish(process)
+    wait_for(lambda: not stage.processes())
+
+
+def test_a_fork_of_the_host_does_not_keep_the_agent_alive(stage):
+    cli = script(stage, "begin; sleep 300")
+    host = f"""import os, agentsup
+def on_event(event):
+    if isinstance(event, agentsup.TurnStarted):
+        os.fork() and os.kill(os.getpid(), 9)
+        os.read(0, 1)
+        os._exit(0)
+agentsup.run_sync(agentsup.Job("codex", "Go.", executable="{cli}"), on_event=on_event)"""
+    with subprocess.Popen(
+        [sys.executable, "-W", "ignore", "-c", host], env=stage.env, stdin=subprocess.PIPE
+    ) as process:
+        assert process.wait() == -9
+        wait_for(lambda: len(stage.processes()) == 1)  # The fork, until its stdin closes.
+    wait_for(lambda: not stage.processes())
+
+
+def test_a_killed_keeper_is_made_up_for(stage, bystander):
+    cli = script(stage, "begin; setsid sleep 300 & kill -9 $PPID; sleep 300")
+    assert classes(run_sync(stage.job("codex", "Go.", executable=cli), policy=ONCE)) == ["harness_crash"]
+
+
+def test_resume_sweeps_up_after_a_supervisor_and_keeper_killed_together(stage):
+    cli = script(stage, "begin; [ -e busy ] && end && exit; touch busy; sleep 300")
+    process = start(stage, "run", "codex", "Go.", "--executable", cli)
+    until_busy(stage)
+    (keeper,) = psutil.Process(process.pid).children()
+    keeper.suspend()
+    process.kill()
+    keeper.kill()
+    finish(process)
+    assert stage.processes() and agentsup(stage, "resume", "last").stdout == "Done.\n"
+
+
+def test_a_cli_that_never_reads_a_large_prompt_does_no_harm(stage):
+    assert run_sync(stage.job("codex", "x" * 2**21, executable=script(stage, "begin; end"))).text == "Done."
+
+
+def test_a_child_writing_to_dev_stdout_does_not_lose_the_turn(stage):
+    cli = script(stage, "begin; sleep 0.2; echo x > /dev/stdout; end")
+    assert run_sync(stage.job("codex", "Go.", executable=cli)).text == "Done."
+
+
+def test_the_cli_starts_with_a_clean_slate(stage):
+    cli = script(stage, "begin; grep -E 'SigBlk|SigIgn' /proc/self/status > signals; ls /proc/self/fd > fds; end")
+    run_sync(stage.job("codex", "Go.", executable=cli))
+    blocked, ignored = (int(word, 16) for word in (stage.project / "signals").read_text().split()[1::2])
+    assert (blocked, ignored & (1 << 12 | 1 << 24)) == (0, 0)  # SIGPIPE and SIGXFSZ
+    assert (stage.project / "fds").read_text().split() == ["0", "1", "2", "3"]
+
+
+def test_a_run_leaks_no_descriptor(stage):
+    job = stage.job("codex", "Go.", executable=script(stage, "begin; exit 1"))
+    before = set(os.listdir("/proc/self/fd"))
+    run_sync(job, policy=Policy(backoff=0), on_event=repr)
+    assert len(os.listdir("/proc/self/fd")) <= len(before)
+
+
+def test_floods_take_bounded_memory(stage):
+    call = '{"type":"item.completed","item":{"id":"&","type":"command_execution","command":"make &"}}'
+    body = f"begin; head -c 150M /dev/zero >&2; head -c 150M /dev/zero; echo; seq 50000 | sed 's/.*/{call}/'; end"
+    host = f"""import agentsup
+result = agentsup.run_sync(agentsup.Job("codex", "Go.", executable="{script(stage, body)}"))
+print(result.text, open("/proc/self/status").read().split("VmHWM:")[1].split()[0], *result.warnings)"""
+    text, peak, warning = subprocess.check_output([sys.executable, "-c", host], env=stage.env, text=True).split(None, 2)
+    assert text == "Done." and int(peak) < 100_000 and "longer than 32 MiB" in warning

@@ -1,0 +1,135 @@
+"""Batches on a real `temporal server start-dev`."""
+
+import json
+import signal
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from agentsup.testing import HttpError, Say, Shell
+from tests.helpers import HANG, agentsup, finish, in_turn, lines, start, until_busy, wait_for, with_faults
+
+
+class Cluster:
+    def __init__(self, stage, stack):
+        self.stage, self.stack = stage, stack
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        self.address = f"127.0.0.1:{port}"
+        argv = [
+            "temporal",
+            "server",
+            "start-dev",
+            "--headless",
+            "--ip=127.0.0.1",
+            f"--port={port}",
+            "--log-level=error",
+        ]
+        self.server = self._own(subprocess.Popen(argv, stdout=subprocess.DEVNULL))
+        wait_for(lambda: self.ask("operator", "namespace", "describe", "-n", "default").returncode == 0)
+
+    def _own(self, process):
+        self.stack.enter_context(process)
+        self.stack.callback(process.kill)
+        return process
+
+    def ask(self, *words):
+        return subprocess.run(["temporal", *words, "--address", self.address], capture_output=True, text=True)
+
+    def worker(self, name, **env):
+        env["AGENTSUP_HOME"] = str(self.stage.root / name)
+        process = self._own(start(self.stage, "worker", "--temporal", self.address, env=env))
+        assert "taking up to" in process.stderr.readline()
+        return process
+
+    def batch(self, *jobs, flags=()):
+        path = self.stage.root / "jobs.jsonl"
+        path.write_text(
+            "\n".join(json.dumps({"id": n, "harness": "codex", "grace": 0.5} | job) for n, job in enumerate(jobs))
+        )
+        return self._own(
+            start(self.stage, "batch", path, "--temporal", self.address, "--heartbeat=8", "--json", *flags)
+        )
+
+
+@pytest.fixture
+def cluster(stage):
+    with ExitStack() as stack:
+        yield Cluster(stage, stack)
+    wait_for(lambda: not stage.processes())
+
+
+def results(process):
+    return sorted(lines(finish(process).stdout), key=lambda result: result["id"])
+
+
+def agents(stage):
+    return [p for p in stage.processes() if "sleep" in " ".join(p.cmdline())]
+
+
+def until_heartbeat(cluster, text):
+    (workflow,) = json.loads(
+        wait_for(lambda: (out := cluster.ask("workflow", "list", "-o", "json").stdout).count("{") and out)
+    )
+    id = workflow["execution"]["workflowId"]
+    wait_for(lambda: text in cluster.ask("workflow", "describe", "-w", id).stdout)
+    return id
+
+
+@pytest.mark.parametrize(("second", "rungs"), [("two", ["initial"]), ("one", ["initial", "same_session"])])
+def test_another_worker_finishes_the_job_of_a_killed_one(stage, steps, cluster, second, rungs):
+    secret = "made-up-key-of-the-worker"
+    stage.model = with_faults(steps, step_1=[Shell(f"echo {secret} > key")], step_3=[HANG])
+    first, batch = cluster.worker("one", API_KEY=secret), cluster.batch({"prompt": steps.task})
+    until_busy(stage)
+    id = until_heartbeat(cluster, "touch busy")
+    seen = cluster.ask("workflow", "describe", "-w", id).stdout
+    cluster.worker(second, API_KEY=secret)
+    first.kill()
+    (result,) = results(batch)
+    assert (result["text"], [attempt["rung"] for attempt in result["attempts"]]) == (steps.answer, rungs)
+    assert steps.counts(stage.project) == [1, 1, 1]
+    history = cluster.ask("workflow", "show", "-w", id, "--detailed").stdout
+    assert steps.task in history and "echo [redacted]" in seen and secret not in history + seen
+
+
+def test_a_final_verdict_is_not_retried_until_asked(stage, cluster):
+    stage.model = in_turn(HttpError(400), Say("Done."))
+    cluster.worker("one")
+    for flags, status, requests in (
+        ([], "failed", 1),
+        ([], "failed", 1),
+        (["--retry-failed"], "succeeded", 2),
+        ([], "succeeded", 2),
+    ):
+        assert results(cluster.batch({"prompt": "Go."}, flags=flags))[0]["status"] == status
+        assert len(stage.api.requests) == requests
+
+
+def test_a_failed_required_job_cancels_the_others(stage, cluster):
+    stage.model = lambda request: HANG if request.messages[0] == "Hang." else (until_busy(stage), HttpError(400))[1]
+    cluster.worker("one")
+    batch = cluster.batch({"prompt": "Hang."}, {"prompt": "Fail.", "required": True})
+    assert [result["status"] for result in results(batch)] == ["cancelled", "failed"] and not agents(stage)
+
+
+@pytest.mark.parametrize("how", ["stopped", "cut off"])
+def test_a_worker_that_is_stopped_or_cut_off_ends_its_agent(stage, cluster, how):
+    stage.model = in_turn(HANG)
+    worker, _ = cluster.worker("one"), cluster.batch({"prompt": "Go."})
+    until_busy(stage)
+    if how == "stopped":
+        worker.send_signal(signal.SIGTERM)
+        assert finish(worker).returncode == 143
+    else:
+        cluster.server.send_signal(signal.SIGSTOP)
+        wait_for(lambda: not psutil.Process(worker.pid).children())
+    assert not agents(stage)
+
+
+def test_no_server_is_a_clear_error(stage):
+    done = agentsup(stage, "worker", "--temporal", "127.0.0.1:1")
+    assert done.returncode == 75 and "cannot reach" in done.stderr
