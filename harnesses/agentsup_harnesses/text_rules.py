@@ -23,7 +23,7 @@ _BILLING = (
 )
 _USAGE_LIMIT = (
     r"usage[ _]limit|(hit|reached|exceeded) your ([\w-]+ ){0,2}(?<!rate )(?<!context )(?<!token )limit"
-    r"|(daily|weekly|monthly|session|\d-hour) (\w+ )?(limit|quota)|per[ _-]?day|out of (extra )?usage"
+    r"|(weekly|monthly|session|\d-hour) (\w+ )?(limit|quota)|out of (extra )?usage"
     r"|exhausted your (capacity|quota)|quota will reset|quota_exhausted|limit reached\W+resets"
 )
 _MODEL = (
@@ -54,18 +54,18 @@ _AUTH = (
     r"|token.{0,40}(expired|revoked|invalidated|be refreshed|already used)|invalid.{0,20}credentials"
     r"|(organization|account|workspace) (has been|is|was) (disabled|deactivated|suspended)"
 )
-_RATE_LIMIT = r"rate[ _-]?limit|too many requests|resource[ _]?(has been )?exhausted|throttl|quota exceeded"
+_RATE_LIMIT = r"rate[ _-]?limit|too many requests|resource[ _]?(has been )?exhausted|throttl|quota"
 _OVERLOADED = (
     r"overloaded|at capacity|no capacity|high (demand|load|traffic)|(service|temporarily|currently) unavailable"
     r"|internal (server )?error|server[ _]error|bad gateway|gateway time-?out|server had an error"
     r"|error occurred while processing"
 )
-_NETWORK = (
-    r"connect(ion)? ?(\w+ )?(refused|reset|failed|failure|error|closed|lost|stalled|aborted)|timed out|timeout"
-    r"|(unable|failed) to (connect|reach)|stream (disconnected|closed)|fetch failed|socket (hang up|.*closed)"
-    r"|error sending request|\bE(CONN(REFUSED|RESET)|TIMEDOUT|NOTFOUND|AI_AGAIN|PIPE|(HOST|NET)UNREACH)\b"
-    r"|network|\bdns\b|\btls\b|certificate|premature close|other side closed|error: terminated"
+_UNREACHABLE = (
+    r"connect(ion)? ?(\w+ )?(refused|reset|failed|failure|error|closed|lost|stalled|aborted)|fetch failed"
+    r"|(unable|failed) to (connect|reach)|stream (disconnected|closed)|socket hang up|error sending request"
+    r"|\bE(CONN(REFUSED|RESET)|TIMEDOUT|NOTFOUND|AI_AGAIN|(HOST|NET)UNREACH)\b"
 )
+_NETWORK = r"timed out|timeout|network|socket|\b(dns|tls|EPIPE)\b|certificate|premature close|side closed|: terminated"
 _MALFORMED = (
     r"malformed|in JSON at position|not valid JSON|unexpected (token|end of JSON)|incomplete JSON"
     r"|empty response|without a finish reason|invalid (stream|chunk)"
@@ -78,6 +78,7 @@ API_ERRORS = (
     Rule("status/request-timeout", F.NETWORK, "code", "http=(408|425|499)"),
     Rule("status/too-large", F.CONTEXT_OVERFLOW, "code", "http=413"),
     Rule("status/server-error", F.OVERLOADED, "code", r"http=5\d\d"),
+    Rule("text/daily-limit", F.USAGE_LIMIT, "text", r"daily (\w+ )?(limit|quota)|per[ _-]?day"),
     Rule("text/throttle", F.RATE_LIMIT, "text", _THROTTLE),
     Rule("text/usage-limit", F.USAGE_LIMIT, "text", _USAGE_LIMIT),
     Rule("text/billing", F.BILLING, "text", _BILLING),
@@ -94,9 +95,14 @@ API_ERRORS = (
     Rule("status/bad-request", F.UNKNOWN, "code", "http=(400|422)"),
     Rule("text/rate-limit", F.RATE_LIMIT, "text", _RATE_LIMIT),
     Rule("text/overloaded", F.OVERLOADED, "text", _OVERLOADED),
+    Rule("text/unreachable", F.NETWORK, "text", _UNREACHABLE),
     Rule("text/network", F.NETWORK, "text", _NETWORK),
     Rule("text/malformed", F.INVALID_RESPONSE, "text", _MALFORMED),
 )
+
+# Before a turn, stderr is mostly about flags and files, where a word like "timeout" means nothing.
+_TELLING = ("usage-limit", "billing", "context", "model", "stale-session", "auth", "unreachable")
+REFUSALS = tuple(rule for rule in API_ERRORS if rule.id.removeprefix("text/") in _TELLING)
 
 # A CLI that rejects its command line quotes it, prompt included, so this stands before other prose.
 BAD_USAGE = Rule(

@@ -127,7 +127,7 @@ class Engine:
                 targets=self._targets,
                 now=now,
                 tries=history.tries[history.spent :],
-                first=first_launch(history, self.job.resume),
+                first=first_launch(history, self.job),
                 effects=history.ledger.effects,
                 cooling=cooling,
                 time_left=self._deadline - trio.current_time(),

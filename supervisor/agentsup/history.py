@@ -8,13 +8,14 @@ import msgspec
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event
-from agentsup_harnesses.failures import Failure
+from agentsup_harnesses.failures import F, Failure
 from agentsup_harnesses.harness import Exit
 from agentsup_harnesses.ledger import Ledger
 from agentsup_harnesses.protocol import Protocol, Verdict
 
 from . import recording
 from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, RunEnded, RunStarted
+from .job import Job
 from .process.spool import Tail
 from .recovery.ladder import Try, rung_of
 from .result import Attempt, Result
@@ -66,6 +67,8 @@ def conclude(started: AttemptStarted, protocol: Protocol, exit: Exit, verdict: V
     if launch.resume and protocol.session_id not in (None, launch.resume):
         warnings.append(f"Session {launch.resume} was asked for, but {protocol.session_id} was opened.")
         rung = rung if rung == "initial" else rung_of(resumes=False, safer=launch.safer)
+    if rung == "initial" and launch.resume and verdict.failure and verdict.failure.class_ is F.STALE_SESSION:
+        warnings.append(f"Session {launch.resume} could not be resumed, so the agent does not have its history.")
     return Attempt(
         number=started.number,
         rung=rung,
@@ -84,12 +87,12 @@ def conclude(started: AttemptStarted, protocol: Protocol, exit: Exit, verdict: V
     )
 
 
-def first_launch(history: History, resume: str | None) -> Launch:
+def first_launch(history: History, job: Job) -> Launch:
     """How to begin, or to begin again after a run that had failed."""
     if not history.spent:
-        return Launch(rung="initial", reason="first attempt", resume=resume)
+        return Launch(rung="initial", reason="first attempt", resume=job.resume)
     last = history.tries[history.spent - 1]
-    session = last.session if last.launch.target == 0 and history.undone < history.spent else None
+    session = last.session if last.attempt.harness == job.harness and history.undone < history.spent else None
     return Launch(rung=rung_of(bool(session), safer=False), reason="resuming a failed run", resume=session)
 
 

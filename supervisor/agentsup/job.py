@@ -85,7 +85,7 @@ def targets(job: Job) -> list[Target]:
 def _command(job: Job) -> tuple[str, ...]:
     if isinstance(job.executable, str | os.PathLike):
         return (os.fspath(job.executable),)
-    return tuple(job.executable or ())
+    return tuple(map(os.fspath, job.executable or ()))
 
 
 def rule_ids(name: str) -> list[str]:
@@ -98,6 +98,7 @@ def checked(job: Job) -> Job:
     for name in ("args", "fallback"):
         if isinstance(getattr(job, name), str):
             raise UsageError(f"{name} is a string", "give a list of strings")
+    job = replace(job, args=tuple(map(os.fspath, job.args)), fallback=tuple(job.fallback))
     everyone = targets(job)
     if not job.prompt.strip():
         raise UsageError("the prompt is empty", "give the task as an argument, or pipe it in and pass -")
@@ -120,7 +121,7 @@ def checked(job: Job) -> Job:
         )
     program, *rest = everyone[0].command
     executable = (os.path.abspath(program) if os.sep in program else program, *rest)
-    return replace(job, cwd=cwd, executable=executable, args=tuple(job.args), fallback=tuple(job.fallback))
+    return replace(job, cwd=cwd, executable=executable)
 
 
 def check_policy(policy: Policy) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 _MASK = "[redacted]"
 # No pattern takes in a quote or half of an escape, so redacted JSON is still JSON.
-_VALUE = r"(?!(?:[\d.]+|true|false|null)(?![\w./+=~-]))[\w./+=~!@#$%^&*-]{6,}"
+_VALUE = r"(?!(?:-?\d[\d.e+-]*|true|false|null)(?![\w./+=~-]))[\w./+=~!@#$%^&*-]{6,}"
 _NAME = r"(?i:key|token|secret|passw(?:or)?d|credentials?|authorization|cookie)"
 _PATTERNS = (
     r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[\w +/=\n-]|\\[nr])*",
     r"((?<![A-Za-z0-9])|\\n)(?:sk-|sk_|key_|AIza|ya29\.|gh[opsur]_|github_pat_|glpat-|xox\w-|npm_|hf_|AKIA|ASIA|eyJ)"
     r"[\w.-]{12,}",
-    rf"((?i:bearer|basic) ){_VALUE}",
+    rf"((?i:bearer) |: Basic ){_VALUE}",
     rf"({_NAME}(?: provided| is)?\\?[\"']? ?[:=] ?\\?[\"']?|--[\w-]{{0,20}}{_NAME}(?: |\", ?\")){_VALUE}",
     r"(://)[^\s/:@\"\\]{1,200}:[^\s/@\"\\]{1,200}(?=@)",
 )

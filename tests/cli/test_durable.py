@@ -119,7 +119,7 @@ def test_follow_misses_and_repeats_nothing(stage, steps):
     stage.kill()
     assert (first + follower.communicate()[0]).decode() == finish(owner).stdout and follower.returncode == 0
     shown = agentsup(stage, "show", "last")
-    assert shown.stdout == steps.answer + "\n" and "attempt 3: safer_invocation" in shown.stderr
+    assert shown.stdout.endswith(f"\n{steps.answer}\n") and "attempt 3: safer_invocation" in shown.stdout
 
 
 def test_a_newer_journal_is_refused_and_left_alone(stage, steps):

@@ -217,3 +217,26 @@ def test_claudes_tokens_include_its_subagents():
 )
 def test_only_known_readers_have_no_side_effects(command, changes):
     assert may_change_state(Call("1", "shell", "shell", command)) is changes
+
+
+@pytest.mark.parametrize("harness", ["codex", "claude", "gemini"])
+def test_a_complaint_about_a_setting_is_not_an_api_error(harness):
+    stderr = "Error: Unknown feature flag: network_timeout (quota)"
+    assert label(judge(harness, b"", stderr, exit_code=1)[1]) == "launch_failure"
+
+
+@pytest.mark.parametrize(
+    ("stderr", "expected"),
+    [
+        ("T: [canceled] http/2 stream closed with error code CANCEL (0x8)", "network"),
+        ("Error: [unavailable] PING timed out", "network"),
+        ("ActionRequiredError: Increase limits for faster responses You're out of usage.", "usage_limit"),
+        ("ActionRequiredError: Weekly usage limit reached. It resets in 5 days. Buy credits.", "usage_limit"),
+        ("ActionRequiredError: Something new.", "unknown"),
+        ("Aborting operation...", "interrupted"),
+        ("TypeError: Cannot read properties of undefined (reading 'timeout')", "harness_crash"),
+    ],
+)
+def test_cursors_refusals_have_the_shape_of_a_crash(stderr, expected):
+    assert label(judge("cursor", jsonl(OPEN["cursor"]), stderr, exit_code=1)[1]) == expected
+    assert label(judge("cursor", jsonl(OPEN["cursor"]), stderr, signal=9)[1]) == "harness_crash"

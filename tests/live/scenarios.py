@@ -15,7 +15,7 @@ DONE = Say("Done.")
 
 
 class Scenario:
-    """The model gives the replies in turn, and the last for ever. `signal` is sent `pause` after stdout matches `when`."""
+    """The replies come in turn, and the last for ever. `signal` is sent `pause` after stdout matches `when`."""
 
     prompt, pause, same_id, launcher = "Do the task.", 0.5, True, False
     setup = earlier = when = signal = group = until = reader = None

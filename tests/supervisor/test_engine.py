@@ -186,3 +186,14 @@ def test_a_fifth_cli_needs_only_a_harness_and_a_registry_line(stage, monkeypatch
     result = run_sync(stage.job("toy", "Go."))
     assert (result.text, rungs(result)) == ("Done.", ["initial", "same_session"])
     assert result.attempts[0].failure.rule_id == "toy/exit/mid-turn"
+
+
+def test_a_crash_with_no_call_on_record_still_gets_a_handoff(stage):
+    cli = script(stage, """[ -e ran ] || { touch ran; echo '{"type":"turn.started"}'; exit 1; }; cat > prompt; end""")
+    assert rungs(run_sync(stage.job("codex", "Go.", executable=cli))) == ["initial", "fresh_session"]
+    assert "may have begun" in (stage.project / "prompt").read_text()
+
+
+def test_losing_the_session_that_was_asked_for_is_a_warning(stage, steps):
+    result = run_sync(stage.job("claude", steps.task, resume="gone"))
+    assert rungs(result) == ["initial", "fresh_session"] and "could not be resumed" in result.warnings[0]

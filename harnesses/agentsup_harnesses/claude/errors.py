@@ -2,7 +2,7 @@
 
 from ..failures import F
 from ..rules import Rule, Rules
-from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING
+from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING, REFUSALS
 
 _LIMITS = "subtype=error_max_(turns|budget_usd)"
 _TURN = (
@@ -21,6 +21,8 @@ _TURN = (
     Rule("api/output-limit", F.AGENT_FAILED, "code", "error=max_output_tokens"),
     Rule("result/auto-mode", F.PERMISSION_DENIED, "text", r"\[auto_mode_unchecked\]"),
     *API_ERRORS,
+    Rule("result/output-limit", F.AGENT_FAILED, "text", r"output token maximum"),
+    Rule("result/request-aborted", F.INTERRUPTED, "text", r"request was aborted"),
     Rule("api/rate-limit", F.RATE_LIMIT, "code", "error=rate_limit"),
     Rule("api/server-error", F.OVERLOADED, "code", "error=(server_error|overloaded)"),
     Rule("result/startup", F.LAUNCH_FAILURE, "structure", "startup-failure"),
@@ -35,6 +37,6 @@ RULES: Rules = {
         BAD_USAGE,
         Rule("stderr/bad-config", F.LAUNCH_FAILURE, "text", r"was read as a value|^Error: Invalid (MCP|sett)"),
         Rule("stderr/id-in-use", F.STALE_SESSION, "text", r"Session ID \S+ is already in use"),
-        *API_ERRORS,
+        *REFUSALS,
     ),
 }

@@ -2,7 +2,7 @@
 
 from ..failures import F
 from ..rules import Rule, Rules
-from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING
+from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING, REFUSALS
 
 _TURN = (
     Rule("code/encrypted-content", F.THINKING_BLOCK_CONFLICT, "code", "code=invalid_encrypted_content"),
@@ -10,7 +10,7 @@ _TURN = (
     Rule("code/usage-limit", F.USAGE_LIMIT, "code", "code=usage_limit_reached"),
     Rule("code/quota", F.BILLING, "code", "code=(insufficient_quota|usage_not_included)"),
     Rule("code/model", F.MODEL_UNAVAILABLE, "code", "code=model_not_found"),
-    Rule("message/plan", F.BILLING, "text", r"^Quota exceeded\. Check your plan|^To use Codex with your"),
+    Rule("message/plan", F.BILLING, "text", r"check your plan and billing|^To use Codex with your"),
     Rule("message/no-key", F.AUTH, "text", r"^Missing environment variable"),
     Rule("message/interrupted", F.INTERRUPTED, "text", r"^(turn )?(interrupted|aborted)\b"),
     *API_ERRORS,
@@ -31,7 +31,7 @@ RULES: Rules = {
         Rule("stderr/untrusted", F.PERMISSION_DENIED, "text", r"Not inside a trusted directory"),
         # Parallel launches share one SQLite file.
         Rule("stderr/state-race", F.LAUNCH_FAILURE, "text", r"database is locked", retry=True),
-        *API_ERRORS,
+        *REFUSALS,
         Rule("stderr/cannot-resume", F.STALE_SESSION, "text", r"thread/resume failed"),
     ),
 }

@@ -8,6 +8,7 @@ _FATAL = (
     Rule("stderr/untrusted", F.PERMISSION_DENIED, "text", r"Workspace Trust Required"),
     Rule("stderr/aborted", F.INTERRUPTED, "text", r"Aborting operation"),
     Rule("stderr/model", F.MODEL_UNAVAILABLE, "text", r"Named models unavailable|Cannot use this model"),
+    Rule("stderr/chat-in-use", F.SESSION_BUSY, "text", r"Chat .{0,60}may still be running"),
     *API_ERRORS,
     Rule("stderr/retriable", F.NETWORK, "text", r"^(RetriableError|ConnectError):|\[unavailable\]"),
     Rule("stderr/refusal", F.UNKNOWN, "text", r"^(ActionRequired|NonRetriable)Error:"),
@@ -22,7 +23,6 @@ RULES: Rules = {
         # Parallel launches rewrite one file.
         Rule("stderr/config-race", F.LAUNCH_FAILURE, "text", r"rename .*cli-config\.json", retry=True),
         Rule("stderr/no-sandbox", F.LAUNCH_FAILURE, "text", r"Sandbox mode is enabled but"),
-        Rule("stderr/chat-in-use", F.SESSION_BUSY, "text", r"Chat .{0,60}may still be running"),
         *_FATAL,
     ),
 }

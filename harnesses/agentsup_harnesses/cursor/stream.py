@@ -82,7 +82,7 @@ _OUTCOMES: dict[str, ev.Outcome] = {"success": "ok", "rejected": "denied", "perm
 _FATAL = (
     r"(?m)^\W{0,3}(?:Error: )?(?:(?:ActionRequired|Retriable|NonRetriable|Connect)Error:|T: |You.ve hit your"
     r"|Authentication required|Cannot use this model|Failed to reach|Workspace Trust|Aborting operation"
-    r"|Warning: The provided API key)"
+    r"|Warning: The provided API key|Chat \S+ may still|\[(?:unavailable|canceled|resource_exhausted)\])"
 )
 
 

@@ -14,9 +14,10 @@ def parse(argv: Sequence[str]) -> Command:
     form = args.value("--output-format") or "text"
     if not args.has("--print") or args.has("--help", "--version", "--list-models") or form not in renderers:
         raise Unsupervised
-    words = args.values("")
+    words, resume = args.values(""), args.value("--resume") or None
     return Command(
-        args=args.without("", "--model").words(),
+        args=args.without("", "--model", *["--resume"] * bool(resume)).words(),
+        resume=resume,
         prompt=sole_prompt(args, [" ".join(words)] if words else []),
         model=args.value("--model"),
         render=renderers[form],

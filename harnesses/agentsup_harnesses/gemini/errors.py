@@ -2,7 +2,7 @@
 
 from ..failures import F
 from ..rules import Rule, Rules
-from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING
+from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING, REFUSALS
 
 _AUTH = Rule("exit/auth", F.AUTH, "code", "exit=41|type=FatalAuthenticationError")
 _GAVE_UP = Rule("notice/gave-up", F.AGENT_FAILED, "text", r"^(Loop detected|Maximum session turns)")
@@ -39,6 +39,6 @@ RULES: Rules = {
         ),
         Rule("stderr/untrusted", F.PERMISSION_DENIED, "text", r"not running in a trusted directory"),
         Rule("stderr/no-auth", F.AUTH, "text", r"set an Auth method|must specify the GEMINI_API_KEY"),
-        *API_ERRORS,
+        *REFUSALS,
     ),
 }

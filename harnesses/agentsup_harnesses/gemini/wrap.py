@@ -28,8 +28,10 @@ def parse(argv: Sequence[str]) -> Command:
     renderers = {"text": _text, "json": _json, "stream-json": None}
     if (form := args.value("--output-format") or "text") not in renderers:
         raise Unsupervised
+    resume = value if "-" in (value := args.value("--resume") or "") else None  # Not `latest`, or an index.
     return Command(
-        args=args.without("", "--prompt", "--model").words(),
+        args=args.without("", "--prompt", "--model", *["--resume"] * bool(resume)).words(),
+        resume=resume,
         prompt=sole_prompt(args, [*args.values("--prompt"), *([" ".join(words)] if words else [])]),
         model=args.value("--model"),
         render=renderers[form],

@@ -84,7 +84,9 @@ class Batch:
 
     async def _work(self, entry: Entry, run: OwnedRun, claims: ExitStack) -> None:
         with claims:
-            self.running[entry.id] = engine = Engine(run, entry.job, entry.policy, barred=self.parked)
+            # A ladder that is half climbed keeps its targets, whatever the defaults have become.
+            job = run.start().job if any(run.read()) and run.status() != "failed" else entry.job
+            self.running[entry.id] = engine = Engine(run, job, entry.policy, barred=self.parked)
             try:
                 result = await engine.supervise()
             except trio.Cancelled:

@@ -6,6 +6,7 @@ examples:
   agentsup show 20261225-031500 --json
 """
 
+import os
 from argparse import ArgumentParser, Namespace
 
 import trio
@@ -16,7 +17,7 @@ from . import flags, terminal
 from .driver import narrator, print_result
 from .runs import summary
 from .story import Story, exit_code
-from .view import view
+from .view import on_stdout, plain, view
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -30,11 +31,12 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     run, story = runs.find(home.default(), args.run), Story(verbose=True)
     args.quiet = args.json or args.events
-    with view(story.status, live=not args.quiet) as show:
+    live = args.follow and not args.quiet and os.isatty(1)
+    with view(story.status, live, otherwise=plain if args.quiet else on_stdout) as show:
         trio.run(delivery.follow, run, narrator(story, show, args), lambda: not args.follow or run.owner() is None)
     if result := run.result():
-        print_result(result, args)
         show([] if args.quiet else list(story.summary(result)))
+        print_result(result, args)
         return exit_code(result) if args.follow else 0
     if args.json:
         terminal.out_json(summary(run))

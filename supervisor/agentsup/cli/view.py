@@ -11,16 +11,21 @@ Show = Callable[[Sequence[Line]], None]
 Status = Callable[[], Sequence[Line]]
 
 
+def on_stdout(lines: Iterable[Line]) -> None:
+    for style, text in lines:
+        terminal.out(f"hint: {text}" if style == "hint" else text)
+
+
 def plain(lines: Iterable[Line]) -> None:
     for style, text in lines:
         terminal.err(f"hint: {text}" if style == "hint" else f"agentsup: {text}")
 
 
 @contextmanager
-def view(status: Status, live: bool = True) -> Iterator[Show]:
+def view(status: Status, live: bool = True, otherwise: Show = plain) -> Iterator[Show]:
     """Gives the function that prints lines. On a terminal, `status` is kept up to date beneath them."""
     if not live or not os.isatty(2) or os.environ.get("TERM") == "dumb":
-        yield plain
+        yield otherwise
         return
     from rich.console import Console, Group
     from rich.live import Live

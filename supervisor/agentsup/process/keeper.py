@@ -61,8 +61,9 @@ class Keeper:
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
         except OSError as error:
-            os.write(orders["stdio"][2], os.fsencode(f"cannot run {orders['argv'][0]}: {error.strerror}\n"))
-            return {"exit_code": 127 if isinstance(error, FileNotFoundError) else 126, "empty": True}
+            os.write(orders["stdio"][2], os.fsencode(f"{error.filename}: {error.strerror}\n"))
+            not_found = isinstance(error, FileNotFoundError) and error.filename != orders["cwd"]
+            return {"exit_code": 127 if not_found else 126, "empty": True}
         while self.reap() and self.status is None and not self.words:
             self.wait(None if self.parent is not None else 1)
         stopped_by = self.words[0] if self.status is None else None

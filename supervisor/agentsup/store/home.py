@@ -1,5 +1,6 @@
 """The state directory, and locks that end with their process."""
 
+import errno
 import fcntl
 import os
 import sys
@@ -35,6 +36,10 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM):
+            raise StoreError(
+                f"out of resources: {error.strerror}", "run fewer jobs at once, or see `ulimit`"
+            ) from error
         raise StoreError(
             f"cannot write to {path}: {error.strerror}",
             "set AGENTSUP_HOME to a writable directory with free space; `agentsup prune` frees some",

@@ -1,0 +1,113 @@
+"""The docs' examples run, and their tables are the code's."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+import agentsup as api
+import agentsup_harnesses as harnesses
+from agentsup import settings, testing
+from agentsup.cli import COMMANDS
+from agentsup.recovery.table import POLICY
+from agentsup.testing import Crash, Say
+from agentsup_harnesses.failures import failure
+from tests.helpers import ROOT, agentsup, in_turn, lines
+
+PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+
+
+def blocks(language):
+    return [code for page in PAGES.values() for code in re.findall(rf"(?s)```{language}\n(.*?)```", page)]
+
+
+def table(page, heading):
+    """The rows of the table whose first column has this heading, by their first cell."""
+    text = re.search(rf"(?m)^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", PAGES[page])[1]
+    rows = [[cell.strip() for cell in row.split("|")[1:-1]] for row in text.splitlines()]
+    return {row[0].strip("`"): row[1:] for row in rows}
+
+
+def names(cell):
+    return tuple(re.findall(r"`(\w+)`", cell))
+
+
+@pytest.mark.parametrize("code", blocks("python"), ids=range(len(blocks("python"))))
+def test_the_python_examples_run(stage, code):
+    stage.model = in_turn(Say("Done."))
+    subprocess.run([sys.executable, "-c", code], env=stage.env, cwd=stage.project, check=True)
+
+
+def test_the_readmes_commands_run_and_its_transcript_is_real(stage):
+    (stage.root / "bin/agentsup").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m agentsup "$@"\n')
+    (stage.root / "bin/agentsup").chmod(0o755)
+    shell = {
+        "env": stage.env,
+        "cwd": stage.project,
+        "input": "",
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    }
+    command, *shown = blocks("console")[0].splitlines()
+    stage.model = in_turn(Crash(), Say(shown[-1]))
+    assert subprocess.run(command[2:], shell=True, text=True, **shell).stdout.splitlines()[: len(shown)] == shown
+    subprocess.run(["sh", "-ec", blocks("sh")[1]], text=True, check=True, **shell)
+
+
+def test_the_example_jobs_and_config_are_accepted(stage):
+    stage.model = in_turn(Say("Done."))
+    (stage.project / "jobs.jsonl").write_text(blocks("json")[0])
+    (stage.project / "config.toml").write_text(blocks("toml")[0])
+    assert agentsup(stage, "batch", "jobs.jsonl", "--config=config.toml").returncode == 0
+
+
+def test_the_table_of_classes():
+    expected = {
+        cls: [f.message[:-1], "yes" if f.retryable else "no", response.action.value, str(response.exit_code)]
+        for cls, response in POLICY.items()
+        if (f := failure(cls, ""))
+    }
+    assert table("recovery.md", "Class") == expected
+
+
+def test_the_tables_of_commands_and_options():
+    assert list(table("commands.md", "Command")) == list(COMMANDS)
+    options = {flag[2:].replace("-", "_"): row[0] for flag, row in table("commands.md", "Option").items()}
+    assert list(options) == list(settings.OPTIONS)
+    for name in api.Policy.__struct_fields__:
+        if default := getattr(api.Policy(), name):
+            assert settings.OPTIONS[name].convert(options[name]) == default
+
+
+def test_the_python_page_has_the_whole_api():
+    assert all(re.search(rf"`{name}\b", PAGES["python.md"]) for name in api.__all__ + testing.__all__)
+    for name, (fields,) in table("python.md", "Class").items():
+        assert names(fields) == getattr(api, name).__struct_fields__
+    for name, (fields, _) in table("python.md", "Event").items():
+        assert set(names(fields)) <= set(getattr(api, name).__struct_fields__)
+
+
+def test_the_documented_json_fields(stage):
+    stage.model = in_turn(testing.UsageLimit())
+    agentsup(stage, "run", "codex", "Go.")
+    documented = table("formats.md", "Command")
+    for command in (["runs"], ["replay", "last"], ["cooldowns"], ["rules"], ["doctor"]):
+        assert tuple(lines(agentsup(stage, *command, "--json").stdout)[0]) == names(documented[command[0]][0])
+
+
+def test_the_tested_versions_are_the_pinned_ones():
+    pinned = json.loads((ROOT / "tests/live/clis/package.json").read_text())["dependencies"]
+    for harness in harnesses.every():
+        assert table("clis.md", "Harness")[harness.name][1] == (harness.tested or "none")
+        assert pinned.get(harness.package) == harness.tested and (harness.tested or "") in PAGES["README.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_paths_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
+        assert (target := folder / (path or page)).exists()
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', ' ')}$", target.read_text())
+    assert all((ROOT / path).exists() for path in re.findall(r"`((?:supervisor|harnesses|tests)/\S+)`", PAGES[page]))
