@@ -17,17 +17,25 @@ from tests.helpers import ROOT, agentsup, lines
 STORED = ROOT / "tests/stored/v1"
 
 
+def arguments(path, function):
+    """With their places, for those that can be given by position."""
+    for place, argument in enumerate(inspect.signature(function).parameters.values()):
+        yield f"{path}({'*' if argument.kind is argument.KEYWORD_ONLY else place}, {argument.name})"
+
+
 def surface():
     for module in (api, api.aio, testing):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
             if inspect.isfunction(value):
-                yield from (f"{path}({parameter})" for parameter in inspect.signature(value).parameters)
+                yield from arguments(path, value)
             elif inspect.isclass(value) and issubclass(value, api.FailureClass):
                 yield from (f"{path}: {member}" for member in value)
             elif inspect.isclass(value):
                 yield from (f"{path}.{member}" for member in vars(value) if not member.startswith("_"))
+                if value is api.Job or module is testing:  # What users construct.
+                    yield from arguments(path, value)
                 yield from (f"{path} in JSON: {field}" for field in getattr(value, "__struct_encode_fields__", ()))
     for command in COMMANDS:
         import_module(f"agentsup.cli.{command}").configure(parser := Parser(command, ""))

@@ -6,7 +6,8 @@ This package is private to agentsup; what users need of it is exported from ther
 from collections.abc import Iterable
 from importlib import import_module
 
-from .harness import Harness, UsageError
+from .exceptions import UsageError, unknown
+from .harness import Harness
 from .wire import Json
 
 # Each module has a HARNESS, and is imported when it is first needed.
@@ -20,7 +21,7 @@ REGISTRY = {
 
 def get(name: str) -> Harness:
     if name not in REGISTRY:
-        raise UsageError.unknown("harness", name, REGISTRY)
+        raise unknown("harness", name, REGISTRY)
     harness: Harness = import_module(REGISTRY[name]).HARNESS
     return harness
 

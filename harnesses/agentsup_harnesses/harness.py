@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
 from .argv import Args
 from .events import Event
+from .exceptions import UsageError
 from .ledger import Ledger
 from .rules import Ending, Evidence, Rules
 from .text_rules import without
@@ -16,31 +17,6 @@ from .wire import Json
 
 Access = Literal["read", "edit", "full"]
 StoppedBy = Literal["startup", "idle", "tool", "linger", "deadline", "cancel", "output_cap"]
-
-
-class Error(Exception):
-    """The base of agentsup's errors. `hint` says what to do about it."""
-
-    exit_code = 1
-
-    def __init__(self, message: str, hint: str = "") -> None:
-        super().__init__(message)
-        self.hint = hint
-
-
-class UsageError(Error, ValueError):
-    """What was asked for makes no sense, and nothing was started."""
-
-    exit_code = 2
-
-    @classmethod
-    def unknown(cls, what: str, name: str, known: Iterable[str]) -> Self:
-        from difflib import get_close_matches
-
-        choices = list(known)
-        close = get_close_matches(name[:100], choices, 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
-        return cls(f"unknown {what} {name[:100]!r}", hint)
 
 
 class Request(Struct, frozen=True, kw_only=True):

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
         Usage,
         UsageReported,
     )
+    from agentsup_harnesses.exceptions import Error, UsageError
     from agentsup_harnesses.failures import Failure, FailureClass
-    from agentsup_harnesses.harness import Error, UsageError
 
     from . import aio
     from .api import run, run_sync
@@ -38,7 +38,8 @@ else:
 
         if name == "aio":
             return import_module(".aio", __name__)
-        for module in _MODULES if name in __all__ else ():
+        shared = [f"agentsup_harnesses.{module}" for module in ("exceptions", "events", "failures")]
+        for module in (*shared, ".job", ".result", ".events", ".store.home", ".api") if name in __all__ else ():
             if name in vars(found := import_module(module, __name__)):
                 return vars(found)[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -46,15 +47,6 @@ else:
     def __dir__():
         return __all__
 
-
-_MODULES: tuple[str, ...] = (
-    ".job",
-    ".result",
-    ".events",
-    "agentsup_harnesses.events",
-    "agentsup_harnesses.failures",
-)
-_MODULES += (".store.home", ".api")
 
 __all__ = [
     "Attempt",

@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.harness import Access, UsageError
+from agentsup_harnesses.exceptions import UsageError, unknown
+from agentsup_harnesses.harness import Access
 from agentsup_harnesses.rules import ENDINGS, table
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ def checked(job: Job) -> Job:
     if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
         raise UsageError(f"cannot work in {cwd}: it is not a directory that can be entered", "check --cwd")
     if job.access not in (None, *get_args(Access)):
-        raise UsageError.unknown("access level", str(job.access), get_args(Access))
+        raise unknown("access level", str(job.access), get_args(Access))
     if job.resume is not None and job.resume[:1] in ("", "-"):
         raise UsageError(f"{job.resume!r} is not a session id", "`agentsup show RUN` has the id of an earlier run")
     if not job.access and any(target.harness != job.harness for target in everyone):
@@ -135,7 +136,7 @@ def check_policy(policy: Policy) -> None:
         if not 1 <= getattr(policy, name) < 2**63:
             raise UsageError(f"{name} is {getattr(policy, name)}", "give 1 or more")
     if policy.after_effects not in ("handoff", "stop"):
-        raise UsageError.unknown("after_effects", policy.after_effects, ("handoff", "stop"))
+        raise unknown("after_effects", policy.after_effects, ("handoff", "stop"))
     for rule in policy.disable_rule:
         if rule not in (known := rule_ids(rule.partition("/")[0])):
-            raise UsageError.unknown("rule", rule, known)
+            raise unknown("rule", rule, known)

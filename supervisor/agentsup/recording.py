@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from agentsup_harnesses.harness import Access, Exit, UsageError
+from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.harness import Access, Exit
 
 FORMAT = 1
 STDOUT, STDERR, CASE = "stdout.jsonl", "stderr.txt", "case.json"

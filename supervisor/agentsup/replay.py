@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.protocol import Verdict
 from agentsup_harnesses.wire import parse
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Usage
+from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.failures import Failure
-from agentsup_harnesses.harness import Error, StoppedBy
+from agentsup_harnesses.harness import StoppedBy
 from agentsup_harnesses.protocol import State
 
 Status = Literal["succeeded", "failed", "cancelled"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError, unknown
 
 from .job import Job, Policy
 from .recording import decode
@@ -114,7 +114,7 @@ def convert(raw: Mapping[str, object], where: str, options: Mapping[str, Option]
     settings = {}
     for key, value in raw.items():
         if not (option := options.get(name := key.replace("-", "_"))):
-            error = UsageError.unknown("key", key, options)
+            error = unknown("key", key, options)
             raise UsageError(f"{where}: {error}", error.hint)
         try:
             if value is not None:

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.harness import Request, Unsupervised, UsageError
+from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.harness import Request, Unsupervised
 from tests.helpers import HARNESSES
 
 

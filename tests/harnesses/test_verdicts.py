@@ -124,8 +124,12 @@ def test_a_rule_cannot_make_a_limit_retryable():
 
 
 def test_a_disabled_rule_gives_way_to_the_next():
-    assert label(replayed("gemini/quota-daily", disabled=["gemini/text/usage-limit"])[1]) == "rate_limit"
-    assert label(replayed("gemini/quota-daily", disabled=["codex/text/usage-limit"])[1]) == "usage_limit"
+    def rule(*disabled):
+        return replayed("gemini/quota-daily", disabled=disabled)[1].failure.rule_id
+
+    assert rule() == rule("codex/text/daily-limit") == "gemini/text/daily-limit"
+    assert rule("gemini/text/daily-limit") == "gemini/text/usage-limit"
+    assert rule("gemini/text/daily-limit", "gemini/text/usage-limit") == "gemini/text/rate-limit"
 
 
 def test_a_retry_notice_counts_only_until_the_next_progress():

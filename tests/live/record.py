@@ -65,6 +65,7 @@ def launch(stage, argv, scenario):
 def test_record(stage, name, tmp_path):
     scenario, case = SCENARIOS[name], json.loads((FIXTURES / name / "case.json").read_text())
     argv, first = [word.replace("/home/user", str(stage.home)) for word in case["argv"]], None
+    version = subprocess.check_output([argv[0], "--version"], env=stage.env, text=True, stderr=subprocess.DEVNULL)
     if scenario.earlier:  # The session that this one resumes, started with the same flags.
         end = next(n for n, word in enumerate(argv) if re.fullmatch(UUID, word)) - 1
         opening = [*argv[:end], *["-"] * (argv[-1] == "-")]
@@ -94,7 +95,6 @@ def test_record(stage, name, tmp_path):
         return text.replace(str(stage.root).replace("/", "-"), "-home-user")
 
     code, now = process.returncode, datetime.now(UTC).replace(microsecond=0)
-    version = subprocess.check_output([argv[0], "--version"], env=stage.env, text=True, stderr=subprocess.DEVNULL)
     case |= {"version": re.search(r"\d[\d.]+", version)[0], "argv": list(map(scrub, argv))}
     case |= {"exit_code": code if code >= 0 else None, "signal": -code if code < 0 else None}
     if "expect_resets_at" in case:  # From the reset that was injected, not from what the CLI printed.

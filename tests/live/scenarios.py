@@ -191,6 +191,12 @@ def background(command):
     return Tool("Bash", {"command": command, "run_in_background": True})
 
 
+def stall_in_second_turn(request):
+    if "task-notification" in str(request.body["messages"][-2:]):
+        return Stall()
+    return DONE if request.calls else background("sleep 3")
+
+
 def with_subagent(its_reply):
     def reply(request):
         if any("Be the helper." in message for message in request.messages) and not request.calls:
@@ -255,7 +261,7 @@ CLAUDE = {
     "sigint-before-init": S(setup=hook("SessionStart", "sleep 20"), when="hook_started", signal=SIGINT),
     "sigint-mid-tool": mid_tool(SIGINT),
     "sigkill-after-error-talk": talk_then_kill(),
-    "sigkill-after-first-result": S(background("sleep 3"), DONE, Stall(), when='"init".*"init"', signal=SIGKILL),
+    "sigkill-after-first-result": S(stall_in_second_turn, when='"init".*"init"', signal=SIGKILL),
     "sigkill-after-init": S(Stall(), when='"init"', pause=0, signal=SIGKILL),
     "sigkill-before-init": S(setup=hook("SessionStart", "sleep 20"), when="hook_started", signal=SIGKILL),
     "sigkill-during-retry-wait": S(HttpError(429, headers={"retry-after": "20"}), when="api_retry", signal=SIGKILL),

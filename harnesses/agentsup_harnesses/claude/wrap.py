@@ -7,7 +7,8 @@ from ..harness import Command, Unsupervised, Wrapper, sole_prompt
 from ..wire import Json
 from .invocation import GRAMMAR
 
-_STREAM_ONLY = ("written_at", "model_usage_since_last_result")
+# The fields, and the capabilities in `init`, that only stream-json has.
+_STREAM_ONLY = ("written_at", "model_usage_since_last_result", "lifecycle_idle_v1", "lifecycle_wakeup_source_v1")
 # What text mode prints for the results that have no text of their own.
 _ERRORS = {
     "error_during_execution": "Execution error",
@@ -39,11 +40,10 @@ def parse(argv: Sequence[str]) -> Command:
 
 
 def _dump(event: Json) -> str:
-    return json.dumps(
-        {key: value for key, value in event.items() if key not in _STREAM_ONLY},
-        ensure_ascii=False,
-        separators=(",", ":"),
-    )
+    kept = {key: value for key, value in event.items() if key not in _STREAM_ONLY}
+    if isinstance(capabilities := kept.get("capabilities"), list):
+        kept["capabilities"] = [name for name in capabilities if name not in _STREAM_ONLY]
+    return json.dumps(kept, ensure_ascii=False, separators=(",", ":"))
 
 
 def _last_result(events: Iterable[Json]) -> list[Json]:

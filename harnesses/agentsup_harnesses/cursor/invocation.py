@@ -1,7 +1,8 @@
 """Cursor's command line."""
 
 from ..argv import Grammar
-from ..harness import Invocation, Request, UsageError, access_flags
+from ..exceptions import UsageError
+from ..harness import Invocation, Request, access_flags
 
 GRAMMAR = Grammar(
     none="--print|-p --force|-f|--yolo --trust --approve-mcps --stream-partial-output --continue --plan"

@@ -4,7 +4,8 @@ from glob import escape
 from pathlib import PurePath
 
 from ..argv import Grammar
-from ..harness import Invocation, Request, UsageError, access_flags
+from ..exceptions import UsageError
+from ..harness import Invocation, Request, access_flags
 
 GRAMMAR = Grammar(
     none="--debug|-d --skip-trust --sandbox|-s --yolo|-y --acp|--experimental-acp --list-extensions|-l"

@@ -3,8 +3,8 @@
 import resource
 from collections.abc import Awaitable, Callable
 
+from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.failures import F, Failure
-from agentsup_harnesses.harness import UsageError
 
 from ..job import targets
 from ..result import Result

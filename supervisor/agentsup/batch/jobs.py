@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 
 from .. import settings
 from ..engine import admit

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentsup_harnesses.harness import Error
+from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.wire import Json
 
 from .trial import Trial, play

@@ -68,13 +68,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0 if words else 2
 
-    from agentsup_harnesses.harness import Error, UsageError
+    from agentsup_harnesses.exceptions import Error, UsageError, unknown
 
     from . import terminal
 
     try:
         if words[0] not in COMMANDS:
-            raise UsageError.unknown("command", words[0], COMMANDS)
+            raise unknown("command", words[0], COMMANDS)
         return _dispatch(words[0], words[1:])
     except Error as error:
         terminal.complain(str(error), error.hint)

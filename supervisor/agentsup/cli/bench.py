@@ -22,7 +22,7 @@ from rich.console import Console
 from rich.progress import track
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 
 from .. import __version__, settings
 from ..bench import chart, overhead, recovery, scale

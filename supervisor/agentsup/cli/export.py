@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.wire import Lines
 
 from .. import recording, replay

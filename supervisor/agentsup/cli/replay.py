@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentsup_harnesses import events as ev
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 
 from .. import replay, settings
 from ..job import check_policy

@@ -14,7 +14,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 
 from .. import recording, settings
 from ..engine import Engine, admit

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from agentsup_harnesses.harness import Error
+from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.wire import ESCAPES
 
 _CONTROLS = rf"{ESCAPES}|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"

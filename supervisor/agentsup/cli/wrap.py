@@ -22,8 +22,9 @@ from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event
+from agentsup_harnesses.exceptions import Error, UsageError
 from agentsup_harnesses.failures import F
-from agentsup_harnesses.harness import Command, Error, Harness, Unsupervised, UsageError, Wrapper
+from agentsup_harnesses.harness import Command, Harness, Unsupervised, Wrapper
 
 from .. import delivery, recording, settings
 from ..engine import Engine, admit

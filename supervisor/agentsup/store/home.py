@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from agentsup_harnesses.harness import Error
+from agentsup_harnesses.exceptions import Error
 
 
 class StoreError(Error):

@@ -11,7 +11,7 @@ from typing import Self
 
 import msgspec
 
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 
 from ..events import Record, RunEnded, RunStarted
 from ..result import Result

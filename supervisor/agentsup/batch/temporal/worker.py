@@ -18,7 +18,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from agentsup_harnesses.events import CallEnded, CallStarted, Event
-from agentsup_harnesses.harness import UsageError
+from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.ledger import Ledger
 
 from ... import aio, delivery

@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 
-from agentsup_harnesses.harness import Error
+from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.ledger import Ledger
 
 from ...result import Result

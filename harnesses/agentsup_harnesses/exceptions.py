@@ -1,0 +1,28 @@
+"""Errors that reach the user as one line and a hint."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of agentsup's errors. `hint` says what to do about it."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class UsageError(Error, ValueError):
+    """What was asked for makes no sense, and nothing was started."""
+
+    exit_code = 2
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
+    from difflib import get_close_matches
+
+    choices = list(known)
+    close = get_close_matches(name[:100], choices, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
+    return UsageError(f"unknown {what} {name[:100]!r}", hint)
