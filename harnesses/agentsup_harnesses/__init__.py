@@ -6,7 +6,7 @@ This package is private to agentsup; what users need of it is exported from ther
 from collections.abc import Iterable
 from importlib import import_module
 
-from .exceptions import UsageError, unknown
+from .exceptions import unknown
 from .harness import Harness
 from .wire import Json
 

@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0 if words else 2
 
-    from agentsup_harnesses.exceptions import Error, UsageError, unknown
+    from agentsup_harnesses.exceptions import Error, unknown
 
     from . import terminal
 
