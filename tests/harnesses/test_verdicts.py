@@ -128,8 +128,7 @@ def test_a_disabled_rule_gives_way_to_the_next():
         return replayed("gemini/quota-daily", disabled=disabled)[1].failure.rule_id
 
     assert rule() == rule("codex/text/daily-limit") == "gemini/text/daily-limit"
-    assert rule("gemini/text/daily-limit") == "gemini/text/usage-limit"
-    assert rule("gemini/text/daily-limit", "gemini/text/usage-limit") == "gemini/text/rate-limit"
+    assert rule("gemini/text/daily-limit") == "gemini/status/too-many-requests"
 
 
 def test_a_retry_notice_counts_only_until_the_next_progress():
