@@ -56,7 +56,7 @@ class Keeper:
                 orders["argv"],
                 orders["env"],
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(orders["stdio"])],
-                setsid=True,
+                setpgroup=0,  # Not `setsid`, which Pythons built for an old glibc lack, as those of conda do.
                 setsigmask=(),
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
