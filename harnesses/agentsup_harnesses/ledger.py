@@ -13,9 +13,12 @@ MAX_DETAIL = 2000
 
 _READERS = (
     r"cat|cd|cut|df|diff|du|echo|grep|head|ls|nl|printf|pwd|rg|seq|sleep|stat|tail|tr|true|wc|which"
-    r"|find|sed -n ['\"]?[\d,$]+p['\"]?|git (?:status|log|diff|show|blame|ls-files|rev-parse)"
+    r"|find|sed -n ['\"]?[\d,$]+p['\"]?"
+    r"|git (?:status|log|diff|show|blame|grep|ls-files|rev-parse|branch --show-current)"
 )
-_WRITES = r"[>`…]|[$<]\(|\bsed\b.*\s--?i|\s-(?:delete|exec|ok|fprint|fls|-output|-pre)"
+_WRITES = r"[>`…]|[$<]\(|\bsed\b.*\s--?i|\s-(?:delete|exec|ok|fprint|fls|-output|-pre|O|-open)"
+_HIDES_QUOTES = r"[\s;&|]#|<<|\$'"  # A comment, a here-document or an escaped string.
+_PART = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|[^;&|\n])+"""
 
 
 def describe(id: str, kind: CallKind, name: str, arguments: dict[str, Any]) -> Call:
@@ -31,9 +34,9 @@ def may_change_state(call: Call) -> bool:
     if call.kind != "shell":
         return call.kind != "read"
     command = re.sub(r"\d?>\s*/dev/null|2>&1", "", call.detail)
-    parts = [part.strip() for part in re.split(r"[;&|\n]", command) if part.strip()]
+    parts = [part.strip() for part in re.findall(_PART, command) if part.strip()]
     only_reads = all(re.match(rf"(?:{_READERS})(?:\s|$)", part) for part in parts)
-    return not only_reads or bool(re.search(_WRITES, command))
+    return not only_reads or bool(re.search(f"{_WRITES}|{_HIDES_QUOTES}", command))
 
 
 class Ledger(Struct):

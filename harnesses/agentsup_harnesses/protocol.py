@@ -13,7 +13,7 @@ from .failures import F, Failure, failure
 from .harness import Access, Exit, Harness
 from .ledger import MAX_DETAIL, Ledger
 from .resets import reset_time, zone_named
-from .rules import Ending, Evidence, first_match
+from .rules import Ending, Evidence, first_match, marked
 from .wire import MAX_LINE, Lines, salvage
 
 State = Literal["not_started", "running", "completed", "failed"]
@@ -179,7 +179,7 @@ class Protocol:
             reported = Evidence()  # The CLI got past whatever it last complained of.
         ledger = self.ledger
         thwarted = (ledger.denied and not ledger.succeeded) or (ledger.write_denied and not ledger.changed)
-        facts = {
+        facts: dict[str, object] = {
             f"exit={exit.exit_code}": exit.exit_code is not None,
             f"signal=signal {exit.signal}": exit.signal is not None,
             "exit-unknown": exit.exit_code is None and exit.signal is None,
@@ -188,7 +188,7 @@ class Protocol:
             "tools-denied": thwarted and access != "read",
         }
         words = reported.words if len(reported.words) <= _MAX_WORDS else _ends(reported.words)
-        evidence = Evidence(reported.marks | {mark for mark, holds in facts.items() if holds}, words)
+        evidence = marked(facts | dict.fromkeys(reported.marks, True), words)
         prefix = f"{self.harness.name}/"
         off = {rule.removeprefix(prefix) for rule in disabled}
         if not (match := first_match(self.harness.rules, ending, evidence, off)):

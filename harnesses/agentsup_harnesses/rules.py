@@ -28,6 +28,11 @@ class Evidence(Struct, frozen=True):
     resets_at: datetime | None = None
 
 
+def marked(facts: Mapping[str, object], words: str = "") -> Evidence:
+    """Evidence with the marks that hold."""
+    return Evidence(frozenset(mark for mark, holds in facts.items() if holds), words)
+
+
 class Rule(Struct, frozen=True):
     """Fires if `pattern` is found in the words (source `text`) or is the whole of a mark (the others).
 
@@ -53,8 +58,9 @@ Rules = Mapping[Ending, tuple[Rule, ...]]
 _TIMER = Rule("timer/expired", F.TIMEOUT, "structure", "stopped_by=(startup|idle|tool|linger|deadline)")
 _CAP = Rule("output/cap", F.AGENT_FAILED, "structure", "stopped_by=output_cap")
 _SILENT = Rule("exit/no-terminal-event", F.INVALID_RESPONSE, "structure", r"exit=0|exit-unknown")
-_SIGNAL = r"signal=signal \d+"
+_SIGNAL = r"signal=signal \d+|exit=-\d+"  # Python's `returncode` is minus the signal.
 _CRASH = Rule("exit/mid-turn", F.HARNESS_CRASH, "structure", rf"exit=\d+|{_SIGNAL}")
+_PATH = r"(?<![\w.])(?:/[\w.@-]+){2,}"  # Of a file or in a URL. A folder named billing says nothing of the cause.
 
 # The structure that holds for every CLI: the rules before its own, and those after them.
 _FRAME: Mapping[Ending, tuple[tuple[Rule, ...], tuple[Rule, ...]]] = {
@@ -62,6 +68,7 @@ _FRAME: Mapping[Ending, tuple[tuple[Rule, ...], tuple[Rule, ...]]] = {
         (),
         (
             Rule("result/schema-unanswered", F.INVALID_RESPONSE, "structure", "schema-unanswered"),
+            Rule("result/empty-reply", F.INVALID_RESPONSE, "structure", "empty-reply"),
             Rule("result/tools-denied", F.PERMISSION_DENIED, "structure", "tools-denied"),
         ),
     ),
@@ -90,6 +97,7 @@ def table(rules: Rules, ending: Ending) -> tuple[Rule, ...]:
 
 
 def first_match(rules: Rules, ending: Ending, evidence: Evidence, disabled: Collection[str]) -> tuple[Rule, str] | None:
+    evidence = Evidence(evidence.marks, re.sub(_PATH, "PATH", evidence.words))
     for rule in table(rules, ending):
         if rule.id not in disabled and (code := rule.match(evidence)) is not None:
             return rule, code

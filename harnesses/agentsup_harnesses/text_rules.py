@@ -11,25 +11,29 @@ from .rules import Rule
 from .wire import ESCAPES
 
 _THROTTLE = (
-    r"not your usage limit|per[ _-]?min|\b[TR]PM\b|suggested retry after"
+    r"not your usage limit|per[ _-]?min|\b[TR]PM\b|suggested retry after [12]?\d?\d(\.\d+)?s"
     r"|reset after (1m)?\d+(\.\d+)?m?s\b"  # Gemini words a wait of seconds like a spent quota.
 )
 _BILLING = (
     r"credit balance|(out of|insufficient|no more|not enough|no) (credits?|funds|balance)\b"
     r"|credits? (are|is|have been|has been) (depleted|exhausted|used up)|insufficient_quota"
     r"|spend(ing)? (cap|limit)|payment (required|method|failed|is past due)|unpaid invoice|usage_not_included"
-    r"|billing (to be enabled|is (not|disabled)|not (active|enabled)|account|hard limit)|billing_"
-    r"|enable billing|subscription (has )?(expired|is inactive|required)"
+    r"|billing (to be enabled|is (not|disabled)|not (active|enabled)|account|hard limit)"
+    r"|\bbilling_(error|not_active|disabled|hard_limit)|enable billing"
+    r"|subscription (has )?(expired|is inactive|required)"
+    r"|credits (are )?required|(not|n.t) include usage credits|allocation has been disabled"
 )
 _USAGE_LIMIT = (
     r"usage[ _]limit|(hit|reached|exceeded) your ([\w-]+ ){0,2}(?<!rate )(?<!context )(?<!token )limit"
     r"|(weekly|monthly|session|\d-hour) (\w+ )?(limit|quota)|out of (extra )?usage"
     r"|exhausted your (capacity|quota)|quota will reset|quota_exhausted|limit reached\W+resets"
+    r"|suggested retry after \d{3}"  # Gemini gives up on a wait of five minutes or more.
 )
 _MODEL = (
     r"model_not_found|ModelNotFound|(unknown|unsupported|invalid|no such) model|cannot use this model"
     r"|\bmodels?\b[^\n]{0,100}(not found|not exist|not supported|not available(?! right now)"
-    r"|no longer available|deprecated|retired|decommissioned)|issue with the selected model"
+    r"|no longer available|deprecated|retired|decommissioned|requires a newer version|identifier is invalid)"
+    r"|issue with the selected model"
     r"|(not have|no) access to (the |this )?model|requested entity was not found"
 )
 _THINKING = (
@@ -39,6 +43,7 @@ _THINKING = (
 _CONTEXT = (
     r"(prompt|input|conversation|request) (is )?too (long|large)|context[ _](window|length|limit)"
     r"|maximum context|token count.{0,40}exceeds|too many (input )?tokens|input exceeds the maximum"
+    r"|payload size exceeds"
 )
 _STALE = (
     r"previous_(message|response)_(id|not_found)|previous response.{0,80}not found|no rollout found"
@@ -46,6 +51,9 @@ _STALE = (
     r"|(unknown|invalid) (session|chat|thread) ?(id|$)|tool_use.{0,60}without .tool_result"
     r"|unexpected .tool_use_id|tool use concurrency|no tool (output|call) found for"
     r"|function response parts|function (response|call) turn comes|item with id.{0,80}not found"
+    # The API rejects something that is stored in the session.
+    r"|content blocks must (be non-empty|contain non-white)|no (low|high) surrogate|image in the conversation"
+    r"|could not process image|image.{0,40}exceeds?.{0,30}(max|limit)"
 )
 _AUTH = (
     r"(invalid|incorrect|missing|expired|no) (x-)?api[ _-]?key|api[ _-]?key.{0,30}(invalid|not valid|expired)"
@@ -58,7 +66,7 @@ _RATE_LIMIT = r"rate[ _-]?limit|too many requests|resource[ _]?(has been )?exhau
 _OVERLOADED = (
     r"overloaded|at capacity|no capacity|high (demand|load|traffic)|(service|temporarily|currently) unavailable"
     r"|internal (server )?error|server[ _]error|bad gateway|gateway time-?out|server had an error"
-    r"|error occurred while processing"
+    r"|error occurred while processing|capacity is unavailable|trouble connecting to the model provider"
 )
 _UNREACHABLE = (
     r"connect(ion)? ?(\w+ )?(refused|reset|failed|failure|error|closed|lost|stalled|aborted)|fetch failed"
@@ -68,9 +76,13 @@ _UNREACHABLE = (
 _NETWORK = r"timed out|timeout|network|socket|\b(dns|tls|EPIPE)\b|certificate|premature close|side closed|: terminated"
 _MALFORMED = (
     r"malformed|in JSON at position|not valid JSON|unexpected (token|end of JSON)|incomplete JSON"
-    r"|empty response|without a finish reason|invalid (stream|chunk)"
+    r"|empty response|without a finish reason|invalid (stream|chunk)|unexpected line format"
 )
-_REFUSAL = r"usage polic(y|ies)|content[ _](filter|policy)|flagged|safety (system|settings|filter)|invalid_prompt"
+_REFUSAL = (
+    r"usage polic(y|ies)|content[ _](filter|policy)|flagged|safety (system|settings|filter)|invalid_prompt"
+    r"|response was blocked"
+)
+_DAILY = r"daily (\w+ )?(limit|quota)|(request|token|quota|limit).{0,60}per[ _-]?day"
 
 API_ERRORS = (
     Rule("status/unauthorized", F.AUTH, "code", "http=401"),
@@ -78,7 +90,9 @@ API_ERRORS = (
     Rule("status/request-timeout", F.NETWORK, "code", "http=(408|425|499)"),
     Rule("status/too-large", F.CONTEXT_OVERFLOW, "code", "http=413"),
     Rule("status/server-error", F.OVERLOADED, "code", r"http=5\d\d"),
-    Rule("text/daily-limit", F.USAGE_LIMIT, "text", r"daily (\w+ )?(limit|quota)|per[ _-]?day"),
+    # The plan has no quota at all for this model, so no wait will help.
+    Rule("text/no-quota", F.MODEL_UNAVAILABLE, "text", r"quota exceeded for metric.{0,200}\blimit: 0\b"),
+    Rule("text/daily-limit", F.USAGE_LIMIT, "text", _DAILY),
     Rule("text/throttle", F.RATE_LIMIT, "text", _THROTTLE),
     Rule("text/usage-limit", F.USAGE_LIMIT, "text", _USAGE_LIMIT),
     Rule("text/billing", F.BILLING, "text", _BILLING),
@@ -91,6 +105,7 @@ API_ERRORS = (
     Rule("status/not-found", F.MODEL_UNAVAILABLE, "code", "http=404"),
     Rule("text/auth", F.AUTH, "text", _AUTH),
     Rule("text/refusal", F.AGENT_FAILED, "text", _REFUSAL),
+    Rule("text/output-limit", F.AGENT_FAILED, "text", r"output token maximum|reason: max_output_tokens"),
     # Any other complaint about the request would come back unchanged, whatever its prose suggests.
     Rule("status/bad-request", F.UNKNOWN, "code", "http=(400|422)"),
     Rule("text/rate-limit", F.RATE_LIMIT, "text", _RATE_LIMIT),

@@ -75,6 +75,22 @@ def api_error(harness, status, text):
         (400, "Function call is missing a thought_signature.", "thinking_block_conflict"),
         (400, "`tool_use` ids were found without `tool_result` blocks immediately after", "stale_session"),
         (400, "No tool output found for function call call_1.", "stale_session"),
+        (400, "messages: text content blocks must be non-empty", "stale_session"),
+        (400, "The request body is not valid JSON: no low surrogate in string", "stale_session"),
+        (400, "An image in the conversation exceeds the dimension limit for many-image requests.", "stale_session"),
+        (400, "The 'gpt-9' model requires a newer version of Codex.", "model_unavailable"),
+        (429, "Quota exceeded for metric: free_tier_requests_per_day, limit: 0, model: pro", "model_unavailable"),
+        (429, "You exceeded your current quota. Suggested retry after 34s.", "rate_limit"),
+        (429, "You exceeded your current quota. Suggested retry after 28800s.", "usage_limit"),
+        (429, "Too many tokens per day.", "usage_limit"),
+        (429, "Your seat type doesn't include usage credits", "billing"),
+        (400, "Request payload size exceeds the limit: 20971520 bytes.", "context_overflow"),
+        (None, "Policy-restricted capacity is unavailable.", "overloaded"),
+        (None, "The model response was blocked due to recitation/copyright filters.", "agent_failed"),
+        (None, "stream disconnected: Incomplete response returned, reason: max_output_tokens", "agent_failed"),
+        (None, "Unexpected line format in response: ,", "invalid_response"),
+        (400, "Invalid schema for function 'mcp__shop__billing_portal': missing 'cost_per_day'.", "unknown"),
+        (None, "Cannot open /srv/network-tools/usage_limit.json", "unknown"),
         (400, "Unsupported parameter: timeout.", "unknown"),
         (None, "Something new.", "unknown"),
     ],
@@ -89,6 +105,7 @@ def test_one_cause_has_one_class_on_every_harness(harness, status, text, expecte
     [
         (True, {"signal": 9}, "harness_crash", True),
         (True, {"exit_code": 1}, "harness_crash", True),
+        (True, {"exit_code": -9}, "harness_crash", True),
         (True, {"exit_code": 0}, "invalid_response", True),
         (True, {"signal": 15, "stopped_by": "idle"}, "timeout", True),
         (True, {"exit_code": 0, "stopped_by": "deadline"}, "timeout", True),
@@ -163,6 +180,32 @@ def test_codex_owes_an_answer_to_a_schema():
     data = jsonl(OPEN["codex"], {"type": "turn.completed"})
     assert label(judge("codex", data, args=["--output-schema", "s.json"], exit_code=0)[1]) == "invalid_response"
     assert judge("codex", data, exit_code=0)[1].warnings == ("The agent gave no answer and used no tool.",)
+    remark = {"type": "item.completed", "item": {"type": "agent_message", "text": "I will look first."}}
+    call = {"type": "item.started", "item": {"type": "command_execution", "command": "ls"}}
+    for items, expected in [
+        ((remark, call), "invalid_response"),
+        ((call, remark), "ok"),
+        ((remark, call | {"type": "item.completed"}), "invalid_response"),
+    ]:
+        data = jsonl(OPEN["codex"], *items, {"type": "turn.completed"})
+        assert label(judge("codex", data, args=["--output-schema=s.json"], exit_code=0)[1]) == expected
+
+
+def test_geminis_advice_about_the_context_window_is_no_overflow():
+    message = "The model returned an empty text response. If your context window is near capacity, try /compress."
+    data = jsonl(OPEN["gemini"], {"type": "error", "message": message}, {"type": "result", "status": "error"})
+    assert label(judge("gemini", data, exit_code=0)[1]) == "invalid_response"
+
+
+@pytest.mark.parametrize(
+    ("overage", "status", "expected"),
+    [(False, 429, "usage_limit"), (True, 429, "rate_limit"), (False, 529, "overloaded")],
+)
+def test_claudes_reset_belongs_only_to_a_limit_that_refused_the_request(overage, status, expected):
+    info = {"status": "rejected", "resetsAt": 1_800_000_000, "isUsingOverage": overage}
+    result = {"type": "result", "is_error": True, "api_error_status": status}
+    _, verdict = judge("claude", jsonl(OPEN["claude"], {"type": "rate_limit_event", "rate_limit_info": info}, result))
+    assert (label(verdict), bool(verdict.failure.resets_at)) == (expected, expected == "usage_limit")
 
 
 @pytest.mark.parametrize(
@@ -210,6 +253,9 @@ def test_claudes_tokens_include_its_subagents():
         ("ls -la && git status | head 2>/dev/null", False),
         ("sed -n '1,20p' a.py", False),
         ("grep -i needle file", False),
+        ('grep -rE "foo|bar" src; git branch --show-current', False),
+        ("ls # it's\nrm x # it's", True),
+        ("echo \\'; rm x; echo \\'", True),
         ("echo x > file", True),
         ("cat $(rm x)", True),
         ("find . -delete", True),

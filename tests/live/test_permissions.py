@@ -121,6 +121,27 @@ def test_a_prompt_blocked_by_a_hook_is_no_success(stage, name, event):
     assert classes(run_sync(stage.job(name, "Go."))) == ["permission_denied"]
 
 
+@pytest.mark.parametrize(
+    ("name", "event", "output", "expected"),
+    [
+        ("claude", "PostToolUse", {"continue": False}, "permission_denied"),
+        ("gemini", "BeforeTool", {"continue": False}, "permission_denied"),
+        (
+            "claude",
+            "PreToolUse",
+            {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "defer"}},
+            "waiting_for_input",
+        ),
+        ("claude", "Stop", {"continue": False}, None),
+        ("gemini", "AfterAgent", {"continue": False}, None),
+    ],
+)
+def test_a_turn_that_a_hook_cuts_short_is_no_success_and_is_not_retried(stage, steps, name, event, output, expected):
+    hook = {"type": "command", "command": f"echo '{json.dumps(output)}'"}
+    merge(stage.home / f".{name}/settings.json", {"hooks": {event: [{"hooks": [hook]}]}})
+    assert classes(run_sync(stage.job(name, steps.task))) == [expected]
+
+
 @pytest.mark.parametrize("name", ["codex", "gemini"])
 def test_trust_passes_the_folder_gate(stage, name):
     security = {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": True}}

@@ -6,7 +6,8 @@ import pytest
 
 import agentsup_harnesses as harnesses
 from agentsup import Policy, run_sync
-from agentsup.testing import Crash, HttpError, Poisoned, Say, Shell, Stall, Tool, UsageLimit
+from agentsup.testing import Crash, HttpError, Poisoned, Raw, Say, Shell, Stall, Tool, UsageLimit
+from agentsup.testing.apis import DIALECTS
 from tests.helpers import (
     HANG,
     agentsup,
@@ -231,3 +232,16 @@ def test_model_and_usage_across_a_resume(stage, harness):
     assert (result.usage.input_tokens, result.usage.output_tokens) == (200, 20)
     if harnesses.get(harness).name != "gemini":  # Gemini has the model in its URL.
         assert {request.body["model"] for request in stage.api.requests} == {model}
+
+
+def test_an_empty_turn_is_no_success(stage, steps, harness):
+    def model(request):
+        if len(stage.launches()) > 1:
+            return steps(request)
+        empty = DIALECTS[harness].reply([], request.body).body
+        return Raw(200, empty.replace('"output_tokens": 10', '"output_tokens": 0'))
+
+    stage.model = model
+    result = run_sync(stage.job(harness, steps.task), policy=QUICK)
+    finished_once(result, stage, steps)
+    assert classes(result)[0] == "invalid_response"

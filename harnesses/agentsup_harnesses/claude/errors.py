@@ -15,13 +15,19 @@ _TURN = (
     Rule("api/usage-limit", F.USAGE_LIMIT, "code", "api_error=usage_limit_reached|limit-rejected"),
     Rule("api/connection", F.NETWORK, "code", "api_error=(connection_failed|request_timeout)"),
     Rule("api/unexpected-response", F.INVALID_RESPONSE, "code", "api_error=unexpected_response"),
-    Rule("api/auth", F.AUTH, "code", "error=(authentication_failed|oauth_org_not_allowed)"),
+    Rule(
+        "api/auth",
+        F.AUTH,
+        "code",
+        "error=(authentication_failed|oauth_org_not_allowed|cloud_credential_error|account_on_hold)",
+    ),
     Rule("api/billing", F.BILLING, "code", "error=billing_error"),
     Rule("api/model", F.MODEL_UNAVAILABLE, "code", "error=model_not_found"),
+    Rule("result/bad-call", F.INVALID_RESPONSE, "code", "terminal_reason=malformed_tool_use_exhausted"),
+    Rule("result/window-full", F.CONTEXT_OVERFLOW, "text", r"reached its context window"),
     Rule("api/output-limit", F.AGENT_FAILED, "code", "error=max_output_tokens"),
     Rule("result/auto-mode", F.PERMISSION_DENIED, "text", r"\[auto_mode_unchecked\]"),
     *API_ERRORS,
-    Rule("result/output-limit", F.AGENT_FAILED, "text", r"output token maximum"),
     Rule("result/request-aborted", F.INTERRUPTED, "text", r"request was aborted"),
     Rule("api/rate-limit", F.RATE_LIMIT, "code", "error=rate_limit"),
     Rule("api/server-error", F.OVERLOADED, "code", "error=(server_error|overloaded)"),
@@ -29,7 +35,11 @@ _TURN = (
 )
 
 RULES: Rules = {
-    "completed": (Rule("result/prompt-blocked", F.PERMISSION_DENIED, "structure", "prompt-blocked"),),
+    "completed": (
+        Rule("result/prompt-blocked", F.PERMISSION_DENIED, "structure", "prompt-blocked"),
+        Rule("result/hook-stopped", F.PERMISSION_DENIED, "code", "terminal_reason=hook_stopped"),
+        Rule("result/tool-deferred", F.WAITING_FOR_INPUT, "code", "terminal_reason=tool_deferred"),
+    ),
     "failed": _TURN,
     "stalled": _TURN,
     "stuck": (PROMPTING,),

@@ -12,7 +12,7 @@ from .. import events as ev
 from ..harness import Reader
 from ..ledger import Ledger, describe
 from ..resets import from_epoch
-from ..rules import Evidence
+from ..rules import Evidence, marked
 from ..text_rules import http_status
 from ..wire import Json
 
@@ -79,6 +79,7 @@ class System(Struct, tag="system"):
 class Limit(Struct, rename="camel"):
     status: str = ""
     resets_at: float | None = None
+    is_using_overage: bool = False  # The limit is passed, and extra usage pays for the work.
 
 
 class RateLimit(Struct, tag="rate_limit_event"):
@@ -136,6 +137,7 @@ _KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys(("Read", "Glob", "Grep", "LS", "WebFetch", "WebSearch", "ToolSearch", "Skill"), "read"),
     # A subagent's own calls are in the stream too, and are judged one by one.
     **dict.fromkeys(("Task", "Agent", "TodoWrite", "StructuredOutput", "AskUserQuestion"), "read"),
+    **dict.fromkeys(("TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TaskOutput", "EnterPlanMode"), "read"),
 }
 _RESULT_CODES = ("subtype", "api_error", "stop_reason", "terminal_reason", "startup_failure_reason")
 _TASK_OUTCOMES: dict[str | None, ev.Outcome] = {"completed": "ok", "failed": "failed"}
@@ -177,7 +179,8 @@ class ClaudeReader(Reader):
             case Result():
                 return self._result(line)
             case RateLimit(rate_limit_info=Limit() as limit):
-                self._limit_resets = from_epoch(limit.resets_at) if limit.status == "rejected" else None
+                refused = limit.status == "rejected" and not limit.is_using_overage
+                self._limit_resets = from_epoch(limit.resets_at) if refused else None
         return ()
 
     def _assistant(self, line: Assistant) -> Sequence[ev.Event]:
@@ -261,8 +264,14 @@ class ClaudeReader(Reader):
         if line.structured_output not in (UNSET, None):
             self._answered_schema = True
             answer = json.dumps(line.structured_output, ensure_ascii=False, separators=(",", ":"))
-        unanswered = self._owes_schema and not self._answered_schema
-        self.report = Evidence(frozenset(["schema-unanswered"] if unanswered else []))
+        silent = answer == "" and self._last_text is None and line.terminal_reason == "completed" and line.num_turns
+        self.report = marked(
+            {
+                f"terminal_reason={line.terminal_reason}": True,
+                "schema-unanswered": self._owes_schema and not self._answered_schema,
+                "empty-reply": silent and not self.ledger.succeeded,
+            }
+        )
         if not answer or answer == self._last_text:
             return []
         self._last_text = answer
@@ -276,11 +285,13 @@ class ClaudeReader(Reader):
         words = "\n".join(line.errors or ([] if spoken else [line.result or ""]))
         marks = {f"{name}={getattr(line, name)}" for name in _RESULT_CODES} | {f"error={self._error}"}
         marks |= {f"http={line.api_error_status}"} if line.api_error_status else http_status(words)
-        if self._limit_resets and (self._error == "rate_limit" or "http=429" in marks):
+        if limited := self._limit_resets and (self._error == "rate_limit" or "http=429" in marks):
             marks.add("limit-rejected")
         if line.startup_failure_reason:
             marks.add("startup-failure")
-        return Evidence(frozenset(marks), words, self._limit_resets)
+        return Evidence(
+            frozenset(marks), words, self._limit_resets if limited or line.api_error == "usage_limit_reached" else None
+        )
 
     def _count(self, line: Result) -> ev.Usage | None:
         # Tokens are per turn, but the cost is the whole session's. `usage` leaves out subagents, so it

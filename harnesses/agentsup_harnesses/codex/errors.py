@@ -13,6 +13,7 @@ _TURN = (
     Rule("message/plan", F.BILLING, "text", r"check your plan and billing|^To use Codex with your"),
     Rule("message/no-key", F.AUTH, "text", r"^Missing environment variable"),
     Rule("message/interrupted", F.INTERRUPTED, "text", r"^(turn )?(interrupted|aborted)\b"),
+    Rule("message/agent-died", F.HARNESS_CRASH, "text", r"agent loop died"),
     *API_ERRORS,
 )
 _OVERSIZED = Rule("stderr/prompt-too-long", F.CONTEXT_OVERFLOW, "text", r"^Error: .*Input exceeds the maximum")

@@ -10,7 +10,7 @@ from msgspec import Struct
 from .. import events as ev
 from ..harness import Reader
 from ..ledger import MAX_DETAIL, Ledger, describe
-from ..rules import Evidence
+from ..rules import Evidence, marked
 from ..text_rules import http_status
 from ..wire import Json
 
@@ -38,7 +38,7 @@ class Problem(Struct):
 class Tokens(Struct):
     input_tokens: int = 0
     cached_input_tokens: int = 0
-    output_tokens: int = 0
+    output_tokens: int | None = None
 
 
 class ThreadStarted(Struct, tag="thread.started"):
@@ -88,13 +88,16 @@ class CodexReader(Reader):
 
     def __init__(self, args: Sequence[str], ledger: Ledger) -> None:
         super().__init__(args, ledger)
-        self._owes_answer = any(arg.partition("=")[0] == "--output-schema" for arg in args)
+        self._has_schema = any(arg.partition("=")[0] == "--output-schema" for arg in args)
+        self._spoke = False
+        self._answered = False  # Since the last call began.
 
     def read(self, line: Line) -> Sequence[ev.Event]:
         match line:
             case ItemCompleted(item=Item() as item):
                 return self._completed(item)
             case ItemStarted(item=Item() as item) if call := _call(item):
+                self._answered = False
                 return (ev.CallStarted(call),)
             case ThreadStarted():
                 return (ev.SessionOpened(line.thread_id),)
@@ -107,18 +110,25 @@ class CodexReader(Reader):
                 self._complain((error if isinstance(error, str) else error.message) or self.report.words)
                 return (ev.TurnEnded(ok=False),)
             case TurnCompleted(usage=tokens):
-                self.report = Evidence(frozenset(["schema-unanswered"] if self._owes_answer else []))
+                silent = tokens and tokens.input_tokens and tokens.output_tokens == 0 and not self._spoke
+                self.report = marked(
+                    {
+                        "schema-unanswered": self._has_schema and not self._answered,
+                        "empty-reply": silent and not self.ledger.succeeded,
+                    }
+                )
                 if not tokens:
                     return (ev.TurnEnded(ok=True),)
-                usage = ev.Usage(tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens)
+                usage = ev.Usage(tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens or 0)
                 return (ev.UsageReported(usage), ev.TurnEnded(ok=True))
         return ev.WORKING
 
     def _completed(self, item: Item) -> Sequence[ev.Event]:
         if item.type == "agent_message":
-            self._owes_answer = False
+            self._spoke = self._answered = True
             return (ev.Text(item.text),)
         if call := self.ledger.open.get(item.id) or _call(item):
+            self._answered &= call.id in self.ledger.open  # Some calls are reported only when they end.
             return (ev.CallEnded(call, _OUTCOMES.get(item.status, "ok")),)
         return () if item.type == "error" else ev.WORKING  # An error item is only a warning.
 

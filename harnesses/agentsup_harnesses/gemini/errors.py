@@ -13,7 +13,6 @@ RULES: Rules = {
         _GAVE_UP,
         _BLOCKED,
         Rule("result/request-unsent", F.CONTEXT_OVERFLOW, "structure", "request-unsent"),
-        Rule("result/empty-reply", F.INVALID_RESPONSE, "structure", "empty-reply"),
     ),
     "failed": (
         Rule("result/cancelled", F.INTERRUPTED, "code", "type=FatalCancellationError"),
@@ -21,6 +20,8 @@ RULES: Rules = {
         _AUTH,
         _GAVE_UP,
         _BLOCKED,
+        # Its advice for an empty reply names the context window, whatever the cause.
+        Rule("notice/no-text", F.INVALID_RESPONSE, "text", r"^The model returned (an empty|reasoning)"),
         *API_ERRORS,
         Rule("result/bad-reply", F.INVALID_RESPONSE, "structure", "no-error-given"),
     ),
@@ -38,7 +39,12 @@ RULES: Rules = {
             r"Error resuming session|Session ID .* already exists",
         ),
         Rule("stderr/untrusted", F.PERMISSION_DENIED, "text", r"not running in a trusted directory"),
-        Rule("stderr/no-auth", F.AUTH, "text", r"set an Auth method|must specify the GEMINI_API_KEY"),
         *REFUSALS,
+        Rule(
+            "stderr/no-auth",
+            F.AUTH,
+            "text",
+            r"set an Auth method|must specify the GEMINI_API_KEY|^Error authenticating",
+        ),
     ),
 }

@@ -99,6 +99,8 @@ class GeminiReader(Reader):
                 return (ev.CallStarted(describe(line.tool_id, kind, line.tool_name, line.parameters)),)
             case ToolResult(error=error) if call := self.ledger.open.get(line.tool_id):
                 self._replied = False
+                if error and error.type == "stop_execution":  # It prints no notice of this, and reports success.
+                    self._notice = "Agent execution stopped by a hook"
                 if error and error.type in _DENIALS:
                     return (ev.CallEnded(call, "denied"),)
                 return (ev.CallEnded(call, "failed" if line.status == "error" else "ok"),)

@@ -129,8 +129,14 @@ def _act(voice: Voice, part: Json, session: Json, path: str) -> None:
 def _run(argv: list[str]) -> tuple[str, int]:
     """In a session of its own, as the real CLIs do: killing the CLI does not kill its tool."""
     reader, writer = os.pipe()
-    actions = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)]
-    pid = os.posix_spawnp(argv[0], argv, os.environ, file_actions=actions, setsid=True)
+    if not (pid := os.fork()):  # `posix_spawn` has no `setsid` in some Pythons, and `subprocess` is slow to import.
+        try:
+            os.setsid()
+            os.dup2(writer, 1)
+            os.dup2(writer, 2)
+            os.execv(argv[0], argv)
+        finally:
+            os._exit(127)
     os.close(writer)
     with open(reader, errors="replace") as pipe:
         return pipe.read(), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
