@@ -52,6 +52,7 @@ class Ledger(Struct):
     write_denied: bool = False
     cut_short: bool = False  # A process ended mid-turn, so its last call may not be on record.
     rolled_back: bool = False
+    unreliable: bool = False  # A rollback did not finish, or the record of earlier attempts is lost.
 
     def start(self, call: Call) -> None:
         self.open[call.id] = call

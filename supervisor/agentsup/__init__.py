@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from . import aio
     from .api import run, run_sync
-    from .events import AttemptEnded, AttemptStarted, RolledBack, RunEnded, RunStarted, Waiting
+    from .events import AttemptEnded, AttemptStarted, RolledBack, RollingBack, RunEnded, RunStarted, Waiting
     from .job import Job, Policy
     from .result import Attempt, Result, RunFailed
     from .store.home import StoreError
@@ -65,6 +65,7 @@ __all__ = [
     "Result",
     "Retrying",
     "RolledBack",
+    "RollingBack",
     "RunEnded",
     "RunFailed",
     "RunStarted",

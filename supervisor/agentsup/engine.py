@@ -17,7 +17,7 @@ from agentsup_harnesses.ledger import Ledger
 from agentsup_harnesses.protocol import Verdict
 
 from . import attempt, recording
-from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, RunEnded, RunStarted, Waiting
+from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, RollingBack, RunEnded, RunStarted, Waiting
 from .history import History, conclude, events, first_launch
 from .job import Job, Policy, Target, check_policy, checked, targets
 from .process import spool, tree
@@ -105,7 +105,9 @@ class Engine:
                 self._record(Waiting(launch.delay, datetime.now(UTC) + timedelta(seconds=launch.delay), launch.reason))
             await trio.sleep(launch.delay)
             afresh = (self.history.tries or self._inherited) and not launch.resume
-            if afresh and self.policy.rollback and (stop := await self._roll_back(self.policy.rollback)):
+            # Work is not undone for a CLI that is not there to do it again.
+            undo = afresh and attempt.locate(self.job, self._targets[launch.target]) and self.policy.rollback
+            if undo and (stop := await self._roll_back(undo)):
                 return stop
             await self._attempt(launch)
         return None
@@ -255,6 +257,7 @@ class Engine:
         self._judge(case, case)
 
     async def _roll_back(self, command: str) -> Stop | None:
+        self._record(RollingBack())
         timeout = min(self.policy.tool_timeout, self._deadline - trio.current_time())
         argv, env = ["/bin/sh", "-c", command], attempt.environment(self.job)
         exit, out, err = await tree.capture(

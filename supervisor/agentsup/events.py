@@ -56,6 +56,10 @@ class Waiting(Event, frozen=True):
     reason: str
 
 
+class RollingBack(Event, frozen=True):
+    """From here on, no earlier session knows the state of the workspace."""
+
+
 class RolledBack(Event, frozen=True):
     pass
 
@@ -64,4 +68,4 @@ class RunEnded(Event, frozen=True):
     result: Result
 
 
-Record = RunStarted | AttemptStarted | AttemptEnded | Waiting | RolledBack | RunEnded
+Record = RunStarted | AttemptStarted | AttemptEnded | Waiting | RollingBack | RolledBack | RunEnded

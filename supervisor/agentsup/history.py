@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event
@@ -14,8 +15,8 @@ from agentsup_harnesses.ledger import Ledger
 from agentsup_harnesses.protocol import Protocol, Verdict
 
 from . import recording
-from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, RunEnded, RunStarted
-from .job import Job
+from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, RollingBack, RunEnded, RunStarted
+from .job import Job, targets
 from .process.spool import Tail
 from .recovery.ladder import Try, rung_of
 from .result import Attempt, Result
@@ -29,7 +30,6 @@ class History:
         self.ledger = Ledger()
         self.tries: list[Try] = []
         self.spent = 0  # How many of the tries led to a failure that the user has since chosen to resume.
-        self.undone = 0  # How many of them have been rolled back.
         self.text = ""
         self.result: Result | None = None
         self.open: tuple[AttemptStarted, Protocol] | None = None
@@ -55,9 +55,11 @@ class History:
                 self.text = protocol.text if record.attempt.succeeded else protocol.text or self.text
                 worked = bool(protocol.calls or protocol.text)
                 self.tries.append(Try(started.launch, record.attempt, worked, record.worked_for))
+            case RollingBack():
+                self.ledger.unreliable = True
+                self.tries = [replace(t, undone=True) for t in self.tries]
             case RolledBack():
                 self.ledger = Ledger(rolled_back=True)
-                self.undone = len(self.tries)
             case RunEnded():
                 self.result = record.result
 
@@ -91,9 +93,14 @@ def first_launch(history: History, job: Job) -> Launch:
     """How to begin, or to begin again after a run that had failed."""
     if not history.spent:
         return Launch(rung="initial", reason="first attempt", resume=job.resume)
-    last = history.tries[history.spent - 1]
-    session = last.session if last.attempt.harness == job.harness and history.undone < history.spent else None
-    return Launch(rung=rung_of(bool(session), safer=False), reason="resuming a failed run", resume=session)
+    # In the session that did the latest work, which may be a fallback's. A batch's targets can have changed.
+    tries, everyone = history.tries[: history.spent], targets(job)
+    worker = next((t for t in reversed(tries) if t.worked), tries[0]).attempt
+    last = [t for t in tries if (t.attempt.harness, t.attempt.model) == (worker.harness, worker.model)][-1]
+    able = [index for index, target in enumerate(everyone) if last.session and target.harness == worker.harness]
+    index = next((index for index in able if everyone[index].model == worker.model), able[0] if able else 0)
+    session = last.session if able else None
+    return Launch(rung=rung_of(bool(session), False), reason="resuming a failed run", target=index, resume=session)
 
 
 class Output(msgspec.Struct, frozen=True):

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, get_args
 
+import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.exceptions import UsageError, unknown
@@ -80,7 +81,7 @@ def targets(job: Job) -> list[Target]:
     for name, _, model in [(job.harness, "", job.model), *(text.partition(":") for text in job.fallback)]:
         own, default = name == job.harness, harnesses.get(name).programs[:1]
         found.append(Target(name, model or None, (own and _command(job)) or default, tuple(job.args) * own))
-    return found
+    return list(dict.fromkeys(found))  # A config file's fallback may be this very target.
 
 
 def _command(job: Job) -> tuple[str, ...]:
@@ -100,6 +101,9 @@ def checked(job: Job) -> Job:
         if isinstance(getattr(job, name), str):
             raise UsageError(f"{name} is a string", "give a list of strings")
     job = replace(job, args=tuple(map(os.fspath, job.args)), fallback=tuple(job.fallback))
+    _check_types(replace(job, cwd=None, executable=None, access=None, env=job.env and dict(job.env)))
+    if any("=" in name or not name or "\0" in name + value for name, value in (job.env or {}).items()):
+        raise UsageError("env has a name that is empty or has =, or a NUL character", "give names and values apart")
     everyone = targets(job)
     if not job.prompt.strip():
         raise UsageError("the prompt is empty", "give the task as an argument, or pipe it in and pass -")
@@ -125,7 +129,15 @@ def checked(job: Job) -> Job:
     return replace(job, cwd=cwd, executable=executable)
 
 
+def _check_types(given: Job | Policy) -> None:
+    try:
+        msgspec.convert(asdict(given), type(given))
+    except msgspec.ValidationError as error:
+        raise UsageError(f"a field of the {type(given).__name__} is wrong: {error}", "see its annotation") from None
+
+
 def check_policy(policy: Policy) -> None:
+    _check_types(policy)
     may_be_zero = ("backoff", "wait_for_reset", "linger", "grace")
     for name in (*may_be_zero, "deadline", "startup_timeout", "idle_timeout", "tool_timeout"):
         seconds = getattr(policy, name)
@@ -135,8 +147,8 @@ def check_policy(policy: Policy) -> None:
     for name in ("max_attempts", "max_output"):
         if not 1 <= getattr(policy, name) < 2**63:
             raise UsageError(f"{name} is {getattr(policy, name)}", "give 1 or more")
-    if policy.after_effects not in ("handoff", "stop"):
-        raise unknown("after_effects", policy.after_effects, ("handoff", "stop"))
     for rule in policy.disable_rule:
-        if rule not in (known := rule_ids(rule.partition("/")[0])):
-            raise unknown("rule", rule, known)
+        if (name := rule.partition("/")[0]) not in harnesses.REGISTRY:
+            raise UsageError(f"unknown rule {rule!r}", "`agentsup rules` lists them")
+        if rule not in rule_ids(name):
+            raise unknown("rule", rule, rule_ids(name))

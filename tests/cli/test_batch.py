@@ -1,5 +1,6 @@
 import json
 import resource
+import shutil
 import signal
 import threading
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from agentsup import UsageError
 from agentsup.batch import jobs
 from agentsup.testing import HttpError, Say, Shell, UsageLimit
-from tests.helpers import HANG, agentsup, finish, lines, start, until_busy
+from tests.helpers import HANG, agentsup, finish, lines, start, until_busy, with_faults
 
 
 def write(stage, *entries):
@@ -42,7 +43,7 @@ def test_a_rerun_skips_what_finished_and_takes_up_the_rest(stage):
         assert (done.returncode, statuses) == (1, {"a": "succeeded", "b": "failed", "c": "succeeded"})
     assert asked(stage) == ["a", "b", "c"] and "b: failed" not in done.stderr
     by_prompt(stage)
-    agentsup(stage, "prune", "--older-than=0")
+    shutil.rmtree(min(stage.state.glob("runs/*")))  # As pruning would. It is the run of a.
     write(stage, {"prompt": "a", "id": "a"}, "b", {"id": "c", "prompt": "changed"})
     assert batch(stage, "--retry-failed")[0].returncode == 0 and asked(stage) == ["a", "b", "b", "c", "changed"]
 
@@ -163,3 +164,40 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, at, cut, in
         assert jobs.read(path, {})
     except UsageError as error:
         assert "jobs.jsonl" in str(error)
+
+
+def test_a_parked_required_job_is_fatal(stage):
+    by_prompt(stage, a=HttpError(401))
+    write(stage, "a", {"id": "b", "prompt": "b", "required": True}, {"id": "c", "prompt": "c", "harness": "claude"})
+    assert batch(stage, "-j1", "--notify", "cat >> notices")[1] == {"a": "failed", "b": "failed", "c": "pending"}
+    assert [notice["fatal"] for notice in lines((stage.project / "notices").read_text())] == [False, True]
+    assert asked(stage) == ["a"] and batch(stage, "-j1")[0].stderr.count("succeeded (1") == 2
+
+
+def test_a_job_whose_run_was_pruned_gets_no_bare_prompt(stage, steps):
+    stage.model = with_faults(steps, step_2=[HttpError(400)])
+    write(stage, {"id": "a", "prompt": steps.task})
+    batch(stage)
+    agentsup(stage, "prune", "--older-than=0")
+    assert batch(stage, "--retry-failed", "--after-effects=stop")[1] == {"a": "failed"} and len(stage.launches()) == 1
+    assert batch(stage, "--retry-failed")[1] == {"a": "succeeded"}
+    assert "Check the workspace" in stage.api.requests[-1].messages[0]
+
+
+def test_a_job_is_retried_where_it_began(stage, steps):
+    stage.model = with_faults(steps, step_2=[HttpError(400)])
+    path = write(stage, {"id": "a", "prompt": steps.task})
+    batch(stage)
+    assert agentsup(stage, "batch", path, "--retry-failed", cwd=stage.home).returncode == 0
+    assert steps.counts(stage.project) == [1, 1, 1]
+
+
+def test_a_job_finished_by_resume_is_finished_even_without_its_directory(stage, steps):
+    stage.model = with_faults(steps, step_2=[HttpError(400)])
+    (stage.project / "tree").mkdir()
+    write(stage, {"id": "a", "prompt": steps.task, "cwd": "tree"})
+    batch(stage)
+    agentsup(stage, "resume", "last")
+    assert batch(stage)[1] == {"a": "succeeded"}
+    shutil.rmtree(stage.project / "tree")
+    assert batch(stage)[1] == {"a": "succeeded"} and len(stage.launches()) == 2

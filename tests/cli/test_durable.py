@@ -110,6 +110,23 @@ def test_a_failed_run_is_resumed_once_its_cause_is_fixed(stage, steps):
     assert agentsup(stage, "resume", "last").returncode == 0 and steps.counts(stage.project) == [1, 1, 1]
 
 
+@pytest.mark.parametrize(("options", "counts"), [((), [1, 1, 1]), (("--rollback=",), [0, 0, 1])])
+def test_no_session_is_resumed_after_a_rollback_that_failed_halfway(stage, steps, options, counts):
+    stage.model = with_faults(steps, step_3=[Crash()] * 3)
+    assert agentsup(stage, "run", "codex", steps.task, "--backoff=0", "--rollback=! rm steps.log").returncode == 1
+    result = json.loads(agentsup(stage, "resume", "last", "--json", *options).stdout)
+    assert (result["attempts"][-1]["rung"], steps.counts(stage.project)) == ("fresh_session", counts)
+    assert ("done or undone" in stage.api.requests[-1].messages[0]) == bool(options)
+
+
+def test_a_failed_run_goes_on_in_the_session_of_its_fallback(stage, steps):
+    stage.model = with_faults(steps, step_1=[UsageLimit()], step_3=[HttpError(401)])
+    options = ["--fallback=claude", "--access=full", "--after-effects=stop"]
+    assert agentsup(stage, "run", "codex", steps.task, *options).returncode == 77
+    last = json.loads(agentsup(stage, "resume", "last", "--json").stdout)["attempts"][-1]
+    assert (last["harness"], last["rung"], steps.counts(stage.project)) == ("claude", "same_session", [1, 1, 1])
+
+
 def test_follow_misses_and_repeats_nothing(stage, steps):
     stage.model = with_faults(steps, step_2=[Crash(), HANG])
     owner = start(stage, "run", "gemini", steps.task, "--events", "--backoff=0")

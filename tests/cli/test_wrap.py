@@ -118,9 +118,17 @@ def test_what_cannot_be_supervised_runs_unchanged(stage, words, notice):
         ("npx -y @openai/codex@latest exec", ("codex", 3)),
         ("npx -p @google/gemini-cli gemini -p x", ("gemini", 4)),
         ("npm exec @anthropic-ai/claude-code -- -p", ("claude", 4)),
+        ("env CODEX_HOME=/x/codex codex exec", ("codex", 3)),
+        ("sudo -u claude claude -p", ("claude", 4)),
         ("env A=b node lib/codex.js exec", ("codex", 4)),
     ],
 )
 def test_launchers_are_recognised(command, expected):
     harness, words = identify(command.split(), None)
     assert (harness.name, words) == expected
+
+
+def test_input_that_is_not_utf8_is_passed_on(stage):
+    stage.model = in_turn(Say("Done."))
+    assert wrap(stage, "claude -p Review", input="caf\xe9", encoding="latin-1").returncode == 0
+    assert stage.api.requests[0].messages == ["Review\ncaf\ufffd"]

@@ -114,6 +114,40 @@ def test_a_failed_rollback_stops_the_run_and_hides_nothing(stage, steps):
     assert "exited with 3" in result.warnings[0]
 
 
+def test_nothing_is_rolled_back_for_a_fallback_that_is_not_installed(stage, steps):
+    (stage.root / "bin/claude").unlink()
+    stage.model = with_faults(steps, step_3=[UsageLimit()])
+    job = stage.job("codex", steps.task, fallback=["claude"], env=stage.env | {"PATH": str(stage.root / "bin")})
+    result = run_sync(job, policy=Policy(rollback=": > steps.log"))
+    assert (classes(result), steps.counts(stage.project)) == (["usage_limit", "missing_tool"], [1, 1, 0])
+
+
+def test_a_target_is_not_its_own_fallback(stage):
+    stage.model = in_turn(UsageLimit())
+    assert classes(run_sync(stage.job("claude", "Go.", fallback=["claude"]))) == ["usage_limit"]
+
+
+def test_a_fallback_that_side_effects_rule_out_does_not_end_the_backing_off(stage, steps):
+    stage.model = with_faults(steps, step_3=[HttpError(503)] * 3)
+    job = stage.job("codex", steps.task, fallback=["claude"])
+    result = run_sync(job, policy=Policy(backoff=0, after_effects="stop"))
+    assert (result.status, rungs(result)) == ("succeeded", ["initial", *["same_session"] * 3])
+
+
+@pytest.mark.parametrize(
+    ("job", "policy", "word"),
+    [
+        ({"env": {"N": 1}}, {}, "env"),
+        ({"env": {"A=B": ""}}, {}, "env"),
+        ({"model": 5}, {}, "model"),
+        ({}, {"deadline": "1h"}, "deadline"),
+    ],
+)
+def test_a_field_of_the_wrong_type_is_named(stage, job, policy, word):
+    with pytest.raises(agentsup.UsageError, match=word):
+        run_sync(stage.job("codex", "Go.", **job), policy=Policy(**policy))
+
+
 def test_a_resume_under_another_id_counts_as_fresh(stage):
     cli = script(stage, 'begin; case "$*" in *resume*) end;; *) exit 1;; esac')
     result = run_sync(stage.job("codex", "Go.", executable=cli))

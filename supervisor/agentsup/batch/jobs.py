@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 from pathlib import Path
 
@@ -52,14 +52,15 @@ def batch_id(path: Path) -> str:
     return sha256(bytes(path.resolve())).hexdigest()[:16]
 
 
-def read(path: Path, defaults: Settings) -> list[Entry]:
+def read(path: Path, defaults: Settings, done: Callable[[str], bool] = lambda key: False) -> list[Entry]:
+    """A job that is `done` need not be able to run any more: its directory may have been cleared away."""
     entries: list[Entry] = []
     lines: dict[str, int] = {}
     errors: list[UsageError] = []
     for line, raw in _values(settings.read_text(path, MAX_FILE), path):
         where = f"{path}, line {line}"
         try:
-            entries.append(entry := _entry(raw, where, defaults))
+            entries.append(entry := _entry(raw, where, defaults, done))
             if (first := lines.get(str(entry.id))) is not None:
                 raise UsageError(f"{where}: id {entry.id!r} is already used on line {first}", "ids must be unique")
             lines[str(entry.id)] = line
@@ -112,7 +113,7 @@ def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return found
 
 
-def _entry(raw: object, where: str, defaults: Settings) -> Entry:
+def _entry(raw: object, where: str, defaults: Settings, done: Callable[[str], bool]) -> Entry:
     if not isinstance(raw, dict):
         raise UsageError(f"{where}: a job is a JSON object", "it needs id, harness and prompt")
     own = settings.convert(raw, where, _FIELDS)
@@ -120,9 +121,10 @@ def _entry(raw: object, where: str, defaults: Settings) -> Entry:
     if missing := next((name for name in ("id", "harness", "prompt") if name not in chosen), None):
         raise UsageError(f"{where}: {missing} is missing", "a job needs id, harness and prompt")
     job, policy = settings.build(chosen)
+    key = sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:24]
     try:
         job = admit(job, policy)
     except UsageError as error:
-        raise UsageError(f"{where}: {error}", error.hint) from None
-    key = sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:24]
+        if not done(key):
+            raise UsageError(f"{where}: {error}", error.hint) from None
     return Entry(chosen["id"], key, job, policy, chosen.get("required", False), chosen.get("notify"))

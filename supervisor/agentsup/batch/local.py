@@ -6,11 +6,15 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
+
+from agentsup_harnesses.ledger import Ledger
 
 from ..engine import Engine
+from ..job import Job
 from ..result import Result
 from ..store.home import Claims
-from ..store.runs import OwnedRun, RunBusy, new_id
+from ..store.runs import JOURNAL, OwnedRun, Run, RunBusy, new_id
 from .common import Finished, Parked, is_final
 from .directories import Directories
 from .jobs import Entry
@@ -34,8 +38,8 @@ class Batch:
         with self._scope:
             pending: deque[Entry] = deque()
             for entry in entries:
-                self._earlier[entry.key] = result = saved.result if (saved := self._state.load(entry)) else None
-                if result and is_final(result, self._retry_failed):
+                self._earlier[entry.key] = result = saved.result if (saved := self._state.load(entry.key)) else None
+                if result and is_final(result, self._retry_failed) and not self._rescued(result):
                     await self._report(entry, result, earlier=True)
                 else:
                     pending.append(entry)
@@ -52,7 +56,8 @@ class Batch:
                 entry = pending.popleft()
                 with ExitStack() as claims:
                     claims.callback(slots.release)
-                    if self.parked.holds(entry):
+                    # A required job that is parked goes on to fail, without a launch.
+                    if self.parked.holds(entry) and not entry.required:
                         continue
                     if not (work := self._claim(entry, claims)):
                         held.append(entry)
@@ -62,31 +67,38 @@ class Batch:
                         nursery.start_soon(self._work, entry, work, claims.pop_all())
                         await trio.sleep(stagger)
 
-    def _claim(self, entry: Entry, claims: ExitStack) -> OwnedRun | Result | None:
-        """The job's run; or its result, if another batch has finished it; or None, if it must wait."""
-        if not claims.enter_context(self._directories.claim(entry)):
-            return None
+    def _claim(self, entry: Entry, claims: ExitStack) -> Engine | Result | None:
+        """An engine for the job; or its result, if it has ended elsewhere; or None, if it must wait."""
         if not claims.enter_context(closing(Claims(self._home))).take(f"job {self._name} {entry.key}"):
             return None
-        saved = self._state.load(entry)
-        if saved and saved.result and saved.result != self._earlier[entry.key] and is_final(saved.result, False):
+        saved = self._state.load(entry.key)
+        if saved and saved.result and saved.result != self._earlier[entry.key]:
             return saved.result
-        run_id = saved.run_id if saved else new_id()
+        stored = self._run(saved.run_id if saved else new_id())
+        job, pruned = _job(entry, stored), saved and saved.launched and not stored.path.exists()
+        if not claims.enter_context(self._directories.claim(replace(entry, job=job))):
+            return None
         try:
-            run = claims.enter_context(OwnedRun.create(self._home, run_id))
+            run = claims.enter_context(OwnedRun.create(self._home, stored.id))
         except RunBusy:
             return None
-        if saved and not saved.result and (result := run.result()) and is_final(result, self._retry_failed):
-            self._state.save(entry, run_id, result)  # The last batch died before it could.
+        if (result := run.result()) and is_final(result, self._retry_failed):
+            self._state.save(entry, run.id, result)  # It was rescued, or the last batch died before it could.
             return result
-        self._state.save(entry, run_id)
-        return run
+        self._state.save(entry, run.id)
+        return Engine(run, job, entry.policy, Ledger(effects=True, unreliable=True) if pruned else None, self.parked)
 
-    async def _work(self, entry: Entry, run: OwnedRun, claims: ExitStack) -> None:
+    def _rescued(self, result: Result) -> bool:
+        """Whether `agentsup resume` has finished a job that had failed."""
+        run = self._run(result.run_id)
+        return result.status == "failed" and run.path.exists() and run.status() == "succeeded"
+
+    def _run(self, run_id: str) -> Run:
+        return Run(self._home / "runs" / run_id)
+
+    async def _work(self, entry: Entry, engine: Engine, claims: ExitStack) -> None:
         with claims:
-            # A ladder that is half climbed keeps its targets, whatever the defaults have become.
-            job = run.start().job if any(run.read()) and run.status() != "failed" else entry.job
-            self.running[entry.id] = engine = Engine(run, job, entry.policy, barred=self.parked)
+            self.running[entry.id] = engine
             try:
                 result = await engine.supervise()
             except trio.Cancelled:
@@ -96,10 +108,18 @@ class Batch:
             finally:
                 del self.running[entry.id]
             self.parked.learn(result)
-            self._state.save(entry, run.id, result)
+            self._state.save(entry, engine.run.id, result)
             await self._report(entry, result, earlier=False)
 
     async def _report(self, entry: Entry, result: Result, earlier: bool) -> None:
         if not await self._finished(entry, result, earlier):
             self._scope.cancel()
             await trio.lowlevel.checkpoint()
+
+
+def _job(entry: Entry, run: Run) -> Job:
+    """A job stays in the directory where it began, and a half-climbed ladder keeps its targets too."""
+    if not (run.path / JOURNAL).exists() or not any(run.read()):
+        return entry.job
+    begun = run.start().job
+    return replace(entry.job, cwd=begun.cwd) if run.status() == "failed" else begun

@@ -23,6 +23,7 @@ from ..batch.common import reserve_descriptors
 from ..batch.directories import shared_by_writers
 from ..batch.jobs import Entry
 from ..batch.local import Batch
+from ..batch.state import State
 from ..engine import Engine
 from ..notices import Notifier
 from ..result import Result
@@ -56,7 +57,8 @@ def main(args: Namespace) -> int:
     defaults = (
         settings.read_config(args.config) | flags.given(args) | ({"harness": args.harness} if args.harness else {})
     )
-    entries, name = jobs.read(args.file, defaults), jobs.batch_id(args.file)
+    name = jobs.batch_id(args.file)
+    entries = jobs.read(args.file, defaults, State(home.default(), name).succeeded)
     if (args.jobs > 1 or args.temporal) and (shared := shared_by_writers(entries)):
         plain([("", terminal.one_line(f"warning: several jobs may write to {shared} at once; give each a cwd", 400))])
     board = _Board(entries, args)

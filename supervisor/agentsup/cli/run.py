@@ -47,9 +47,9 @@ def main(args: Namespace) -> int:
         return drive(Engine(run, job, policy), args, chosen.get("notify"))
 
 
-def read_stdin() -> str:
+def read_stdin(errors: str = "strict") -> str:
     data = sys.stdin.buffer.read(4 * MAX_PROMPT + 1) if sys.stdin else b""
     try:
-        return recording.decode(data, "strict" if len(data) <= 4 * MAX_PROMPT else "replace")
+        return recording.decode(data, errors if len(data) <= 4 * MAX_PROMPT else "replace")
     except UnicodeError:
         raise UsageError("the prompt on stdin is not UTF-8 text", "convert it with iconv") from None

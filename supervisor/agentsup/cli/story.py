@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from agentsup_harnesses import events as ev
 from agentsup_harnesses.failures import F, Failure
 
-from ..events import AttemptEnded, AttemptStarted, RolledBack, RunStarted, Waiting
+from ..events import AttemptEnded, AttemptStarted, RolledBack, RollingBack, RunStarted, Waiting
 from ..job import Target, targets
 from ..recovery.table import POLICY
 from ..result import Attempt, Result
@@ -36,7 +36,7 @@ class Story:
                 yield from self._tell(event)
 
     def _tell(self, event: ev.Event) -> Iterator[Line]:
-        if self._failed and isinstance(event, AttemptStarted | Waiting | RolledBack):
+        if self._failed and isinstance(event, AttemptStarted | Waiting | RollingBack):
             failed, self._failed = self._failed, None
             yield "yellow", f"attempt {failed.number}: {outcome(failed)}"
         match event:
@@ -53,6 +53,8 @@ class Story:
                 self.waiting = event
                 if event.seconds >= 1 or self.verbose:
                     yield "dim", one_line(f"waiting {span(event.seconds)}: {event.reason}")
+            case RollingBack():
+                self.waiting, self.doing = None, "rolling back"
             case RolledBack():
                 yield "dim", "rolled back"
             case ev.UsageReported(usage=usage):

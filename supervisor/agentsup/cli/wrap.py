@@ -41,6 +41,11 @@ from .story import Line, Story, exit_code
 from .view import plain
 
 _POLL = 0.05
+# The flags of launchers whose value can look like a CLI's name, as the CODEX_HOME=/x/codex of `env` can.
+_TAKES_VALUE = {
+    **dict.fromkeys(("npx", "npm"), ("-p", "--package")),
+    **dict.fromkeys(("env", "sudo"), ("-u", "--user", "-C", "--chdir")),
+}
 
 
 class CannotRun(Error):
@@ -100,7 +105,7 @@ def _tell(lines: Sequence[Line]) -> None:
 def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
     """The harness, and how many words start it: a path, or the likes of `npx -y @openai/codex@latest`."""
     for index, word in enumerate(argv):
-        if index and argv[index - 1] in ("-p", "--package") and Path(argv[0]).name in ("npx", "npm"):
+        if index and ("=" in word or argv[index - 1] in _TAKES_VALUE.get(Path(argv[0]).name, ())):
             continue
         for harness in [harnesses.get(name)] if name else harnesses.every():
             program = Path(word).name.removesuffix(".js").removesuffix(".exe")
@@ -122,15 +127,16 @@ def _run_unchanged(argv: Sequence[str], reason: str) -> NoReturn:
 
 
 def _prompt(command: Command, wrapper: Wrapper, policy: Policy) -> str:
+    """Bytes that are not UTF-8, as in a diff of a Latin-1 file, are replaced, as Claude Code and Gemini do."""
     if command.prompt is None:
-        return read_stdin()
+        return read_stdin("replace")
     if os.isatty(0) or not wrapper.join:
         return command.prompt
     ready = select.select([0], [], [], wrapper.patience or 3)[0]
     if not ready and wrapper.patience is None:  # The CLI would wait for ever, and in silence.
         _tell([("", "waiting for input on stdin; if there is none, add </dev/null")])
         ready = select.select([0], [], [], policy.startup_timeout)[0]
-    piped = read_stdin() if ready else ""
+    piped = read_stdin("replace") if ready else ""
     return wrapper.join(command.prompt, piped) if piped.strip() else command.prompt
 
 

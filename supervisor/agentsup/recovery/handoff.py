@@ -18,22 +18,27 @@ _HEADINGS: dict[Outcome, str] = {
     "denied": "Calls that were denied and did not run:",
     "unknown": "Calls that were in flight. Their outcome is unknown, so check before repeating them:",
 }
+# By the ledger's flag that calls for each.
+_NOTES = {
+    "rolled_back": "Earlier work was rolled back. Whatever is not recorded below must be done again.",
+    "unreliable": "Work may have been done or undone that is not on record. Check the workspace before every step.",
+    # Codex reports a command only some time after it has begun.
+    "cut_short": "A call may have begun just before the fault and not be on record. Check before you act.",
+}
 
 
 def prompt(task: str, ledger: Ledger, launch: Launch, switched_off: Sequence[str] = ()) -> str:
     """The task alone if there is nothing to hand over."""
     resumed = launch.resume and launch.rung != "initial"
-    if not any((resumed, ledger.ended, ledger.last_message, ledger.cut_short, ledger.rolled_back, switched_off)):
+    notes = [note for flag, note in _NOTES.items() if getattr(ledger, flag)]
+    if not any((resumed, notes, ledger.ended, ledger.last_message, switched_off)):
         return task
     parts = [
         "An earlier attempt at the task below was cut short by a technical fault, not by the user."
         " Go on from where it stopped, and finish the task.",
         f"<task>\n{task}\n</task>",
+        *notes,
     ]
-    if ledger.rolled_back:
-        parts.append("Earlier work was rolled back. Whatever is not recorded below must be done again.")
-    if ledger.cut_short:  # Codex reports a command only some time after it has begun.
-        parts.append("A call may have begun just before the fault and not be on record. Check before you act.")
     if switched_off:
         parts.append(f"Switched off for this attempt, in case it caused the fault: {_quote(switched_off)}")
     if record := _record(ledger, SHORT_BUDGET if launch.short else BUDGET):

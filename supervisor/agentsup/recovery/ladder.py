@@ -35,6 +35,7 @@ class Try(Struct, frozen=True):
     attempt: Attempt
     worked: bool = False  # The agent said or did something.
     worked_for: float = 0
+    undone: bool = False  # A rollback has begun since.
 
     @property
     def action(self) -> Action | None:
@@ -45,8 +46,8 @@ class Try(Struct, frozen=True):
 
     @property
     def session(self) -> str | None:
-        """The session to go on with, unless this attempt showed it to be unusable."""
-        if self.action in (Action.DROP_SESSION, Action.SHORTEN):
+        """The session to go on with, unless it is known to be unusable."""
+        if self.undone or self.action in (Action.DROP_SESSION, Action.SHORTEN):
             return None
         return self.attempt.session_id or self.launch.resume
 
@@ -67,6 +68,10 @@ class Situation(Struct, frozen=True, kw_only=True):
     time_left: float = float("inf")
     jitter: float = 0.5  # From 0 to 1.
 
+    @property
+    def may_only_resume(self) -> bool:
+        return self.effects and self.policy.after_effects == "stop"
+
 
 def rung_of(resumes: bool, safer: bool) -> Rung:
     return next(rung for rung, traits in RUNGS.items() if traits == (resumes, safer))
@@ -77,11 +82,11 @@ def decide(s: Situation) -> Launch | Stop:
     decision = _after(s, s.tries[-1]) if s.tries else _begin(s)
     if isinstance(decision, Stop):
         return decision
-    failure = s.tries[-1].attempt.failure if s.tries else s.cooling.get(0)
+    failure = s.tries[-1].attempt.failure if s.tries else s.cooling.get(s.first.target)
     if decision.delay >= s.time_left:
         return Stop("the deadline leaves no time for another attempt", failure)
     keeps_history = decision.resume and harnesses.get(s.targets[decision.target].harness).resume_is_sure
-    if s.effects and s.policy.after_effects == "stop" and not keeps_history:
+    if s.may_only_resume and not keeps_history:
         return Stop("the agent has had side effects, and --after-effects stop allows only a sure resume", failure)
     return decision
 
@@ -95,7 +100,8 @@ def cooldown_until(s: Situation) -> datetime | None:
 
 
 def _begin(s: Situation) -> Launch | Stop:
-    return _move_on(s, "the target is cooling down", s.cooling[0]) if 0 in s.cooling else s.first
+    cooling = s.cooling.get(s.first.target)
+    return _move_on(s, "the target is cooling down", cooling) if cooling else s.first
 
 
 def _after(s: Situation, last: Try) -> Launch | Stop:
@@ -176,6 +182,8 @@ def _move_on(s: Situation, why: str, failure: Failure) -> Launch | Stop:
     """The next target that may work; else a wait for the first limit to reset; else the end."""
     if (index := _next_target(s)) is not None:
         return Launch(rung="failover", reason=f"{why}; falling back to {s.targets[index]}", target=index)
+    if s.may_only_resume and len(s.targets) > 1:
+        why += ", and --after-effects stop rules out a fallback"
     resets = [(when, i) for i in _open_targets(s) if (when := _reset_of(s, i))]
     if not resets or not s.policy.wait_for_reset:
         return Stop(why, failure)
@@ -183,7 +191,7 @@ def _move_on(s: Situation, why: str, failure: Failure) -> Launch | Stop:
     if (wait := (when - s.now).total_seconds()) > s.policy.wait_for_reset:
         return Stop(f"{why}, and the reset is later than --wait-for-reset allows", failure)
     reason, mine = f"waiting for the limit on {s.targets[index]} to reset", _tries_of(s, index)
-    if not s.tries and index == 0:
+    if not s.tries and index == s.first.target:
         launch = s.first
     elif s.tries and s.tries[-1].launch.target == index:
         launch = _again(s, s.tries[-1], reason)
@@ -195,7 +203,9 @@ def _move_on(s: Situation, why: str, failure: Failure) -> Launch | Stop:
 
 def _open_targets(s: Situation) -> list[int]:
     barred = {t.attempt.harness for t in s.tries if t.action is Action.CHANGE_HARNESS}
-    return [index for index, target in enumerate(s.targets) if target.harness not in barred]
+    current = (s.tries[-1].launch if s.tries else s.first).target
+    allowed = [current] if s.may_only_resume else range(len(s.targets))
+    return [index for index in allowed if s.targets[index].harness not in barred]
 
 
 def _next_target(s: Situation) -> int | None:

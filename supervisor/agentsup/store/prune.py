@@ -19,7 +19,7 @@ _INTERVAL = 3600
 def prune(home: Path, max_age: float = MAX_AGE, max_size: int = MAX_SIZE, dry: bool = False) -> Iterator[Run | None]:
     """Yields each run that it removes, and None for each that it keeps, so that a caller can stop early.
 
-    A run that is held always stays. So does an abandoned one until it is old, since it can still be resumed.
+    A run that is held always stays. So does an abandoned or cancelled one until it is old, since it is unfinished.
     """
     young, total = [], 0
     for run in reversed(every(home)):
@@ -33,7 +33,7 @@ def prune(home: Path, max_age: float = MAX_AGE, max_size: int = MAX_SIZE, dry: b
     for run in reversed(young):
         with suppress(FileNotFoundError, StoreError):
             total += sum(os.lstat(f"{root}/{name}").st_size for root, _, names in os.walk(run.path) for name in names)
-            yield _remove(run, dry) if total > max_size and run.status() != "abandoned" else None
+            yield _remove(run, dry) if total > max_size and run.status() in ("succeeded", "failed") else None
 
 
 def _remove(run: Run, dry: bool) -> Run | None:

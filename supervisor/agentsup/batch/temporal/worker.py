@@ -23,7 +23,7 @@ from agentsup_harnesses.ledger import Ledger
 
 from ... import aio, delivery
 from ...engine import Engine, admit
-from ...events import RolledBack
+from ...events import RolledBack, RollingBack
 from ...redact import Redactor
 from ...result import Result
 from ...store.runs import JOURNAL, OwnedRun, new_id
@@ -96,7 +96,7 @@ class Runner:
             activity.heartbeat(encode(Progress(engine.run.id, self._portable(ledger))))
 
         def on_event(event: Event) -> None:
-            if isinstance(event, CallStarted | CallEnded | RolledBack):
+            if isinstance(event, CallStarted | CallEnded | RollingBack | RolledBack):
                 beat()
 
         timeout = activity.info().heartbeat_timeout
