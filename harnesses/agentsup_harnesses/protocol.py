@@ -181,7 +181,7 @@ class Protocol:
         thwarted = (ledger.denied and not ledger.succeeded) or (ledger.write_denied and not ledger.changed)
         facts: dict[str, object] = {
             f"exit={exit.exit_code}": exit.exit_code is not None,
-            f"signal=signal {exit.signal}": exit.signal is not None,
+            f"signal={exit.signal}": exit.signal is not None,
             "exit-unknown": exit.exit_code is None and exit.signal is None,
             f"stopped_by={exit.stopped_by}": exit.stopped_by is not None,
             "retrying": retrying,

@@ -49,8 +49,8 @@ class Rule(Struct, frozen=True):
         """The code (which may be empty) if the rule fires, else None."""
         if self.source == "text":
             return "" if re.search(self.pattern, evidence.words, re.IGNORECASE | re.MULTILINE) else None
-        marks = (mark for mark in sorted(evidence.marks) if re.fullmatch(self.pattern, mark))
-        return next((mark.partition("=")[2] for mark in marks), None)
+        marks = (mark.partition("=") for mark in sorted(evidence.marks) if re.fullmatch(self.pattern, mark))
+        return next((f"{name} {value}" if name in ("exit", "signal") else value for name, _, value in marks), None)
 
 
 Rules = Mapping[Ending, tuple[Rule, ...]]
@@ -58,7 +58,7 @@ Rules = Mapping[Ending, tuple[Rule, ...]]
 _TIMER = Rule("timer/expired", F.TIMEOUT, "structure", "stopped_by=(startup|idle|tool|linger|deadline)")
 _CAP = Rule("output/cap", F.AGENT_FAILED, "structure", "stopped_by=output_cap")
 _SILENT = Rule("exit/no-terminal-event", F.INVALID_RESPONSE, "structure", r"exit=0|exit-unknown")
-_SIGNAL = r"signal=signal \d+|exit=-\d+"  # Python's `returncode` is minus the signal.
+_SIGNAL = r"signal=\d+|exit=-\d+"  # Python's `returncode` is minus the signal.
 _CRASH = Rule("exit/mid-turn", F.HARNESS_CRASH, "structure", rf"exit=\d+|{_SIGNAL}")
 _PATH = r"(?<![\w.])(?:/[\w.@-]+){2,}"  # Of a file or in a URL. A folder named billing says nothing of the cause.
 

@@ -1,7 +1,9 @@
 """The recording format: a folder with `stdout.jsonl`, `stderr.txt` and `case.json`."""
 
 import codecs
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from io import BufferedReader
 from pathlib import Path
@@ -11,6 +13,7 @@ import msgspec
 
 from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.harness import Access, Exit
+from agentsup_harnesses.wire import MAX_LINE
 
 FORMAT = 1
 STDOUT, STDERR, CASE = "stdout.jsonl", "stderr.txt", "case.json"
@@ -72,12 +75,21 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 
 def chunks(file: BufferedReader) -> Iterator[bytes]:
-    """A saved stream, as UTF-8."""
+    """A saved stream, as JSONL in UTF-8."""
     encoding = encoding_of(file.peek(4))
-    pieces = iter(lambda: file.read1(2**18), b"")
-    if encoding == "utf-8-sig":
-        return pieces
-    return (text.encode() for text in codecs.iterdecode(pieces, encoding, "replace"))
+    pieces: Iterator[bytes] = iter(lambda: file.read1(2**18), b"")
+    if encoding != "utf-8-sig":
+        pieces = (text.encode() for text in codecs.iterdecode(pieces, encoding, "replace"))
+    head = next(pieces, b"")
+    if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", head):  # As from `claude -p --output-format json --verbose`.
+        data = bytearray(head)
+        while len(data) <= MAX_LINE and (piece := next(pieces, None)) is not None:
+            data += piece
+        head = bytes(data)
+        with suppress(ValueError, RecursionError):
+            head = msgspec.json.Encoder().encode_lines(msgspec.json.decode(decode(head)))
+    yield head
+    yield from pieces
 
 
 def read_stderr(path: Path) -> str:

@@ -35,9 +35,9 @@ def size(value: object) -> int:
 
 
 def count(value: object) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,8})(\.0)?", str(value))):  # A data frame writes 3 as 3.0.
         raise ValueError("a whole number, 1 or more")
-    return int(str(value))
+    return int(found[1])
 
 
 def text(value: object) -> str:

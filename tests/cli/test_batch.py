@@ -133,7 +133,10 @@ def test_errors_name_line_and_field_and_nothing_starts(stage):
     assert done.returncode == 2 and all(part in done.stderr for part in expected) and not stage.launches()
 
 
-JOBS = [{"id": "é", "harness": "codex", "prompt": "a\u2028b"}, {"id": 2, "harness": "claude", "prompt": "c"}]
+JOBS = [
+    {"id": "é", "harness": "codex", "prompt": "a\u2028b"},
+    {"id": 2, "harness": "claude", "prompt": "c", "max_attempts": 3},
+]
 PLAIN = "".join(json.dumps(job, ensure_ascii=False) + "\n" for job in JOBS)
 
 
@@ -143,6 +146,7 @@ PLAIN = "".join(json.dumps(job, ensure_ascii=False) + "\n" for job in JOBS)
         PLAIN.encode("utf-8-sig"),
         PLAIN.replace("\n", "\r\n\r\n").encode("utf-16"),
         PLAIN.replace("\n", "\r").encode(),
+        PLAIN.replace(": 3}", ": 3.0}").encode(),
         json.dumps(JOBS, indent=2, sort_keys=True).encode(),
     ],
 )

@@ -139,6 +139,12 @@ def test_follow_misses_and_repeats_nothing(stage, steps):
     assert shown.stdout.endswith(f"\n{steps.answer}\n") and "attempt 3: safer_invocation" in shown.stdout
 
 
+def test_a_run_that_never_began_is_not_the_last(stage, steps):
+    run_sync(stage.job("codex", steps.task))
+    (stage.state / "runs/29990101-000000-00000000").mkdir()
+    assert agentsup(stage, "resume", "last").stdout == steps.answer + "\n" and statuses(stage) == ["succeeded"]
+
+
 def test_a_newer_journal_is_refused_and_left_alone(stage, steps):
     run_sync(stage.job("codex", steps.task))
     journal(stage).write_text(newer := '{"type":"other","version":2}\n')

@@ -79,3 +79,11 @@ def test_every_rule_that_fires_is_listed_and_can_be_disabled(stage):
     listed = {rule["rule_id"] for rule in lines(agentsup(stage, "rules", "--json").stdout)}
     assert {r["failure"]["rule_id"] for r in replay(stage, FIXTURES) if r["failure"]} <= listed
     assert replay(stage, CRASH, "--disable-rule=codex/exit/mid-turn")[0]["failure"]["class"] == "unknown"
+
+
+@pytest.mark.parametrize(("encoding", "indent"), [("utf-8", None), ("utf-16", 2)])
+def test_a_json_array_replays_like_its_lines(stage, encoding, indent):
+    events = lines((FIXTURES / "claude/success/stdout.jsonl").read_text())
+    (stage.project / "out.json").write_text(json.dumps(events, indent=indent), encoding)
+    (found,) = replay(stage, "out.json")
+    assert (found["harness"], found["state"], found["failure"]) == ("claude", "completed", None)

@@ -14,7 +14,7 @@ from ..engine import Engine
 from ..job import Job
 from ..result import Result
 from ..store.home import Claims
-from ..store.runs import JOURNAL, OwnedRun, Run, RunBusy, new_id
+from ..store.runs import OwnedRun, Run, RunBusy, new_id
 from .common import Finished, Parked, is_final
 from .directories import Directories
 from .jobs import Entry
@@ -91,7 +91,7 @@ class Batch:
     def _rescued(self, result: Result) -> bool:
         """Whether `agentsup resume` has finished a job that had failed."""
         run = self._run(result.run_id)
-        return result.status == "failed" and run.path.exists() and run.status() == "succeeded"
+        return result.status == "failed" and run.begun() and run.status() == "succeeded"
 
     def _run(self, run_id: str) -> Run:
         return Run(self._home / "runs" / run_id)
@@ -119,7 +119,7 @@ class Batch:
 
 def _job(entry: Entry, run: Run) -> Job:
     """A job stays in the directory where it began, and a half-climbed ladder keeps its targets too."""
-    if not (run.path / JOURNAL).exists() or not any(run.read()):
+    if not run.begun() or not any(run.read()):
         return entry.job
     begun = run.start().job
     return replace(entry.job, cwd=begun.cwd) if run.status() == "failed" else begun

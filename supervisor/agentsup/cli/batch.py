@@ -109,9 +109,8 @@ class _Board:
             cause = f"{result.failure.class_}: {result.failure.message}" if result.failure else result.reason
             lines.append(("red", terminal.one_line(f"{entry.id}: failed: {cause} (run {result.run_id})", 400)))
         elif not earlier and not self._args.quiet:
-            lines.append(
-                ("green", terminal.one_line(f"{entry.id}: {result.status} ({len(result.attempts)} attempt(s))"))
-            )
+            attempts = terminal.some(len(result.attempts), "attempt")
+            lines.append(("green", terminal.one_line(f"{entry.id}: {result.status} ({attempts})")))
         if fatal:
             lines.append(("red", terminal.one_line(f"stopping, since {entry.id} is required")))
         async with self._writing:
@@ -143,7 +142,7 @@ class _Board:
         counts = ", ".join(f"{count} {status}" for status, count in self.tally.most_common())
         earlier = f" ({self._earlier} had ended before)" * bool(self._earlier)
         if not all_well or not self._args.quiet:
-            self.show([("green" if all_well else "red", f"{self._total} job(s): {counts}{earlier}")])
+            self.show([("green" if all_well else "red", f"{terminal.some(self._total, 'job')}: {counts}{earlier}")])
         if self.tally["failed"]:
             self.show([("hint", "`agentsup show RUN` has the details; --retry-failed takes the failures up again")])
 

@@ -43,7 +43,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     group = parser.add_argument_group("recovery")
     group.add_argument("--real", action="store_true", help="drive the installed CLIs, not the simulated one")
-    group.add_argument("--seed", type=int, default=0, metavar="N")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="picks the steps at which faults strike")
     for flag, names in {"--harness": harnesses.REGISTRY, "--fault": _ROWS, "--strategy": STRATEGIES}.items():
         group.add_argument(flag, action="append", choices=names, metavar="NAME", help=f"repeatable: {', '.join(names)}")
     rate = flags.typed(_rate)
@@ -104,7 +104,7 @@ def _recovery(args: Namespace, about: dict[str, object]) -> int:
             "\nWASTED: extra model requests. prior-art-model is our own model of other tools, not their code."
         )
     if missed := sum(row.fault_missed for row in rows if row.fault in faults):
-        terminal.err(f"agentsup: warning: in {missed} trial(s) the fault did not get to strike")
+        terminal.err(f"agentsup: warning: in {terminal.some(missed, 'trial')} the fault did not get to strike")
     if args.svg:
         totals = rows[-len(strategies) :]
         args.svg.write_text(chart.svg(totals, f"{caption}: {totals[0].trials} trials for each strategy"))

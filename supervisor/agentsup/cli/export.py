@@ -44,7 +44,8 @@ def main(args: Namespace) -> int:
         if (attempt := source.journalled) and (attempt.failure or attempt.succeeded):
             case = replace(case, expect=attempt.failure.class_ if attempt.failure else "ok")
         recording.write_case(folder, case)
-    terminal.err(f"agentsup: saved {len(launched)} attempt(s) in {args.folder}; read them before you share them")
+    saved = terminal.some(len(launched), "attempt")
+    terminal.err(f"agentsup: saved {saved} in {args.folder}; read them before you share them")
     return 0
 
 

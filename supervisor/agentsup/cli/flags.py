@@ -65,5 +65,5 @@ def add_temporal(parser: ArgumentParser, address: str | None = None) -> None:
     group = parser.add_argument_group("Temporal")
     server = f"the server (default: {address})" if address else "hand the jobs to the workers of this server"
     group.add_argument("--temporal", default=address, metavar="ADDRESS", help=server)
-    group.add_argument("--namespace", default="default", metavar="NAME")
+    group.add_argument("--namespace", default="default", metavar="NAME", help="(default: default)")
     group.add_argument("--task-queue", default="agentsup", metavar="NAME", help="(default: agentsup)")

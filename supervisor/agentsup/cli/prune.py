@@ -23,5 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     gone = [run.id for run in prune.prune(home.default(), args.older_than, args.max_size, args.dry_run) if run]
-    terminal.out("\n".join([*gone, f"{'Would delete' if args.dry_run else 'Deleted'} {len(gone)} run(s)."]))
+    terminal.out(
+        "\n".join([*gone, f"{'Would delete' if args.dry_run else 'Deleted'} {terminal.some(len(gone), 'run')}."])
+    )
     return 0

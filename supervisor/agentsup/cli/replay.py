@@ -128,7 +128,7 @@ class _Timeline:
         facts = {
             "exit": f"{'unknown' if ended is None else ended}"
             + (f", stopped by us ({attempt.stopped_by})" if attempt.stopped_by else ""),
-            "skipped": replayed.skipped and f"{replayed.skipped} unknown or broken line(s)",
+            "skipped": replayed.skipped and terminal.some(replayed.skipped, "unknown or broken line"),
             "verdict": outcome(attempt),
             "rule": attempt.failure and f"{attempt.failure.rule_id} (by {attempt.failure.source})",
             "said": terminal.one_line(excerpt(replayed.words), 420),

@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    found = runs.every(home.default())
+    found = [run for run in runs.every(home.default()) if run.begun()]
     shown = found[: args.limit or (None if args.json else _SHOWN)]
     rows = [summary(run) for run in shown]
     if args.json:

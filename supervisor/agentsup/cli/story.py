@@ -10,7 +10,7 @@ from ..events import AttemptEnded, AttemptStarted, RolledBack, RollingBack, RunS
 from ..job import Target, targets
 from ..recovery.table import POLICY
 from ..result import Attempt, Result
-from .terminal import one_line, span
+from .terminal import one_line, some, span
 
 Line = tuple[str, str]  # A rich style, and text that is safe to print.
 
@@ -81,7 +81,7 @@ class Story:
 
     def summary(self, result: Result, words: str = "") -> Iterator[Line]:
         attempts = result.attempts
-        facts = [f"{len(attempts)} attempt{'s' * (len(attempts) != 1)}"]
+        facts = [some(len(attempts), "attempt")]
         if attempts:
             facts.append(span((attempts[-1].ended_at - attempts[0].started_at).total_seconds()))
         if tokens := result.usage.input_tokens + result.usage.output_tokens:
@@ -135,7 +135,7 @@ def describe(event: ev.Event) -> str | None:
         case ev.Retrying():
             return "the CLI retries a request"
         case ev.BackgroundChanged():
-            return f"{event.tasks} background task(s)"
+            return some(event.tasks, "background task")
     return None
 
 

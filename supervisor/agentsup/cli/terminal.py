@@ -81,6 +81,10 @@ def table(*rows: tuple[str, ...]) -> None:
     out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
+def some(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def span(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"

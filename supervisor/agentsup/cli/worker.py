@@ -26,7 +26,7 @@ def main(args: Namespace) -> int:
         plain([("", terminal.one_line(text))])
 
     reserve_descriptors(args.jobs)
-    ready = f"taking up to {args.jobs} job(s) at once from {args.temporal}, queue {args.task_queue}"
+    ready = f"taking up to {terminal.some(args.jobs, 'job')} at once from {args.temporal}, queue {args.task_queue}"
     runner = Runner(home.default(), say)
     return 128 + asyncio.run(
         serve(args.temporal, args.namespace, args.task_queue, args.jobs, runner, lambda: say(ready))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -41,6 +42,10 @@ class Run:
 
     def attempt(self, number: int) -> Path:
         return self.path / f"attempt-{number}"
+
+    def begun(self) -> bool:
+        """False if it is only now being made, or if a full disk or a kill came before its first record."""
+        return (self.path / JOURNAL).exists() and (self.path / JOURNAL).stat().st_size > 0
 
     def read(self, offset: int = 0) -> Iterator[tuple[Record, int]]:
         """Each whole record from `offset` on, and where the next begins. A torn last line is not yet one."""
@@ -172,7 +177,7 @@ def new_id() -> str:
 
 
 def every(home: Path) -> list[Run]:
-    """Newest first."""
+    """Newest first, even those that have no journal."""
     try:
         names = [entry.name for entry in os.scandir(home / "runs") if entry.is_dir()]
     except FileNotFoundError:
@@ -183,7 +188,8 @@ def every(home: Path) -> list[Run]:
 def find(home: Path, name: str) -> Run:
     """A run by its id, a part of it that no other has, or `last`."""
     runs = every(home)
-    found = runs[:1] if name == "last" else [run for run in runs if name and name in run.id]
+    begun = (run for run in runs if run.begun())
+    found = list(islice(begun, 1)) if name == "last" else [run for run in runs if name and name in run.id]
     if len(found) != 1:
         problem = f"{len(found)} runs match {name!r}" if found else f"there is no run {name!r} in {home}"
         raise UsageError(problem, "`agentsup runs` lists them")
