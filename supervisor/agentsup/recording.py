@@ -41,7 +41,10 @@ def read_case(folder: Path) -> Case:
             raise UsageError(f"{path} has format {format}, which is newer than this agentsup", "upgrade agentsup")
         if (folder / EXIT).exists() and (folder / EXIT).stat().st_size:
             fields |= _read_json(folder / EXIT)
-        return msgspec.convert(fields, Case)
+        case = msgspec.convert(fields, Case)
+        if case.ended_at and not 1970 <= case.ended_at.year < 3000:  # Delays are added to it.
+            raise ValueError(f"ended_at is in the year {case.ended_at.year}")
+        return case
     except (OSError, ValueError, RecursionError) as error:
         if isinstance(error, UsageError):
             raise

@@ -87,3 +87,11 @@ def test_a_json_array_replays_like_its_lines(stage, encoding, indent):
     (stage.project / "out.json").write_text(json.dumps(events, indent=indent), encoding)
     (found,) = replay(stage, "out.json")
     assert (found["harness"], found["state"], found["failure"]) == ("claude", "completed", None)
+
+
+@pytest.mark.parametrize("ended_at", ["9999-12-31T23:59:59Z", "0001-01-01T00:00:00+23:00"])
+def test_a_clock_at_the_end_of_time_is_refused(stage, ended_at):
+    case = shutil.copytree(FIXTURES / "codex/overloaded-503", stage.project / "case") / "case.json"
+    case.write_text(json.dumps(json.loads(case.read_text()) | {"ended_at": ended_at}))
+    done = agentsup(stage, "replay", "case")
+    assert done.returncode == 2 and "ended_at" in done.stderr

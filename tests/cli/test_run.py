@@ -245,3 +245,13 @@ def test_the_commands_of_the_ci_example(stage):
     shell = [f"'{sys.executable}' -m agentsup {command}" for command in commands]
     assert [subprocess.run(line, shell=True, env=stage.env, cwd=stage.project).returncode for line in shell] == [77, 0]
     assert len(list(stage.project.glob("report/attempt-*"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("command", "limit"),
+    [("run codex -", "8 MiB"), ("run codex Go. --config /dev/zero", "1 MiB"), ("batch /dev/zero", "64 MiB")],
+)
+def test_endless_input_is_refused_at_its_limit(stage, command, limit):
+    with open("/dev/zero") as endless:
+        done = agentsup(stage, *command.split(), stdin=endless)
+    assert done.returncode == 2 and limit in done.stderr
