@@ -23,6 +23,7 @@ from .process import spool, tree
 from .process.watchdog import Watchdog
 
 PROBE_TIMEOUT = 10
+_DRAIN_BYTES, _DRAIN_SECONDS = 2 * 2**20, 2
 
 
 def environment(job: Job) -> Mapping[str, str]:
@@ -113,9 +114,8 @@ class Process(Struct, kw_only=True):
                     with trio.CancelScope(shield=True):
                         child.stop("cancel")
                         exit = await child.wait()
-                        while await self._read(tail):
-                            pass
-                        self.exit, self.truncated = exit, tail.truncated
+                        await self._drain(tail, hurry=bool(exit.stopped_by))
+                        self.exit, self.truncated = exit, self.truncated or tail.truncated
 
     async def _watch(self, child: tree.Tree, tail: spool.Tail, stderr: int) -> None:
         watchdog = Watchdog(self.policy, self.protocol, trio.current_time())
@@ -138,6 +138,14 @@ class Process(Struct, kw_only=True):
                     spool.watching(sleep.cancel, (tail.fd, tail.offset), (stderr, noise)),
                 ):
                     await child.wait()
+
+    async def _drain(self, tail: spool.Tail, hurry: bool) -> None:
+        """A flood can be minutes ahead of us. Once we have stopped it, what we cannot read soon is cut off."""
+        size, until = tail.offset + _DRAIN_BYTES, trio.current_time() + _DRAIN_SECONDS
+        while await self._read(tail):
+            if hurry and tail.offset >= size and trio.current_time() >= until:
+                os.ftruncate(tail.fd, tail.offset)
+                self.truncated = True
 
     async def _read(self, tail: spool.Tail) -> bool:
         """Reads one chunk, and says whether there may be more."""

@@ -202,7 +202,7 @@ class Engine:
         finally:
             if process.exit:
                 if process.truncated:
-                    self._warnings.append(f"Something truncated the output of attempt {number}; part may be lost.")
+                    self._warnings.append(f"The output of attempt {number} was truncated; part may be lost.")
                 self._judge(case, process.exit, process.worked_for)
 
     def _obstacle(self, target: Target, launch: Launch, command: Sequence[str] | None) -> Failure | None:
@@ -285,7 +285,7 @@ class Engine:
             text=self.history.text,
             harness=last.harness if last else self.job.harness,
             session_id=(last.session_id or self.history.tries[-1].session) if last else None,
-            failure=stop.failure if stop else None,
+            failure=(stop.failure or self.history.failure) if stop else None,
             reason=stop.reason if stop else None,
             warnings=tuple(dict.fromkeys(warnings)),
             usage=total_usage(attempts),

@@ -1,7 +1,7 @@
 """What a run has been through, rebuilt from its journal and its recordings."""
 
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import msgspec
@@ -19,6 +19,7 @@ from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, Ro
 from .job import Job, targets
 from .process.spool import Tail
 from .recovery.ladder import Try, rung_of
+from .recovery.table import Action
 from .result import Attempt, Result
 from .store.runs import Run
 
@@ -44,7 +45,9 @@ class History:
                 if record.inherited:
                     self.ledger = msgspec.json.decode(msgspec.json.encode(record.inherited), type=Ledger)
                     self.ledger.seal(cut_short=True)
-                if self.result and self.result.status == "failed":
+                # Whether a limit still holds is for the shared cooldowns to say, not for an old attempt.
+                limited = self.tries and not self.open and self.tries[-1].action is Action.COOL_DOWN
+                if limited or (self.result and self.result.status == "failed"):
                     self.spent = len(self.tries)
                 self.result = None
             case AttemptStarted():
@@ -141,6 +144,13 @@ def events(run: Run, history: History) -> Generator[Sequence[Event], None, None]
                 batch = history.open[1].close()
             history.apply(item, _argv(run, item))
             yield [*batch, item]
+
+
+def rebuilt(run: Run) -> History:
+    with closing(events(run, history := History())) as batches:
+        while next(batches):
+            pass
+    return history
 
 
 def _argv(run: Run, record: Record) -> Sequence[str]:

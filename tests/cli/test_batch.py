@@ -202,6 +202,6 @@ def test_a_job_finished_by_resume_is_finished_even_without_its_directory(stage, 
     write(stage, {"id": "a", "prompt": steps.task, "cwd": "tree"})
     batch(stage)
     agentsup(stage, "resume", "last")
-    assert batch(stage)[1] == {"a": "succeeded"}
+    agentsup(stage, "prune", "--older-than=0")
     shutil.rmtree(stage.project / "tree")
     assert batch(stage)[1] == {"a": "succeeded"} and len(stage.launches()) == 2

@@ -127,6 +127,17 @@ def test_a_failed_run_goes_on_in_the_session_of_its_fallback(stage, steps):
     assert (last["harness"], last["rung"], steps.counts(stage.project)) == ("claude", "same_session", [1, 1, 1])
 
 
+def test_a_wait_for_a_reset_ends_with_its_cooldown(stage, steps):
+    stage.model = with_faults(steps, step_3=[UsageLimit()])
+    process = start(stage, "run", "claude", steps.task, "--wait-for-reset=3h")
+    wait_for(lambda: any('"waiting"' in path.read_text() for path in stage.state.glob("runs/*/journal.jsonl")))
+    process.kill()
+    finish(process)
+    assert agentsup(stage, "resume", "last", "--wait-for-reset=0").returncode == 75 and len(stage.launches()) == 1
+    agentsup(stage, "cooldowns", "--clear")
+    assert agentsup(stage, "resume", "last").returncode == 0 and steps.counts(stage.project) == [1, 1, 1]
+
+
 def test_follow_misses_and_repeats_nothing(stage, steps):
     stage.model = with_faults(steps, step_2=[Crash(), HANG])
     owner = start(stage, "run", "gemini", steps.task, "--events", "--backoff=0")

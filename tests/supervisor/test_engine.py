@@ -183,6 +183,14 @@ def test_each_watchdog(stage, body, policy, stopped_by, expected):
     assert (result.attempts[0].stopped_by, classes(result)) == (stopped_by, [expected])
 
 
+def test_a_flood_that_has_been_stopped_is_not_read_to_its_end(stage):
+    cli = script(stage, "trap '' TERM; begin; yes | head -c 200000000; sleep 300")
+    policy = Policy(max_output=10**6, grace=3)
+    result = run_sync(stage.job("codex", "Go.", executable=cli), policy=policy)
+    assert classes(result) == ["agent_failed"] and "truncated" in result.warnings[0]
+    assert next(stage.state.glob("runs/*/*/stdout.jsonl")).stat().st_size < 200_000_000
+
+
 def test_a_quiet_tool_has_its_own_timeout(stage):
     stage.model = in_turn(Shell("sleep 3"), HANG, Say("Done."))
     result = run_sync(stage.job("claude", "Go."), policy=Policy(idle_timeout=2, tool_timeout=5))

@@ -133,3 +133,52 @@ def test_a_worker_that_is_stopped_or_cut_off_ends_its_agent(stage, cluster, how)
 def test_no_server_is_a_clear_error(stage):
     done = agentsup(stage, "worker", "--temporal", "127.0.0.1:1")
     assert done.returncode == 75 and "cannot reach" in done.stderr
+
+
+@pytest.mark.parametrize("how", ["cancel", "terminate"])
+def test_a_job_that_is_ended_between_workers_gets_no_bare_prompt(stage, steps, cluster, how):
+    stage.model = with_faults(steps, step_3=[HANG])
+    first, batch = cluster.worker("one"), cluster.batch({"prompt": steps.task, "grace": 1})
+    until_busy(stage)
+    id = until_heartbeat(cluster, "touch busy")
+    first.send_signal(signal.SIGTERM)
+    finish(first)
+    cluster.ask("workflow", how, "-w", id)
+    cluster.worker("two")
+    assert results(batch)[0]["status"] == {"cancel": "cancelled", "terminate": "failed"}[how]
+    assert results(cluster.batch({"prompt": steps.task, "grace": 1}))[0]["status"] == "succeeded"
+    if how == "cancel":
+        assert steps.counts(stage.project) == [1, 1, 1]
+    else:
+        assert "Check the workspace" in stage.api.requests[-1].messages[0]
+
+
+def test_a_verdict_that_did_not_reach_the_server_is_not_retried(stage, cluster):
+    def model(request):
+        cluster.server.send_signal(signal.SIGSTOP)
+        return HttpError(400)
+
+    stage.model = lambda request: (until_heartbeat(cluster, "run_id"), model(request))[1]
+    first, batch = cluster.worker("one"), cluster.batch({"prompt": "Go."}, flags=["--heartbeat=20"])
+    while "job 0: failed" not in (line := first.stderr.readline()):
+        assert line
+    first.kill()
+    cluster.server.send_signal(signal.SIGCONT)
+    cluster.worker("one")
+    assert results(batch)[0]["failure"]["class"] == "unknown" and len(stage.launches()) == 1
+
+
+def test_a_job_is_retried_where_it_began(stage, steps, cluster):
+    stage.model = with_faults(steps, step_3=[HttpError(400)])
+    cluster.worker("one")
+    results(cluster.batch({"prompt": steps.task}))
+    again = ["batch", stage.root / "jobs.jsonl", "--temporal", cluster.address, "--retry-failed"]
+    assert agentsup(stage, *again, cwd=stage.home).returncode == 0 and steps.counts(stage.project) == [1, 1, 1]
+
+
+def test_what_temporal_would_refuse_is_a_usage_error(stage, cluster):
+    assert "--namespace" in agentsup(stage, "worker", "--temporal", cluster.address, "--namespace=nope").stderr
+    assert "too large for Temporal" in finish(cluster.batch({"prompt": "x" * 2**20})).stderr
+    cluster.worker("one")
+    stage.model = in_turn(Say("Done."))
+    assert results(cluster.batch({"prompt": "x" * 600_000}))[0]["status"] == "succeeded"  # Temporal warns of this.

@@ -39,7 +39,7 @@ class Batch:
             pending: deque[Entry] = deque()
             for entry in entries:
                 self._earlier[entry.key] = result = saved.result if (saved := self._state.load(entry.key)) else None
-                if result and is_final(result, self._retry_failed) and not self._rescued(result):
+                if result and is_final(result, self._retry_failed):
                     await self._report(entry, result, earlier=True)
                 else:
                     pending.append(entry)
@@ -74,8 +74,8 @@ class Batch:
         saved = self._state.load(entry.key)
         if saved and saved.result and saved.result != self._earlier[entry.key]:
             return saved.result
-        stored = self._run(saved.run_id if saved else new_id())
-        job, pruned = _job(entry, stored), saved and saved.launched and not stored.path.exists()
+        stored = Run(self._home / "runs" / (saved.run_id if saved else new_id()))
+        job, pruned = _job(entry, stored), saved and not stored.path.exists()
         if not claims.enter_context(self._directories.claim(replace(entry, job=job))):
             return None
         try:
@@ -83,18 +83,10 @@ class Batch:
         except RunBusy:
             return None
         if (result := run.result()) and is_final(result, self._retry_failed):
-            self._state.save(entry, run.id, result)  # It was rescued, or the last batch died before it could.
+            self._state.save(entry.key, entry.id, run, result)  # The last batch died before it could.
             return result
-        self._state.save(entry, run.id)
+        self._state.save(entry.key, entry.id, run)
         return Engine(run, job, entry.policy, Ledger(effects=True, unreliable=True) if pruned else None, self.parked)
-
-    def _rescued(self, result: Result) -> bool:
-        """Whether `agentsup resume` has finished a job that had failed."""
-        run = self._run(result.run_id)
-        return result.status == "failed" and run.begun() and run.status() == "succeeded"
-
-    def _run(self, run_id: str) -> Run:
-        return Run(self._home / "runs" / run_id)
 
     async def _work(self, entry: Entry, engine: Engine, claims: ExitStack) -> None:
         with claims:
@@ -108,7 +100,7 @@ class Batch:
             finally:
                 del self.running[entry.id]
             self.parked.learn(result)
-            self._state.save(entry, engine.run.id, result)
+            self._state.save(entry.key, entry.id, engine.run, result)
             await self._report(entry, result, earlier=False)
 
     async def _report(self, entry: Entry, result: Result, earlier: bool) -> None:

@@ -6,9 +6,10 @@ import msgspec
 
 from ..result import Result
 from ..store.home import StoreError, folder, replace_file, writing
-from .jobs import Entry
+from ..store.runs import OwnedRun
 
 VERSION = 1
+_LINK = "job"  # In a run's folder: where its job's file is, under `batches`.
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -20,18 +21,13 @@ class Saved(_Versioned, frozen=True):
     run_id: str
     result: Result | None = None
 
-    @property
-    def launched(self) -> bool:
-        """Whether a CLI may have worked on the job."""
-        return not self.result or bool(self.result.attempts)
-
 
 class State:
     def __init__(self, home: Path, batch: str) -> None:
-        self._home, self.path = home, home / "batches" / batch
+        self._home, self._batch = home, batch
 
     def load(self, key: str) -> Saved | None:
-        path = self.path / f"{key}.json"
+        path = self._home / "batches" / self._batch / f"{key}.json"
         try:
             if (version := msgspec.json.decode(data := path.read_bytes(), type=_Versioned).version) > VERSION:
                 raise StoreError(f"{path} has version {version}, which is newer", "upgrade agentsup")
@@ -44,7 +40,15 @@ class State:
     def succeeded(self, key: str) -> bool:
         return bool((saved := self.load(key)) and saved.result and saved.result.status == "succeeded")
 
-    def save(self, entry: Entry, run_id: str, result: Result | None = None) -> None:
+    def save(self, key: str, id: str | int, run: OwnedRun, result: Result | None = None) -> None:
         with writing(self._home):
-            folder(folder(self._home, "batches"), self.path.name)
-        replace_file(self.path / f"{entry.key}.json", msgspec.json.encode(Saved(VERSION, entry.id, run_id, result)))
+            (run.path / _LINK).write_text(f"{self._batch}/{key}")
+            path = folder(folder(self._home, "batches"), self._batch) / f"{key}.json"
+        replace_file(path, msgspec.json.encode(Saved(VERSION, id, run.id, result)))
+
+
+def tell_batch(run: OwnedRun, result: Result) -> None:
+    """For a run that has been finished by hand, in case it is a batch's job."""
+    batch, _, key = (run.path / _LINK).read_text().partition("/") if (run.path / _LINK).exists() else ("", "", "")
+    if key and (saved := (state := State(run.home, batch)).load(key)) and saved.run_id == run.id:
+        state.save(key, saved.id, run, result)

@@ -107,7 +107,8 @@ class _Board:
         lines: list[Line] = []
         if result.status == "failed" and (fatal or not earlier):
             cause = f"{result.failure.class_}: {result.failure.message}" if result.failure else result.reason
-            lines.append(("red", terminal.one_line(f"{entry.id}: failed: {cause} (run {result.run_id})", 400)))
+            where = f" (run {result.run_id})" * bool(result.run_id)
+            lines.append(("red", terminal.one_line(f"{entry.id}: failed: {cause}{where}", 400)))
         elif not earlier and not self._args.quiet:
             attempts = terminal.some(len(result.attempts), "attempt")
             lines.append(("green", terminal.one_line(f"{entry.id}: {result.status} ({attempts})")))

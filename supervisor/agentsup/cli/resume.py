@@ -12,6 +12,7 @@ from argparse import ArgumentParser, Namespace
 from msgspec.structs import replace
 
 from .. import settings
+from ..batch.state import tell_batch
 from ..engine import Engine, admit
 from ..store import home, runs
 from . import flags
@@ -33,4 +34,9 @@ def main(args: Namespace) -> int:
     policy = replace(start.policy, **changes)
     with runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE) as run:
         job = start.job if run.status() == "succeeded" else admit(start.job, policy)
-        return drive(Engine(run, job, policy), args, notify)
+        engine = Engine(run, job, policy)
+        try:
+            return drive(engine, args, notify)
+        finally:
+            if engine.result and engine.result.status == "succeeded":
+                tell_batch(run, engine.result)

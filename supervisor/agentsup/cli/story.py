@@ -95,7 +95,8 @@ class Story:
             yield "green", f"succeeded ({tally})"
         elif not (failure := result.failure):
             yield "red", f"{result.status}{f': {one_line(result.reason, 400)}' if result.reason else ''} ({tally})"
-            yield "hint", f"`agentsup resume {result.run_id}` goes on from here"
+            if result.status == "cancelled":
+                yield "hint", f"`agentsup resume {result.run_id}` goes on from here"
         elif failure.rule_id.endswith("/launch/not-found") and self.start and self.attempt:
             program = targets(self.start.job)[self.attempt.launch.target].command[0]
             yield "red", one_line(f"error: cannot find {program}: it is not installed, or not on PATH", 400)

@@ -8,6 +8,9 @@ examples:
 
 import asyncio
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from queue import Full, Queue
+from threading import Thread
 
 from ..batch.common import reserve_descriptors
 from ..store import home
@@ -22,9 +25,14 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     from ..batch.temporal.worker import Runner, serve
 
-    def say(text: str) -> None:
-        plain([("", terminal.one_line(text))])
+    # A stuck stderr must not stop the heartbeats, so a thread writes the lines, and they are dropped if need be.
+    lines = Queue[str](1000)
 
+    def say(text: str) -> None:
+        with suppress(Full):
+            lines.put_nowait(terminal.one_line(text))
+
+    Thread(target=plain, args=[(("", line) for line in iter(lines.get, None))], daemon=True).start()
     reserve_descriptors(args.jobs)
     ready = f"taking up to {terminal.some(args.jobs, 'job')} at once from {args.temporal}, queue {args.task_queue}"
     runner = Runner(home.default(), say)

@@ -7,16 +7,21 @@ from contextlib import suppress
 
 import msgspec
 import trio
+from msgspec.structs import replace
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
+
+from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.ledger import Ledger
 
 from ...result import Result
 from ..common import Finished, is_final
 from ..jobs import Entry
 from .workflow import VERSION, JobWorkflow, Order, Progress, Unreachable, connect, encode
 
+MAX_JOB = 2**20
 Handle = WorkflowHandle[JobWorkflow, str]
 
 
@@ -31,6 +36,8 @@ class Submission(msgspec.Struct):
 
     async def run(self, entries: Sequence[Entry]) -> None:
         """Cancelling this only stops the watching: the jobs go on."""
+        if big := next((entry for entry in entries if len(msgspec.json.encode(entry)) > MAX_JOB), None):
+            raise UsageError(f"job {big.id} is over 1 MiB, too large for Temporal", "put its data in a file")
         token, detach = trio.lowlevel.current_trio_token(), threading.Event()
 
         async def main() -> None:
@@ -82,20 +89,31 @@ class Submission(msgspec.Struct):
 
     async def _submit(self, client: Client, entry: Entry) -> Handle | Result:
         handle: Handle = client.get_workflow_handle(f"agentsup-{self.name}-{entry.key}")
-        reuse, progress = WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY, None
+        progress, status = Progress(str(entry.job.cwd)), None
         try:
-            if (await handle.describe()).status is WorkflowExecutionStatus.COMPLETED:
-                progress = msgspec.json.decode(await handle.result(), type=Progress)
-                if progress.result and is_final(progress.result, self.retry_failed):
-                    return progress.result
-                reuse, progress = WorkflowIDReusePolicy.ALLOW_DUPLICATE, Progress(progress.run_id, progress.ledger)
+            status = (await handle.describe()).status
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
+        if status is WorkflowExecutionStatus.RUNNING:
+            return handle
+        if status is WorkflowExecutionStatus.COMPLETED:
+            progress = msgspec.json.decode(await handle.result(), type=Progress)
+            assert progress.result
+            if is_final(progress.result, self.retry_failed):
+                return progress.result
+            progress = replace(progress, reported=len(progress.result.attempts) or progress.reported, result=None)
+        elif status:  # Someone terminated it, and its ledger with it.
+            progress = replace(progress, ledger=Ledger(effects=True, unreliable=True))
         with suppress(WorkflowAlreadyStartedError):
-            args = [encode(Order(VERSION, entry, progress)), self.heartbeat, entry.policy.grace]
             await client.start_workflow(
-                JobWorkflow.run, args=args, id=handle.id, task_queue=self.queue, id_reuse_policy=reuse
+                JobWorkflow.run,
+                encode(Order(VERSION, entry, self.heartbeat, progress)),
+                id=handle.id,
+                task_queue=self.queue,
+                id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
+                if status
+                else WorkflowIDReusePolicy.REJECT_DUPLICATE,
             )
         return handle
 
@@ -104,10 +122,9 @@ async def _result(entry: Entry, handle: Handle) -> Result:
     try:
         result = msgspec.json.decode(await handle.result(), type=Progress).result
     except WorkflowFailureError as error:
-        cause = getattr(error.cause, "cause", None) or error.cause
         cancelled = (await handle.describe()).status is WorkflowExecutionStatus.CANCELED
         return Result(
-            run_id="", status="cancelled" if cancelled else "failed", harness=entry.job.harness, reason=str(cause)
+            run_id="", status="cancelled" if cancelled else "failed", harness=entry.job.harness, reason=str(error.cause)
         )
     assert result
     return result

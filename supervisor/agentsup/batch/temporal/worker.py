@@ -13,7 +13,6 @@ import msgspec
 from msgspec.structs import replace
 from temporalio import activity
 from temporalio.client import Client
-from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
@@ -24,12 +23,13 @@ from agentsup_harnesses.ledger import Ledger
 from ... import aio, delivery
 from ...engine import Engine, admit
 from ...events import RolledBack, RollingBack
+from ...history import rebuilt
 from ...redact import Redactor
 from ...result import Result
-from ...store.runs import JOURNAL, OwnedRun, new_id
-from ..common import Parked
+from ...store.runs import OwnedRun, Run, new_id
+from ..common import Parked, is_final
 from ..directories import Directories
-from .workflow import ACTIVITY, VERSION, JobWorkflow, Order, Progress, connect, encode
+from .workflow import ACTIVITY, VERSION, JobWorkflow, Order, Progress, Unreachable, connect, encode
 
 _BEAT = 0.5
 _THROTTLE = timedelta(milliseconds=20)  # A call that ends later than the last heartbeat is not handed over.
@@ -56,44 +56,47 @@ class Runner:
 
     @activity.defn(name=ACTIVITY)
     async def run(self, payload: str) -> str:
+        order = msgspec.json.decode(payload, type=Order)
+        entry, before = order.entry, order.progress
         try:
-            order = msgspec.json.decode(payload, type=Order)
             if order.version > VERSION:
                 raise UsageError("the job comes from a newer agentsup than this worker's")
-            entry = replace(order.entry, job=admit(order.entry.job, order.entry.policy))
-        except ValueError as error:
-            raise ApplicationError(str(error), non_retryable=True) from None
-        beats = activity.info().heartbeat_details
-        before = msgspec.json.decode(beats[0], type=Progress) if beats else order.progress
-        is_here = before and (self._home / "runs" / before.run_id / JOURNAL).exists()
+            entry = replace(entry, job=admit(replace(entry.job, cwd=before.cwd), entry.policy))
+        except UsageError as error:
+            refusal = Result(run_id=before.run_id, status="failed", harness=entry.job.harness, reason=str(error))
+            return encode(replace(before, result=refusal))
+        if not (is_here := before.run_id and Run(self._home / "runs" / before.run_id).begun()):
+            before = replace(before, run_id=new_id(), reported=0)
         with ExitStack() as claims:
             while not claims.enter_context(self._directories.claim(entry)):
                 claims.close()
-                activity.heartbeat(*beats)
+                activity.heartbeat()
                 await asyncio.sleep(_BEAT)
-            run_id = before.run_id if before and is_here else new_id()
-            run = claims.enter_context(OwnedRun.create(self._home, run_id))
+            run = claims.enter_context(OwnedRun.create(self._home, before.run_id))
             if time.monotonic() > self._parked_until:
                 self._parked.clear()
-            self._say(f"job {entry.id}: {'resuming' if is_here else 'starting'} run {run_id}")
-            engine = Engine(run, entry.job, entry.policy, before.ledger if before else None, self._parked)
-            result = await self._supervise(engine, before)
+            self._say(f"job {entry.id}: {'resuming' if is_here else 'starting'} run {run.id}")
+            engine, result = Engine(run, entry.job, entry.policy, before.ledger, self._parked), run.result()
+            if result and is_final(result, False) and len(result.attempts) > before.reported:  # It never got through.
+                ledger = rebuilt(run).ledger
+            else:
+                result, ledger = await self._supervise(engine, before), _ledger(engine, before)
+        self._say(f"job {entry.id}: {result.status if result else 'left to another worker'}")
+        return encode(replace(before, ledger=self._portable(ledger), result=result and self._conclude(result)))
+
+    def _conclude(self, result: Result) -> Result:
         known = len(self._parked)
         self._parked.learn(result)
         if len(self._parked) > known:
             self._parked_until = time.monotonic() + _PARKED_FOR
-        self._say(f"job {entry.id}: {result.status}")
-        if len(result.text) > _TEXT:
-            result = replace(result, warnings=(*result.warnings, f"The answer is cut; run {run_id} has all of it."))
-        result = replace(result, text=self._redact(result.text[:_TEXT]))
-        return encode(Progress(run_id, self._portable(engine.history.ledger), result))
+        cut = [f"The answer is cut; run {result.run_id} has all of it."] * (len(result.text) > _TEXT)
+        return replace(result, text=self._redact(result.text[:_TEXT]), warnings=(*result.warnings, *cut))
 
-    async def _supervise(self, engine: Engine, before: Progress | None) -> Result:
+    async def _supervise(self, engine: Engine, before: Progress) -> Result | None:
+        """None if this worker is stopped or cut off, or the batch has cancelled the job."""
+
         def beat() -> None:
-            # Until the engine has caught up, what we were handed says more than its ledger.
-            caught_up = engine.history.open or engine.result
-            ledger = engine.history.ledger if caught_up or engine.history.tries or not before else before.ledger
-            activity.heartbeat(encode(Progress(engine.run.id, self._portable(ledger))))
+            activity.heartbeat(encode(replace(before, ledger=self._portable(_ledger(engine, before)))))
 
         def on_event(event: Event) -> None:
             if isinstance(event, CallStarted | CallEnded | RollingBack | RolledBack):
@@ -102,22 +105,14 @@ class Runner:
         timeout = activity.info().heartbeat_timeout
         assert timeout
         work = asyncio.create_task(aio._bridge(partial(_drive, engine), on_event))
-        try:
-            while not work.done():
+        with suppress(asyncio.CancelledError):
+            while not work.done() and time.monotonic() - self._contact < timeout.total_seconds() / 2:
                 beat()
-                if time.monotonic() - self._contact > timeout.total_seconds() / 2:  # Before it is given to another.
-                    raise ApplicationError("the worker lost contact with the server")
                 await asyncio.wait([work], timeout=_BEAT)
-            return work.result()
-        except asyncio.CancelledError:
-            if not (details := activity.cancellation_details()) or not details.cancel_requested:
-                raise
-        finally:
-            work.cancel()
-            await asyncio.wait([work])
-            beat()
-        # The batch asked for the cancel. Returning keeps the ledger for when it is run again.
-        return engine.result or Result(run_id=engine.run.id, status="cancelled", harness=engine.job.harness)
+        work.cancel()
+        await asyncio.wait([work])
+        beat()
+        return None if work.cancelled() else work.result()
 
     def _portable(self, ledger: Ledger) -> Ledger:
         in_flight = [CallEnded(call, "unknown") for call in list(ledger.open.values())]
@@ -135,6 +130,12 @@ class Runner:
         )
 
 
+def _ledger(engine: Engine, before: Progress) -> Ledger:
+    """Until the engine has caught up, what it was handed says more than its own."""
+    caught_up = engine.history.open or engine.history.tries or engine.result
+    return before.ledger if before.ledger and not caught_up else engine.history.ledger
+
+
 async def _drive(engine: Engine, consume: delivery.Consumer | None) -> Result:
     assert consume
     result = await delivery.supervise(engine, consume)
@@ -148,7 +149,7 @@ async def serve(address: str, namespace: str, queue: str, jobs: int, runner: Run
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopped.put_nowait, number)
     contact = asyncio.create_task(runner.keep_contact(client))
-    async with Worker(
+    worker = Worker(
         client,
         task_queue=queue,
         workflows=[JobWorkflow],
@@ -157,8 +158,12 @@ async def serve(address: str, namespace: str, queue: str, jobs: int, runner: Run
         max_cached_workflows=0,  # A lost worker then holds up no workflow.
         max_heartbeat_throttle_interval=_THROTTLE,
         default_heartbeat_throttle_interval=_THROTTLE,
-    ):
-        ready()
-        received = await stopped.get()
-    contact.cancel()
-    return received
+    )
+    try:
+        async with worker:
+            ready()
+            return await stopped.get()
+    except RuntimeError as error:
+        raise Unreachable(f"the worker lost its server: {error}", "start it again") from error
+    finally:
+        contact.cancel()
