@@ -1,5 +1,6 @@
 """Reads a CLI's arguments well enough to keep, drop or replace some, in the order they were given."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -35,16 +36,23 @@ class Args(list[Arg]):
 
 
 class Grammar:
-    """A CLI's flags by how many values they take. Each is `--name|alias|...`, separated by spaces."""
+    """A CLI's flags by how many values they take. Each is `--name|alias|...`, separated by spaces.
 
-    def __init__(self, *, none: str, one: str, optional: str = "", many: str = "", keywords: str = "") -> None:
-        self._keywords = keywords.split()
+    With `yargs`, a flag also has a spelling in camel case, and a switch takes a `true` or `false` that follows it.
+    """
+
+    def __init__(
+        self, *, none: str, one: str, optional: str = "", many: str = "", keywords: str = "", yargs: bool = False
+    ) -> None:
+        self._keywords, self._yargs = keywords.split(), yargs
         self._flags = {
             spelling: (flag.partition("|")[0], arity)
             for arity, flags in {"none": none, "one": one, "optional": optional, "many": many}.items()
             for flag in flags.split()
             for spelling in flag.split("|")
         }
+        if yargs:
+            self._flags |= {re.sub(r"\b-(\w)", lambda m: m[1].upper(), key): to for key, to in self._flags.items()}
 
     def scan(self, words: Sequence[str]) -> Args:
         return Args(self._scan(list(words)))
@@ -69,7 +77,7 @@ class Grammar:
             yield Arg(name, taken[0] if taken else value, (word, *taken), arity == "unknown" and bool(taken))
 
     def _take(self, arity: str, rest: list[str]) -> list[str]:
-        if arity == "one" and rest:
+        if rest and (arity == "one" or (self._yargs and rest[0] in ("true", "false"))):
             return [rest.pop(0)]
         taken: list[str] = []
         most = {"many": len(rest), "none": 0}.get(arity, 1)

@@ -19,6 +19,10 @@ class UsageError(Error, ValueError):
     exit_code = 2
 
 
+class Unrepeatable(UsageError):
+    """A command line that would work once, but not on a second attempt. `wrap` runs it unchanged."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     from difflib import get_close_matches
 

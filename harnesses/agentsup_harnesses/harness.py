@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from .argv import Args
 from .events import Event
-from .exceptions import UsageError
+from .exceptions import Unrepeatable, UsageError
 from .ledger import Ledger
 from .rules import Ending, Evidence, Rules
 from .text_rules import without
@@ -28,6 +28,7 @@ class Request(Struct, frozen=True, kw_only=True):
     args: tuple[str, ...] = ()
     resume: str | None = None
     opening: bool = True  # The run has had no session yet, so native flags that pick one still apply.
+    slash_command: str | None = None  # The task, if it may be one and this attempt's prompt is a handoff.
     safer: bool = False
     keep_mcp: bool = False
     root: bool = False
@@ -42,6 +43,7 @@ class Invocation(Struct, frozen=True):
 
     args: tuple[str, ...]
     env: Mapping[str, str] = {}
+    stdin: Callable[[str], str] = str  # From the prompt.
     switched_off: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     kill_when_idle: bool = False  # SIGTERM during a model reply would cost it the session.
@@ -97,6 +99,7 @@ class Command(Struct, frozen=True, kw_only=True):
     render: Callable[[Iterable[Json]], Iterable[str]] | None = None
     answer_file: str | None = None  # Where the CLI saves its answer on the way out.
     exit_code: Callable[[int], int] = lambda code: code  # In this format, from the one that goes with JSONL.
+    reads_pipe: bool = True  # Beside a prompt argument.
     needs_pipe: bool = False  # On a terminal, this command line would be interactive.
 
 
@@ -134,6 +137,14 @@ def access_flags(request: Request, native: Args, *flags: str) -> None:
     """Refuses native flags that would contradict `--access`."""
     if request.access and (clash := native.only(*flags)):
         raise UsageError(f"--access conflicts with the native flag {clash[0].name}", "give only one of the two")
+
+
+def no_new_worktree(native: Args, reuses_a_named_one: bool = False) -> None:
+    if native.has("--worktree") and not (reuses_a_named_one and native.value("--worktree")):
+        raise Unrepeatable(
+            "after a crash, this --worktree would not lead back to the same worktree",
+            "make one with `git worktree add`, and pass it as --cwd",
+        )
 
 
 def sole_prompt(args: Args, words: Sequence[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -37,7 +38,7 @@ def locate(job: Job, target: Target) -> list[str] | None:
     return [os.path.abspath(found), *rest] if found and os.path.lexists(found) else None
 
 
-def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: bool) -> Request:
+def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: bool, handoff: bool = False) -> Request:
     asked = Request(
         model=target.model,
         access=job.access,
@@ -45,6 +46,7 @@ def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: b
         args=target.args,
         resume=launch.resume,
         opening=opening,
+        slash_command=job.prompt if handoff and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,
         safer=launch.safer,
         keep_mcp=policy.keep_mcp,
         root=os.geteuid() == 0,

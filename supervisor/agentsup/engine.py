@@ -152,7 +152,7 @@ class Engine:
             t.attempt.session_id or (t.attempt.failure and t.attempt.failure.class_ is F.STALE_SESSION)
             for t in history.tries
         )
-        asked = attempt.request(job, self.policy, target, launch, opening)
+        asked = attempt.request(job, self.policy, target, launch, opening, handoff.is_due(history.ledger, launch))
         call = await attempt.invocation(job, target, asked)
         command, number = attempt.locate(job, target), len(history.tries) + 1
         folder = self.run.attempt(number)
@@ -186,7 +186,7 @@ class Engine:
             argv=[*command, *call.args],
             cwd=asked.cwd,
             env={**asked.env, **call.env},
-            prompt=handoff.prompt(job.prompt, history.ledger, launch, call.switched_off),
+            prompt=call.stdin(handoff.prompt(job.prompt, history.ledger, launch, call.switched_off)),
             folder=folder,
             locks=[self.run.lock, *self._sessions.fds],
             litter=call.litter,

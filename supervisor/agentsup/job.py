@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.exceptions import UsageError, unknown
+from agentsup_harnesses.exceptions import Unrepeatable, UsageError, unknown
 from agentsup_harnesses.harness import Access
 from agentsup_harnesses.rules import ENDINGS, table
 
@@ -21,6 +21,7 @@ else:
 
 MAX_PROMPT = 8 * 2**20
 MAX_SECONDS = 366 * 86400
+_DESCRIPTOR = r"(^|=)/(dev/std(in|out|err)|(dev|proc/self)/fd/\d+)$"
 
 
 class Target(Struct, frozen=True):
@@ -115,6 +116,8 @@ def checked(job: Job) -> Job:
         raise UsageError("the prompt, a path or an argument is not valid UTF-8 text", "convert it with iconv")
     if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
         raise UsageError(f"cannot work in {cwd}: it is not a directory that can be entered", "check --cwd")
+    if once := next((arg for arg in job.args if re.search(_DESCRIPTOR, arg)), None):
+        raise Unrepeatable(f"{once} names a file descriptor, which an attempt does not get", "use a real file")
     if job.access not in (None, *get_args(Access)):
         raise unknown("access level", str(job.access), get_args(Access))
     if job.resume is not None and job.resume[:1] in ("", "-"):

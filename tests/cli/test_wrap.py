@@ -104,7 +104,15 @@ def test_a_fallback_replaces_the_commands_model(stage):
     assert wrap(stage, "codex exec Go.", "--fallback=claude").returncode == 2
 
 
-@pytest.mark.parametrize(("words", "notice"), [("login", ""), ("exec --novel word", "ambiguous")])
+@pytest.mark.parametrize(
+    ("words", "notice"),
+    [
+        ("login", ""),
+        ("exec --novel word", "ambiguous"),
+        ("exec --worktree Go.", "worktree"),
+        ("exec --output-schema /dev/fd/63 Go.", "descriptor"),
+    ],
+)
 def test_what_cannot_be_supervised_runs_unchanged(stage, words, notice):
     done = wrap(stage, f"{script(stage, 'echo $*; cat; exit 5', 'codex')} {words}", input="piped")
     assert (done.returncode, done.stdout) == (5, f"{words}\npiped")

@@ -36,6 +36,21 @@ def test_a_native_flag_cannot_contradict_access(harness, flag):
         argv(harness, access="read", args=(flag,))
 
 
+@pytest.mark.parametrize(
+    ("harness", "flags"),
+    [
+        ("codex", "--worktree"),
+        ("codex", "resume --last"),
+        ("claude", "-w"),
+        ("gemini", "-w name"),
+        ("cursor", "--worktree"),
+    ],
+)
+def test_what_would_break_on_a_resume_is_refused_up_front(harness, flags):
+    with pytest.raises(UsageError):
+        argv(harness, args=tuple(flags.split()))
+
+
 def test_cursor_refuses_a_level_that_it_cannot_enforce():
     with pytest.raises(UsageError, match="cannot enforce"):
         argv("cursor", access="edit")
@@ -76,6 +91,9 @@ def test_keep_mcp_leaves_the_servers_on(harness):
         ("codex", "exec resume --last task", "task", None, "--last"),
         ("codex", "exec --novel value -", None, None, "--novel value"),
         ("codex", "exec --novel resume id task", "task", "id", "--novel"),
+        ("codex", "exec resume --last -i a.png task", "task", None, "--last -i a.png"),
+        ("codex", "-s read-only exec -s workspace-write task", "task", None, "-s workspace-write"),
+        ("gemini", "--yolo false task --outputFormat json", "task", None, "--yolo false --outputFormat json"),
         ("codex", "exec -- -task", "-task", None, ""),
         ("claude", "task -p --novel value", "task", None, "-p --novel value"),
         ("claude", "-pc task", "task", None, "-p -c"),

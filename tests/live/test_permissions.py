@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from agentsup import Policy, UsageError, run_sync
-from agentsup.testing import Crash, Say, Shell, Tool
+from agentsup.testing import Crash, Poisoned, Say, Shell, Tool
 from tests.helpers import AGENTSUP, classes, in_turn, rungs
 
 
@@ -149,3 +149,22 @@ def test_trust_passes_the_folder_gate(stage, name):
     stage.model = in_turn(Say("Done."))
     assert classes(run_sync(stage.job(name, "Go.", trust=False, access="read"))) == ["permission_denied"]
     assert classes(run_sync(stage.job(name, "Go.", access="read"))) == [None]
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_slash_commands_text_and_limits_outlast_a_crash(stage, lost):
+    (stage.project / ".claude/commands").mkdir(parents=True)
+    (stage.project / ".claude/commands/rev.md").write_text("---\ndisallowed-tools: Write\n---\nReview number $0.")
+    stage.model = in_turn(Shell("touch first"), Crash(), write("claude", stage.project / "edit"), Say("Done."))
+    result = run_sync(stage.job("claude", "/rev 12", access="edit", args=["--no-session-persistence"] * lost))
+    told = "".join(stage.api.requests[-1].messages)
+    assert rungs(result)[-1] == ("fresh_session" if lost else "same_session") and result.status == "succeeded"
+    assert "Review number 12." in told and "touch first" in told and not (stage.project / "edit").exists()
+
+
+def test_a_fresh_gemini_session_gets_a_slash_commands_text(stage):
+    (stage.home / ".gemini/commands").mkdir()
+    (stage.home / ".gemini/commands/rev.toml").write_text('prompt = "Review number {{args}}"')
+    stage.model = in_turn(Shell("touch first"), Poisoned(), Say("Done."))
+    assert rungs(run_sync(stage.job("gemini", "/rev 12"))) == ["initial", "fresh_session"]
+    assert all(part in stage.api.requests[-1].messages[-1] for part in ("Review number 12", "touch first"))

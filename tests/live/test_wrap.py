@@ -55,6 +55,29 @@ def test_with_no_fault_stdout_and_exit_code_are_the_same(stage, name):
     assert alone.returncode == 0 and "done" in alone.stdout
 
 
+@pytest.mark.parametrize(
+    ("words", "first"),
+    [
+        ([*CLAUDE, "Go."], Tool("Bash", {"command": "sleep 3", "run_in_background": True})),
+        ([*CLAUDE, "Go.", "--max-turns=1"], Shell("true")),
+        ([*CLAUDE, "Go.", "--max-budget-usd=0.00001"], Shell("true")),
+        (["gemini", "--yolo", "false", "Go."], Shell("touch ran")),
+        (["gemini", "-p", "Go.", "--outputFormat", "stream-json"], Say("Hello.")),
+        (["codex", "-s", "read-only", *CODEX[1:], "resume", "--skip-git-repo-check", "--last", "Go."], Say("Hello.")),
+    ],
+)
+def test_less_usual_commands_do_the_same(stage, words, first):
+    seen = []
+    for run in (lambda: bare(stage, words, "Piped."), lambda: agentsup(stage, "wrap", "--", *words, input="Piped.")):
+        stage.model = in_turn(first, Say("Started."), Say("Finished."))
+        stage.api.requests.clear()
+        done = run()
+        seen.append(
+            (steady(done.stdout), done.returncode, stage.api.requests[0].messages[-1], [*stage.project.iterdir()])
+        )
+    assert seen[0] == seen[1]
+
+
 @pytest.mark.parametrize("name", ["codex-text", "claude-text", "claude-json", "gemini-text", "gemini-json"])
 def test_a_final_failure_looks_the_same(stage, name):
     stage.model = in_turn(HttpError(401, "Bad key."))

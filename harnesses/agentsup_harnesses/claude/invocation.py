@@ -1,7 +1,10 @@
 """Claude Code's command line."""
 
+import json
+from functools import partial
+
 from ..argv import Grammar
-from ..harness import Invocation, Request, access_flags
+from ..harness import Invocation, Request, access_flags, no_new_worktree
 
 GRAMMAR = Grammar(
     none="--print|-p --verbose --continue|-c --fork-session --dangerously-skip-permissions --bare --brief"
@@ -35,6 +38,7 @@ def invoke(request: Request) -> Invocation:
     access_flags(request, native, "--permission-mode", "--dangerously-skip-permissions")
     if request.access == "read":
         access_flags(request, native, "--tools")
+    no_new_worktree(native, reuses_a_named_one=True)
     if not request.opening:
         native = native.without(*_SESSION_FLAGS)
     flags = list((native.without("--model") if request.model else native).words())
@@ -54,4 +58,13 @@ def invoke(request: Request) -> Invocation:
     if request.safer and not request.keep_mcp:
         flags.append("--strict-mcp-config")
         off.append("MCP servers not named by --mcp-config")
-    return Invocation(("-p", "--output-format", "stream-json", "--verbose", *flags), env, tuple(off))
+    args = ("-p", "--output-format", "stream-json", "--verbose", *flags)
+    if not (command := request.slash_command):
+        return Invocation(args, env, switched_off=tuple(off))
+    return Invocation((*args, "--input-format", "stream-json"), env, partial(_before, command), tuple(off))
+
+
+def _before(command: str, handoff: str) -> str:
+    """A slash command's text, model and limits on tools last for one turn. It is expanded if it is the last block."""
+    blocks = [{"type": "text", "text": text} for text in (handoff, command)]
+    return json.dumps({"type": "user", "message": {"role": "user", "content": blocks}}) + "\n"

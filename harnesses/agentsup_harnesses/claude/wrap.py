@@ -46,20 +46,25 @@ def _dump(event: Json) -> str:
     return json.dumps(kept, ensure_ascii=False, separators=(",", ":"))
 
 
-def _last_result(events: Iterable[Json]) -> list[Json]:
-    return [event for event in events if event.get("type") == "result"][-1:]
+def _results(events: Iterable[Json]) -> list[Json]:
+    return [event for event in events if event.get("type") == "result"]
 
 
 def _text(events: Iterable[Json]) -> Iterator[str]:
-    for result in _last_result(events):
+    for turn, result in enumerate(_results(events)):
+        yield "\n" * bool(turn)
         if isinstance(text := result.get("result"), str):
             yield text.removesuffix("\n") + "\n"
         elif not result.get("startup_failure_reason"):
-            yield (_ERRORS.get(str(result.get("subtype"))) or f"Error: {next(iter(result.get('errors') or ['']))}")
+            error = f"Error: {errors[0] if isinstance(errors := result.get('errors'), list) and errors else ''}"
+            error = error.replace("Reached maximum number of turns", "Reached max turns")
+            yield _ERRORS.get(str(result.get("subtype"))) or error.replace(
+                "Reached maximum budget ($", "Exceeded USD budget ("
+            )
 
 
 def _result(events: Iterable[Json]) -> Iterator[str]:
-    return (_dump(result) + "\n" for result in _last_result(events))
+    return (_dump(result) + "\n" for result in _results(events)[-1:])
 
 
 def _array(events: Iterable[Json]) -> Iterator[str]:

@@ -7,7 +7,8 @@ from glob import escape
 from pathlib import PurePath
 
 from ..argv import Grammar
-from ..harness import Invocation, Request, access_flags
+from ..exceptions import UsageError
+from ..harness import Invocation, Request, access_flags, no_new_worktree
 
 GRAMMAR = Grammar(
     none="--json|--experimental-json --skip-git-repo-check --trust --ephemeral --oss --cloud --strict-config"
@@ -35,6 +36,9 @@ _PLACEHOLDERS = (".agents", ".aws", ".codex", ".git")
 def invoke(request: Request) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--json")
     access_flags(request, native, *_SANDBOX_FLAGS)
+    no_new_worktree(native)
+    if word := native.value(""):
+        raise UsageError(f"the native argument {word!r} is not a flag", "to resume, use --resume SESSION, or -- --last")
     flags = list(native.without("--last", "--all", *(["--model"] if request.model else [])).words())
     if request.model:
         flags += ["--model", request.model]

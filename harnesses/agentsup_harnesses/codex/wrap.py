@@ -2,14 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..argv import Args
+from msgspec.structs import replace
+
+from ..argv import Arg, Args
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
 from ..wire import Json
 from .invocation import GRAMMAR
 
+_ONCE = (
+    *("--json", "--sandbox", "--cd", "--profile", "--oss", "--skip-git-repo-check", "--ephemeral", "--trust"),
+    *("--output-schema", "--output-last-message", "--dangerously-bypass-approvals-and-sandbox"),
+)
+
 
 def parse(argv: Sequence[str]) -> Command:
-    args = GRAMMAR.scan(argv)
+    args = _flatten(GRAMMAR.scan(argv))
     words = args.values("")
     if args.has("--help", "--version") or words[:1] not in (["exec"], ["e"]) or words[1:2] == ["help"]:
         raise Unsupervised("only `codex exec` is supervised" if words[:1] == ["review"] else "")
@@ -19,7 +26,7 @@ def parse(argv: Sequence[str]) -> Command:
     if top := before.only("--search", "--ask-for-approval", "--no-daemon", "--no-alt-screen"):
         raise Unsupervised(f"{top[0].name} is not a flag of `codex exec`, which a resume would need it to be")
     words, resume = words[1:], None
-    if words[:1] == ["resume"]:
+    if resumes := words[:1] == ["resume"]:
         words = words[1:]
         if not args.has("--last") and not words:
             raise Unsupervised
@@ -33,7 +40,21 @@ def parse(argv: Sequence[str]) -> Command:
         model=args.value("--model"),
         render=None if args.has("--json") else _text,
         answer_file=args.value("--output-last-message"),
+        reads_pipe=not resumes,
     )
+
+
+def _flatten(args: Args) -> Args:
+    """A flag can stand both before and after a subcommand, and after `resume` an --image has only one value."""
+    flat = Args()
+    for arg in args:
+        if arg.name in _ONCE:
+            flat = flat.without(arg.name)
+        if arg.name == "--image" and flat.values("")[1:2] == ["resume"]:
+            flat += [replace(arg, words=arg.words[:2]), *(Arg("", word, (word,)) for word in arg.words[2:])]
+        else:
+            flat.append(arg)
+    return flat
 
 
 def _text(events: Iterable[Json]) -> Iterator[str]:

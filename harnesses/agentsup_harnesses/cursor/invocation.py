@@ -2,7 +2,7 @@
 
 from ..argv import Grammar
 from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags
+from ..harness import Invocation, Request, access_flags, no_new_worktree
 
 GRAMMAR = Grammar(
     none="--print|-p --force|-f|--yolo --trust --approve-mcps --stream-partial-output --continue --plan"
@@ -16,6 +16,7 @@ _ACCESS = {"read": ("--mode", "ask"), "full": ("--force",)}
 
 def invoke(request: Request) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--print", "--output-format")
+    no_new_worktree(native)
     access_flags(request, native, "--force", "--mode", "--plan")
     if request.access and request.access not in _ACCESS:
         raise UsageError(

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from ..argv import Grammar
 from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags
+from ..harness import Invocation, Request, access_flags, no_new_worktree
 
 GRAMMAR = Grammar(
     none="--debug|-d --skip-trust --sandbox|-s --yolo|-y --acp|--experimental-acp --list-extensions|-l"
@@ -15,6 +15,7 @@ GRAMMAR = Grammar(
     " --delete-session --output-format|-o --policy --admin-policy --allowed-mcp-server-names --allowed-tools"
     " --extensions|-e --include-directories",
     optional="--resume|-r --worktree|-w",
+    yargs=True,
 )
 
 _MODES = {"read": "default", "edit": "auto_edit", "full": "yolo"}
@@ -25,6 +26,7 @@ _SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 def invoke(request: Request) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--output-format")
     access_flags(request, native, "--approval-mode", "--yolo")
+    no_new_worktree(native)
     if not request.opening:
         native = native.without("--resume", "--session-id", "--session-file")
     off, extra = [], []
@@ -46,7 +48,14 @@ def invoke(request: Request) -> Invocation:
     # On SIGTERM it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
     configured = "GEMINI_SANDBOX" in request.env or any('"sandbox"' in text for text in request.files.values())
     args = ("--output-format", "stream-json", *native.words(), *extra)
-    return Invocation(args, switched_off=tuple(off), kill_when_idle=not configured and not native.has("--sandbox"))
+    # A fresh session has not seen what a slash command expands to. The handoff becomes part of its arguments.
+    lead = f"{request.slash_command}\n\n" if request.slash_command and not request.resume else ""
+    return Invocation(
+        args,
+        stdin=lambda prompt: lead + prompt,
+        switched_off=tuple(off),
+        kill_when_idle=not configured and not native.has("--sandbox"),
+    )
 
 
 def config_files(request: Request) -> list[str]:

@@ -22,14 +22,14 @@ from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event
-from agentsup_harnesses.exceptions import Error, UsageError
+from agentsup_harnesses.exceptions import Error, Unrepeatable, UsageError
 from agentsup_harnesses.failures import F
 from agentsup_harnesses.harness import Command, Harness, Unsupervised, Wrapper
 
 from .. import delivery, recording, settings
 from ..engine import Engine, admit
 from ..events import AttemptEnded, AttemptStarted
-from ..job import Policy
+from ..job import Policy, checked
 from ..relay import Relay
 from ..result import Result
 from ..store import home
@@ -78,10 +78,14 @@ def main(args: Namespace) -> int:
     if fallback != getattr(args, "fallback", fallback):
         raise UsageError("another CLI cannot print this one's output", "fall back to a model, or use `agentsup run`")
     own = {"harness": harness.name, "executable": argv[:launcher], "fallback": fallback, "ignore_cooldown": True}
-    job, policy = settings.build(chosen | own | {"prompt": ""})
+    job, policy = settings.build(chosen | own | {"prompt": "To be read."})
+    try:  # Before stdin is taken.
+        job = admit(replace(job, args=command.args, model=command.model, resume=command.resume), policy)
+    except Unrepeatable as reason:
+        _run_unchanged(argv, str(reason))
     if not (prompt := _prompt(command, wrapper, policy)).strip():
         _run_unchanged(argv, "")  # The CLI has its own error for this.
-    job = admit(replace(job, prompt=prompt, args=command.args, model=command.model, resume=command.resume), policy)
+    job = checked(replace(job, prompt=prompt))
     with OwnedRun.create(home.default()) as run, closing(Relay(run, wrapper, command)) as relay:
         engine, story = Engine(run, job, policy), Story(args.verbose)
         signalled = trio.run(_supervise, engine, relay, narrator(story, _tell, args), chosen.get("notify"))
@@ -130,7 +134,7 @@ def _prompt(command: Command, wrapper: Wrapper, policy: Policy) -> str:
     """Bytes that are not UTF-8, as in a diff of a Latin-1 file, are replaced, as Claude Code and Gemini do."""
     if command.prompt is None:
         return read_stdin("replace")
-    if os.isatty(0) or not wrapper.join:
+    if os.isatty(0) or not wrapper.join or not command.reads_pipe:
         return command.prompt
     ready = select.select([0], [], [], wrapper.patience or 3)[0]
     if not ready and wrapper.patience is None:  # The CLI would wait for ever, and in silence.

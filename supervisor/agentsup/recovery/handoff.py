@@ -27,17 +27,20 @@ _NOTES = {
 }
 
 
+def is_due(ledger: Ledger, launch: Launch) -> bool:
+    resumed = launch.resume and launch.rung != "initial"
+    return any((resumed, launch.safer, ledger.ended, ledger.last_message, *(getattr(ledger, flag) for flag in _NOTES)))
+
+
 def prompt(task: str, ledger: Ledger, launch: Launch, switched_off: Sequence[str] = ()) -> str:
     """The task alone if there is nothing to hand over."""
-    resumed = launch.resume and launch.rung != "initial"
-    notes = [note for flag, note in _NOTES.items() if getattr(ledger, flag)]
-    if not any((resumed, notes, ledger.ended, ledger.last_message, switched_off)):
+    if not is_due(ledger, launch):
         return task
     parts = [
         "An earlier attempt at the task below was cut short by a technical fault, not by the user."
         " Go on from where it stopped, and finish the task.",
         f"<task>\n{task}\n</task>",
-        *notes,
+        *(note for flag, note in _NOTES.items() if getattr(ledger, flag)),
     ]
     if switched_off:
         parts.append(f"Switched off for this attempt, in case it caused the fault: {_quote(switched_off)}")
