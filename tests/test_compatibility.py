@@ -11,6 +11,8 @@ from importlib import import_module
 import agentsup as api
 from agentsup import testing
 from agentsup.batch import jobs
+from agentsup.bench.overhead import Figure
+from agentsup.bench.recovery import Row
 from agentsup.cli import COMMANDS, Parser
 from tests.helpers import ROOT, agentsup, lines
 
@@ -37,6 +39,7 @@ def surface():
                 if value is api.Job or module is testing:  # What users construct.
                     yield from arguments(path, value)
                 yield from (f"{path} in JSON: {field}" for field in getattr(value, "__struct_encode_fields__", ()))
+    yield from (f"agentsup bench in JSON: {field}" for row in (Row, Figure) for field in row.__struct_fields__)
     for command in COMMANDS:
         import_module(f"agentsup.cli.{command}").configure(parser := Parser(command, ""))
         yield from (f"agentsup {command} {flag}" for flag in parser._option_string_actions)

@@ -3,11 +3,12 @@
 This package is private to agentsup; what users need of it is exported from there.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
+from pathlib import PurePath
 
 from .exceptions import unknown
-from .harness import Harness
+from .harness import Harness, Unsupervised
 from .wire import Json
 
 # Each module has a HARNESS, and is imported when it is first needed.
@@ -16,6 +17,11 @@ REGISTRY = {
     "claude": "agentsup_harnesses.claude",
     "gemini": "agentsup_harnesses.gemini",
     "cursor": "agentsup_harnesses.cursor",
+}
+# The flags of launchers whose value can look like a CLI's name, as the CODEX_HOME=/x/codex of `env` can.
+_TAKES_VALUE = {
+    **dict.fromkeys(("npx", "npm"), ("-p", "--package")),
+    **dict.fromkeys(("env", "sudo"), ("-u", "--user", "-C", "--chdir")),
 }
 
 
@@ -36,3 +42,17 @@ def detect(events: Iterable[Json]) -> Harness | None:
     votes = {name: sum(map(get(name).recognises, sample)) for name in REGISTRY}
     winner = max(votes, key=votes.__getitem__)
     return get(winner) if votes[winner] else None
+
+
+def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
+    """The harness, and how many words start it: a path, or the likes of `npx -y @openai/codex@latest`."""
+    for index, word in enumerate(argv):
+        if index and ("=" in word or argv[index - 1] in _TAKES_VALUE.get(PurePath(argv[0]).name, ())):
+            continue
+        for harness in [get(name)] if name else every():
+            program = PurePath(word).name.removesuffix(".js").removesuffix(".exe")
+            if program in harness.programs or harness.package in (word, word.rpartition("@")[0]):
+                return harness, index + 1 + (argv[index + 1 : index + 2] == ["--"] and PurePath(argv[0]).name == "npm")
+    if name:
+        return get(name), 1
+    raise Unsupervised(f"{argv[0]} is not a CLI that agentsup knows (if it is one, name it with --harness)")

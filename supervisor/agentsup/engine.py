@@ -23,7 +23,7 @@ from .job import Job, Policy, Target, check_policy, checked, targets
 from .process import spool, tree
 from .recovery import handoff
 from .recovery.ladder import Situation, Stop, cooldown_until, decide
-from .result import Result, Status, total_usage
+from .result import Result
 from .store import cooldowns, prune
 from .store.home import Claims, StoreError, writing
 from .store.runs import VERSION, OwnedRun
@@ -97,7 +97,7 @@ class Engine:
         return self._end(stop)
 
     async def _loop(self) -> Stop | None:
-        while not self._succeeded():
+        while not self.history.succeeded:
             launch = self._decide()
             if isinstance(launch, Stop):
                 return launch
@@ -117,13 +117,10 @@ class Engine:
         keys = [(target.harness, target.model) for target in self._targets]
         with cooldowns.edit(self.run.home, now) as table:
             self._warnings += filter(None, [table.problem])
-            cooling = {
-                index: failure(c.class_, f"{c.harness}/cooldown/active", resets_at=c.until)
-                for index, key in enumerate(keys)
-                if (c := table.get(key)) and now - c.tried_at < cooldowns.PROBE_EVERY
-                if not self.policy.ignore_cooldown
-            }
-            cooling |= {index: self._barred[name] for index, (name, _) in enumerate(keys) if name in self._barred}
+            held = [
+                self._barred.get(key[0]) or (None if self.policy.ignore_cooldown else table.holds_back(key, now))
+                for key in keys
+            ]
             situation = Situation(
                 policy=self.policy,
                 targets=self._targets,
@@ -131,13 +128,13 @@ class Engine:
                 tries=history.tries[history.spent :],
                 first=first_launch(history, self.job),
                 effects=history.ledger.effects,
-                cooling=cooling,
+                cooling={index: reason for index, reason in enumerate(held) if reason},
                 time_left=self._deadline - trio.current_time(),
                 jitter=random.SystemRandom().random(),
             )
             decision = decide(situation)
-            if isinstance(decision, Launch) and not decision.delay and (key := keys[decision.target]) in table:
-                table[key] = replace(table[key], tried_at=now)  # Ours is the one probe.
+            if isinstance(decision, Launch) and not decision.delay:
+                table.launching(keys[decision.target], now)
             if situation.tries and (until := cooldown_until(situation)) and until > now:
                 last = situation.tries[-1]
                 assert last.attempt.failure
@@ -272,27 +269,12 @@ class Engine:
         return Stop("the rollback failed", self.history.failure)
 
     def _end(self, stop: Stop | None) -> Result:
-        attempts = tuple(t.attempt for t in self.history.tries)
-        status: Status = "succeeded" if self._succeeded() else "failed" if stop else "cancelled"
-        if status == "succeeded" and os.path.exists(self.run.home / cooldowns.FILE):
+        self.result = result = self.history.sum_up(self.run.id, self.job, stop, self._warnings)
+        if result.status == "succeeded" and os.path.exists(self.run.home / cooldowns.FILE):
             with suppress(StoreError), cooldowns.edit(self.run.home, datetime.now(UTC)) as table:
-                table.pop((attempts[-1].harness, attempts[-1].model), None)
-        warnings = [*self._warnings, *(warning for a in attempts for warning in a.warnings)]
-        last = attempts[-1] if attempts else None
-        self.result = Result(
-            run_id=self.run.id,
-            status=status,
-            text=self.history.text,
-            harness=last.harness if last else self.job.harness,
-            session_id=(last.session_id or self.history.tries[-1].session) if last else None,
-            failure=(stop.failure or self.history.failure) if stop else None,
-            reason=stop.reason if stop else None,
-            warnings=tuple(dict.fromkeys(warnings)),
-            usage=total_usage(attempts),
-            attempts=attempts,
-        )
-        self._record(RunEnded(self.result))
-        return self.result
+                table.pop((result.harness, result.attempts[-1].model), None)
+        self._record(RunEnded(result))
+        return result
 
     def _record(self, record: Record, args: Sequence[str] = ()) -> None:
         """A step that cannot be journalled is not taken; but an outcome is never lost to a full disk."""
@@ -304,6 +286,3 @@ class Engine:
             self._warnings.append(f"The journal is incomplete: {error}.")
         self.history.apply(record, args)
         self.report([record])
-
-    def _succeeded(self) -> bool:
-        return bool(self.history.tries) and self.history.tries[-1].attempt.succeeded

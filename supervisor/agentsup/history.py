@@ -18,9 +18,9 @@ from . import recording
 from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, RollingBack, RunEnded, RunStarted
 from .job import Job, targets
 from .process.spool import Tail
-from .recovery.ladder import Try, rung_of
+from .recovery.ladder import Stop, Try, rung_of
 from .recovery.table import Action
-from .result import Attempt, Result
+from .result import Attempt, Result, total_usage
 from .store.runs import Run
 
 
@@ -38,6 +38,26 @@ class History:
     @property
     def failure(self) -> Failure | None:
         return self.tries[-1].attempt.failure if self.tries else None
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(self.tries) and self.tries[-1].attempt.succeeded
+
+    def sum_up(self, run_id: str, job: Job, stop: Stop | None, warnings: Sequence[str]) -> Result:
+        """A run that has neither succeeded nor been stopped by the ladder was cancelled."""
+        attempts = tuple(t.attempt for t in self.tries)
+        return Result(
+            run_id=run_id,
+            status="succeeded" if self.succeeded else "failed" if stop else "cancelled",
+            text=self.text,
+            harness=attempts[-1].harness if attempts else job.harness,
+            session_id=(attempts[-1].session_id or self.tries[-1].session) if attempts else None,
+            failure=(stop.failure or self.failure) if stop else None,
+            reason=stop.reason if stop else None,
+            warnings=tuple(dict.fromkeys([*warnings, *(warning for a in attempts for warning in a.warnings)])),
+            usage=total_usage(attempts),
+            attempts=attempts,
+        )
 
     def apply(self, record: Record, args: Sequence[str] = ()) -> None:
         match record:

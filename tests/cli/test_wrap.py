@@ -3,8 +3,8 @@ import shlex
 
 import pytest
 
-from agentsup.cli.wrap import identify
 from agentsup.testing import Crash, Drop, HttpError, Poisoned, Say, UsageLimit
+from agentsup_harnesses import identify
 from tests.helpers import FIXTURES, agentsup, finish, in_turn, lines, script, start, wait_for, with_faults
 
 STREAMS = {

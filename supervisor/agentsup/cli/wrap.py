@@ -24,7 +24,7 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event
 from agentsup_harnesses.exceptions import Error, Unrepeatable, UsageError
 from agentsup_harnesses.failures import F
-from agentsup_harnesses.harness import Command, Harness, Unsupervised, Wrapper
+from agentsup_harnesses.harness import Command, Unsupervised, Wrapper
 
 from .. import delivery, recording, settings
 from ..engine import Engine, admit
@@ -41,11 +41,6 @@ from .story import Line, Story, exit_code
 from .view import plain
 
 _POLL = 0.05
-# The flags of launchers whose value can look like a CLI's name, as the CODEX_HOME=/x/codex of `env` can.
-_TAKES_VALUE = {
-    **dict.fromkeys(("npx", "npm"), ("-p", "--package")),
-    **dict.fromkeys(("env", "sudo"), ("-u", "--user", "-C", "--chdir")),
-}
 
 
 class CannotRun(Error):
@@ -66,7 +61,7 @@ def main(args: Namespace) -> int:
     config = settings.read_config(args.config)
     chosen = {key: value for key, value in config.items() if key not in settings.JOB_OPTIONS} | flags.given(args)
     try:
-        harness, launcher = identify(argv, args.harness)
+        harness, launcher = harnesses.identify(argv, args.harness)
         if not (wrapper := harness.wrapper):
             raise Unsupervised(f"{harness.title} cannot be wrapped")
         command = wrapper.parse(argv[launcher:])
@@ -104,20 +99,6 @@ def main(args: Namespace) -> int:
 def _tell(lines: Sequence[Line]) -> None:
     """Every line of ours is marked, since the CLI's own are among them."""
     plain(("", f"hint: {text}" if style == "hint" else text) for style, text in lines)
-
-
-def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
-    """The harness, and how many words start it: a path, or the likes of `npx -y @openai/codex@latest`."""
-    for index, word in enumerate(argv):
-        if index and ("=" in word or argv[index - 1] in _TAKES_VALUE.get(Path(argv[0]).name, ())):
-            continue
-        for harness in [harnesses.get(name)] if name else harnesses.every():
-            program = Path(word).name.removesuffix(".js").removesuffix(".exe")
-            if program in harness.programs or harness.package in (word, word.rpartition("@")[0]):
-                return harness, index + 1 + (argv[index + 1 : index + 2] == ["--"] and Path(argv[0]).name == "npm")
-    if name:
-        return harnesses.get(name), 1
-    raise Unsupervised(f"{argv[0]} is not a CLI that agentsup knows (if it is one, name it with --harness)")
 
 
 def _run_unchanged(argv: Sequence[str], reason: str) -> NoReturn:

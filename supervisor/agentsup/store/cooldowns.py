@@ -10,7 +10,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Struct
 
-from agentsup_harnesses.failures import FailureClass
+from agentsup_harnesses.failures import Failure, FailureClass, failure
 
 from .home import replace_file, writing
 
@@ -36,10 +36,24 @@ class _File(_Versioned):
     cooldowns: list[Cooldown]
 
 
-class Table(dict[tuple[str, str | None], Cooldown]):
+Key = tuple[str, str | None]
+
+
+class Table(dict[Key, Cooldown]):
     """The cooldowns in force, by harness and model."""
 
     problem: str | None = None
+
+    def holds_back(self, key: Key, now: datetime) -> Failure | None:
+        """Why not to launch; None if there is no cooldown, or it is time for a probe."""
+        if not (found := self.get(key)) or now - found.tried_at >= PROBE_EVERY:
+            return None
+        return failure(found.class_, f"{found.harness}/cooldown/active", resets_at=found.until)
+
+    def launching(self, key: Key, now: datetime) -> None:
+        """This launch is the one probe."""
+        if key in self:
+            self[key] = msgspec.structs.replace(self[key], tried_at=now)
 
 
 @contextmanager
