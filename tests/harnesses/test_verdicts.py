@@ -240,6 +240,13 @@ def test_the_ledger_knows_what_finished(name, outcomes):
     assert [ended.outcome for ended in replayed(name)[0].ledger.ended] == outcomes
 
 
+@pytest.mark.parametrize(("output", "outcome"), [("Command cancelled by user.", "unknown"), ("Built.", "ok")])
+def test_a_command_that_gemini_cancelled_did_not_finish(output, outcome):
+    call = {"type": "tool_use", "tool_id": "1", "tool_name": "run_shell_command", "parameters": {"command": "make"}}
+    data = jsonl(OPEN["gemini"], call, {"type": "tool_result", "tool_id": "1", "status": "success", "output": output})
+    assert [ended.outcome for ended in judge("gemini", data, signal=9)[0].ledger.ended] == [outcome]
+
+
 def test_claudes_tokens_include_its_subagents():
     last = json.loads(stdout("claude/background-subagent").splitlines()[-1])
     usage = replayed("claude/background-subagent")[0].usage

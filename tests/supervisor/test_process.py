@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from agentsup import Policy, run_sync
+from agentsup.store import runs
 from tests.helpers import agentsup, classes, finish, script, start, until_busy, wait_for
 
 STRAYS = """
@@ -113,3 +114,11 @@ result = agentsup.run_sync(agentsup.Job("codex", "Go.", executable="{script(stag
 print(result.text, open("/proc/self/status").read().split("VmHWM:")[1].split()[0], *result.warnings)"""
     text, peak, warning = subprocess.check_output([sys.executable, "-c", host], env=stage.env, text=True).split(None, 2)
     assert text == "Done." and int(peak) < 100_000 and "longer than 32 MiB" in warning
+
+
+def test_a_cli_is_told_to_stop_before_its_tool_is(stage):
+    tool = """sh -c 'trap "echo tool >> order; exit" TERM; touch busy; while :; do sleep 0.05; done'"""
+    cli = script(stage, f"trap 'sleep 0.2; echo cli >> order; exit' TERM; begin; {tool} & wait")
+    stage.when((stage.project / "busy").exists, lambda: runs.find(stage.state, "last").ask_to_stop())
+    run_sync(stage.job("codex", "Go.", executable=cli), policy=Policy(grace=60))
+    assert (stage.project / "order").read_text().split() == ["cli", "tool"]

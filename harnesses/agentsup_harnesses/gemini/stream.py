@@ -44,6 +44,7 @@ class ToolUse(Struct, tag="tool_use"):
 class ToolResult(Struct, tag="tool_result"):
     tool_id: str = ""
     status: str = ""
+    output: str = ""
     error: Problem | None = None
 
 
@@ -66,6 +67,8 @@ KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys((*_READS.split(), "web_fetch", "update_topic", "write_todos"), "read"),
 }
 _DENIALS = ("tool_not_registered", "policy_violation")
+# A command that is cancelled or killed has the status `success`, and only these words of Gemini's tell.
+_CUT_OFF = ("Command cancelled by user.", "Command was automatically cancelled", "Command terminated by signal")
 # Gemini adds this to every 429, whatever its cause.
 _BOILERPLATE = r"\nPlease wait and try again later.*"
 
@@ -103,6 +106,8 @@ class GeminiReader(Reader):
                     self._notice = "Agent execution stopped by a hook"
                 if error and error.type in _DENIALS:
                     return (ev.CallEnded(call, "denied"),)
+                if line.output.startswith(_CUT_OFF):
+                    return (ev.CallEnded(call, "unknown"),)
                 return (ev.CallEnded(call, "failed" if line.status == "error" else "ok"),)
             case Init():
                 return (ev.SessionOpened(line.session_id), ev.TurnStarted())

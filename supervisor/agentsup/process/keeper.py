@@ -102,10 +102,12 @@ class Keeper:
     def tear_down(self) -> bool:
         if not self.reap():
             return LINUX
-        end = time.monotonic() + self.orders["grace"]
-        while self.reap() and len(self.words) < 2 and time.monotonic() < end:
-            self.terminate()
-            self.wait(min(end - time.monotonic(), 0.25))
+        grace, first = self.orders["grace"], _tree()
+        end = time.monotonic() + grace
+        while self.reap() and len(self.words) < 2 and (left := end - time.monotonic()) > 0:
+            # A CLI that sees its tool die may report the call as finished, so it gets a head start.
+            self.terminate(first if left < grace / 2 else [])
+            self.wait(min(left, grace / 4, 0.25))
         end = time.monotonic() + _GIVE_UP_AFTER
         while self.reap():
             if time.monotonic() > end:
@@ -116,30 +118,28 @@ class Keeper:
             self.wait(0.002)
         return LINUX
 
-    def terminate(self) -> None:
-        """Each process once. What one starts in order to clean up is spared until it is orphaned."""
+    def terminate(self, also: list[int]) -> None:
+        """Our children, each once. What one starts in order to clean up is spared until it is orphaned."""
         if not LINUX:
             if not self.terminated:
                 _kill(-self.child, signal.SIGTERM)
             self.terminated.add(self.child)
             return
-        children, tree = _children(), [os.getpid()]
-        for parent in tree:
-            tree += [pid for pid in children.get(parent, []) if pid not in self.terminated]
-        self.terminated.update(tree)
-        # Parents first, so that a CLI does not see its tool die and go on to the next.
-        for pid in tree[1:]:
-            if (handle := _pidfd(pid)) is None:
-                if _parent(pid) == os.getpid():
-                    _kill(pid, signal.SIGTERM)
-                continue
-            try:
-                if _parent(pid) in tree:  # Checked after opening, in case the id has been reused.
-                    signal.pidfd_send_signal(handle, signal.SIGTERM)
-                    signal.pidfd_send_signal(handle, signal.SIGCONT)
-            except OSError:
-                pass
-            os.close(handle)
+        tree = _tree()
+        for pid in [pid for pid in tree[1:] if pid not in self.terminated]:
+            if _parent(pid) == os.getpid():
+                self.terminated.add(pid)
+                _kill(pid, signal.SIGTERM)
+                _kill(pid, signal.SIGCONT)
+            elif pid in also and (handle := _pidfd(pid)) is not None:
+                self.terminated.add(pid)
+                try:
+                    if _parent(pid) in tree:  # Checked after opening, in case the id has been reused.
+                        signal.pidfd_send_signal(handle, signal.SIGTERM)
+                        signal.pidfd_send_signal(handle, signal.SIGCONT)
+                except OSError:
+                    pass
+                os.close(handle)
 
 
 def _pidfd(pid: int) -> int | None:
@@ -178,6 +178,14 @@ def _children() -> dict[int, list[int]]:
     for pid in _pids():
         children.setdefault(_parent(pid), []).append(pid)
     return children
+
+
+def _tree() -> list[int]:
+    """This process and its descendants, parents first."""
+    children, tree = _children(), [os.getpid()]
+    for parent in tree:
+        tree += children.pop(parent, [])
+    return tree
 
 
 def _remove_placeholder(path: str) -> None:
