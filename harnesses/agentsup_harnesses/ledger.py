@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 
@@ -53,6 +53,11 @@ class Ledger(Struct):
     cut_short: bool = False  # A process ended mid-turn, so its last call may not be on record.
     rolled_back: bool = False
     unreliable: bool = False  # A rollback did not finish, or the record of earlier attempts is lost.
+
+    @classmethod
+    def lost(cls) -> Self:
+        """For earlier attempts whose record is gone: they may have done anything."""
+        return cls(effects=True, unreliable=True)
 
     def start(self, call: Call) -> None:
         self.open[call.id] = call

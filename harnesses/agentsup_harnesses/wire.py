@@ -46,6 +46,11 @@ class Lines:
             self._pending.clear()
 
 
+def dump(value: object) -> str:
+    """On one line, as the CLIs print it."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def parse(line: bytes) -> Json | None:
     """The object on a line, despite a BOM, colour codes, bad UTF-8, lone surrogates or deep nesting."""
     if b"{" not in line:

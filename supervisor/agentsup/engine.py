@@ -90,7 +90,7 @@ class Engine:
         except StoreError as error:
             if not self.history.tries:
                 raise
-            stop = Stop(str(error), self.history.failure)  # It must not hide that failure.
+            stop = Stop(str(error))
         except BaseException:
             self._end(None)
             raise
@@ -104,10 +104,11 @@ class Engine:
             if launch.delay:
                 self._record(Waiting(launch.delay, datetime.now(UTC) + timedelta(seconds=launch.delay), launch.reason))
             await trio.sleep(launch.delay)
+            target = self._targets[launch.target]
             afresh = (self.history.tries or self._inherited) and not launch.resume
+            undo = self.policy.rollback if afresh else None
             # Work is not undone for a CLI that is not there to do it again.
-            undo = afresh and attempt.locate(self.job, self._targets[launch.target]) and self.policy.rollback
-            if undo and (stop := await self._roll_back(undo)):
+            if undo and attempt.locate(self.job, target) and (stop := await self._roll_back(undo)):
                 return stop
             await self._attempt(launch)
         return None
@@ -266,7 +267,7 @@ class Engine:
         with suppress(OSError):
             (self.run.path / "rollback.txt").write_text(out + err, "utf-8")
         self._warnings.append(f"The rollback {tree.describe(exit)}; its output is in {self.run.path / 'rollback.txt'}.")
-        return Stop("the rollback failed", self.history.failure)
+        return Stop("the rollback failed")
 
     def _end(self, stop: Stop | None) -> Result:
         self.result = result = self.history.sum_up(self.run.id, self.job, stop, self._warnings)

@@ -52,7 +52,7 @@ class History:
             text=self.text,
             harness=attempts[-1].harness if attempts else job.harness,
             session_id=(attempts[-1].session_id or self.tries[-1].session) if attempts else None,
-            failure=(stop.failure or self.failure) if stop else None,
+            failure=(stop.failure or self.failure) if stop else None,  # A fault of ours never hides the attempt's.
             reason=stop.reason if stop else None,
             warnings=tuple(dict.fromkeys([*warnings, *(warning for a in attempts for warning in a.warnings)])),
             usage=total_usage(attempts),

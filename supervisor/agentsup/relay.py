@@ -1,11 +1,10 @@
 """For `wrap`: makes the output of several attempts into the one turn that the CLI would have printed."""
 
-import json
 from collections.abc import Iterable, Iterator
 from tempfile import TemporaryFile
 
 from agentsup_harnesses.harness import Command, Wrapper
-from agentsup_harnesses.wire import Json, Lines, parse
+from agentsup_harnesses.wire import Json, Lines, dump, parse
 
 from .events import AttemptEnded, AttemptStarted
 from .history import Output, trace
@@ -56,10 +55,10 @@ class Relay:
         for line, event in self._release():
             closed |= self._wrapper.ends(event)
             stale = news and self._wrapper.ends(event) and key not in event
-            yield self._emit([_dump(event | news) if stale else line])
+            yield self._emit([dump(event | news).encode() if stale else line])
         if self._opened and not (closed and ended):
             message = result.failure.message if result.failure else "The run was cancelled."
-            yield self._emit([_dump(self._wrapper.failed(message) | {key: result.session_id})])
+            yield self._emit([dump(self._wrapper.failed(message) | {key: result.session_id}).encode()])
         if self._render:
             self._turn.seek(0)
             for text in self._render(filter(None, map(parse, self._turn))):
@@ -73,7 +72,7 @@ class Relay:
                     continue
                 self._shown_session = self._shown_session or event.get(self._wrapper.session_key)
             if self._attempt > 1 and (renamed := self._wrapper.renumber(event, self._attempt)) is not event:
-                line = _dump(renamed)
+                line = dump(renamed).encode()
             if self._held.tell() or self._wrapper.ends(event):
                 self._held.write(line + b"\n")
             else:
@@ -92,7 +91,3 @@ class Relay:
             return data
         self._turn.write(data)
         return b""
-
-
-def _dump(event: Json) -> bytes:
-    return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode()

@@ -1,6 +1,5 @@
 """Claude Code's events."""
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -14,7 +13,7 @@ from ..ledger import Ledger, describe
 from ..resets import from_epoch
 from ..rules import Evidence, marked
 from ..text_rules import http_status
-from ..wire import Json
+from ..wire import Json, dump
 
 
 class Block(Struct, gc=False):
@@ -263,7 +262,7 @@ class ClaudeReader(Reader):
         answer = line.result
         if line.structured_output not in (UNSET, None):
             self._answered_schema = True
-            answer = json.dumps(line.structured_output, ensure_ascii=False, separators=(",", ":"))
+            answer = dump(line.structured_output)
         silent = answer == "" and self._last_text is None and line.terminal_reason == "completed" and line.num_turns
         self.report = marked(
             {

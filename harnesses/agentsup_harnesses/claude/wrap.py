@@ -1,10 +1,9 @@
 """Standing in for `claude -p`."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
-from ..wire import Json
+from ..wire import Json, dump
 from .invocation import GRAMMAR
 
 # The fields, and the capabilities in `init`, that only stream-json has.
@@ -13,6 +12,10 @@ _STREAM_ONLY = ("written_at", "model_usage_since_last_result", "lifecycle_idle_v
 _ERRORS = {
     "error_during_execution": "Execution error",
     "error_max_structured_output_retries": "Error: Failed to provide valid structured output after maximum retries",
+}
+_REWORDED = {
+    "Reached maximum number of turns": "Reached max turns",
+    "Reached maximum budget ($": "Exceeded USD budget (",
 }
 
 
@@ -43,7 +46,7 @@ def _dump(event: Json) -> str:
     kept = {key: value for key, value in event.items() if key not in _STREAM_ONLY}
     if isinstance(capabilities := kept.get("capabilities"), list):
         kept["capabilities"] = [name for name in capabilities if name not in _STREAM_ONLY]
-    return json.dumps(kept, ensure_ascii=False, separators=(",", ":"))
+    return dump(kept)
 
 
 def _results(events: Iterable[Json]) -> list[Json]:
@@ -56,11 +59,14 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
         if isinstance(text := result.get("result"), str):
             yield text.removesuffix("\n") + "\n"
         elif not result.get("startup_failure_reason"):
-            error = f"Error: {errors[0] if isinstance(errors := result.get('errors'), list) and errors else ''}"
-            error = error.replace("Reached maximum number of turns", "Reached max turns")
-            yield _ERRORS.get(str(result.get("subtype"))) or error.replace(
-                "Reached maximum budget ($", "Exceeded USD budget ("
-            )
+            yield _ERRORS.get(str(result.get("subtype"))) or _error(result)
+
+
+def _error(result: Json) -> str:
+    text = str(errors[0]) if isinstance(errors := result.get("errors"), list) and errors else ""
+    for in_stream, in_text in _REWORDED.items():
+        text = text.replace(in_stream, in_text)
+    return f"Error: {text}"
 
 
 def _result(events: Iterable[Json]) -> Iterator[str]:

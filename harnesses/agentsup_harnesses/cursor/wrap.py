@@ -1,10 +1,9 @@
 """Standing in for `cursor-agent -p`."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
-from ..wire import Json
+from ..wire import Json, dump
 from .invocation import GRAMMAR
 
 
@@ -39,7 +38,7 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
 
 
 def _result(events: Iterable[Json]) -> Iterator[str]:
-    return (json.dumps(e, ensure_ascii=False, separators=(",", ":")) + "\n" for e in events if _succeeded(e))
+    return (dump(e) + "\n" for e in events if _succeeded(e))
 
 
 def _opens(event: Json) -> str | None:

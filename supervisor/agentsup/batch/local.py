@@ -14,7 +14,7 @@ from ..engine import Engine
 from ..job import Job
 from ..result import Result
 from ..store.home import Claims
-from ..store.runs import OwnedRun, Run, RunBusy, new_id
+from ..store.runs import OwnedRun, Run, RunBusy, by_id, new_id
 from .common import Finished, Parked, is_final
 from .directories import Directories
 from .jobs import Entry
@@ -74,7 +74,7 @@ class Batch:
         saved = self._state.load(entry.key)
         if saved and saved.result and saved.result != self._earlier[entry.key]:
             return saved.result
-        stored = Run(self._home / "runs" / (saved.run_id if saved else new_id()))
+        stored = by_id(self._home, saved.run_id if saved else new_id())
         job, pruned = _job(entry, stored), saved and not stored.path.exists()
         if not claims.enter_context(self._directories.claim(replace(entry, job=job))):
             return None
@@ -86,7 +86,7 @@ class Batch:
             self._state.save(entry.key, entry.id, run, result)  # The last batch died before it could.
             return result
         self._state.save(entry.key, entry.id, run)
-        return Engine(run, job, entry.policy, Ledger(effects=True, unreliable=True) if pruned else None, self.parked)
+        return Engine(run, job, entry.policy, Ledger.lost() if pruned else None, self.parked)
 
     async def _work(self, entry: Entry, engine: Engine, claims: ExitStack) -> None:
         with claims:

@@ -5,18 +5,14 @@ from pathlib import Path
 import msgspec
 
 from ..result import Result
-from ..store.home import StoreError, folder, replace_file, writing
+from ..store.home import StoreError, Versioned, folder, replace_file, writing
 from ..store.runs import OwnedRun
 
 VERSION = 1
 _LINK = "job"  # In a run's folder: where its job's file is, under `batches`.
 
 
-class _Versioned(msgspec.Struct, frozen=True):
-    version: int
-
-
-class Saved(_Versioned, frozen=True):
+class Saved(Versioned, frozen=True):
     id: str | int
     run_id: str
     result: Result | None = None
@@ -29,7 +25,7 @@ class State:
     def load(self, key: str) -> Saved | None:
         path = self._home / "batches" / self._batch / f"{key}.json"
         try:
-            if (version := msgspec.json.decode(data := path.read_bytes(), type=_Versioned).version) > VERSION:
+            if (version := msgspec.json.decode(data := path.read_bytes(), type=Versioned).version) > VERSION:
                 raise StoreError(f"{path} has version {version}, which is newer", "upgrade agentsup")
             return msgspec.json.decode(data, type=Saved)
         except (FileNotFoundError, NotADirectoryError):
@@ -49,6 +45,9 @@ class State:
 
 def tell_batch(run: OwnedRun, result: Result) -> None:
     """For a run that has been finished by hand, in case it is a batch's job."""
-    batch, _, key = (run.path / _LINK).read_text().partition("/") if (run.path / _LINK).exists() else ("", "", "")
-    if key and (saved := (state := State(run.home, batch)).load(key)) and saved.run_id == run.id:
+    if not (link := run.path / _LINK).exists():
+        return
+    batch, _, key = link.read_text().partition("/")
+    state = State(run.home, batch)
+    if key and (saved := state.load(key)) and saved.run_id == run.id:
         state.save(key, saved.id, run, result)

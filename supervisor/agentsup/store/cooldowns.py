@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from agentsup_harnesses.failures import Failure, FailureClass, failure
 
-from .home import replace_file, writing
+from .home import Versioned, replace_file, writing
 
 VERSION = 1
 FILE = "cooldowns.json"
@@ -28,11 +28,7 @@ class Cooldown(Struct, frozen=True):
     tried_at: _Time  # When it was met, or last probed.
 
 
-class _Versioned(Struct):
-    version: int
-
-
-class _File(_Versioned):
+class _File(Versioned, frozen=True):
     cooldowns: list[Cooldown]
 
 
@@ -67,7 +63,7 @@ def edit(home: Path, now: datetime) -> Iterator[Table]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             data = path.read_bytes()
-            if keep := msgspec.json.decode(data, type=_Versioned).version > VERSION:
+            if keep := msgspec.json.decode(data, type=Versioned).version > VERSION:
                 table.problem = f"The cooldown file {path} is from a newer agentsup, and was ignored."
             else:
                 stored = msgspec.json.decode(data, type=_File).cooldowns

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
+from msgspec import Struct
+
 from agentsup_harnesses.exceptions import Error
 
 
@@ -16,6 +18,12 @@ class StoreError(Error):
     """The state directory cannot be used, or a stored run cannot be read or claimed."""
 
     exit_code = 78
+
+
+class Versioned(Struct, frozen=True):
+    """Read first, so that a newer file is told from a corrupt one."""
+
+    version: int
 
 
 def default() -> Path:

@@ -176,13 +176,18 @@ def new_id() -> str:
     return f"{now:%Y%m%d-%H%M%S}-{now.microsecond >> 4:04x}{os.urandom(2).hex()}"
 
 
+def by_id(home: Path, run_id: str) -> Run:
+    """It need not exist."""
+    return Run(home / "runs" / run_id)
+
+
 def every(home: Path) -> list[Run]:
     """Newest first, even those that have no journal."""
     try:
         names = [entry.name for entry in os.scandir(home / "runs") if entry.is_dir()]
     except FileNotFoundError:
         return []
-    return [Run(home / "runs" / name) for name in sorted(names, reverse=True)]
+    return [by_id(home, name) for name in sorted(names, reverse=True)]
 
 
 def find(home: Path, name: str) -> Run:

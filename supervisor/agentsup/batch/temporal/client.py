@@ -104,7 +104,7 @@ class Submission(msgspec.Struct):
                 return progress.result
             progress = replace(progress, reported=len(progress.result.attempts) or progress.reported, result=None)
         elif status:  # Someone terminated it, and its ledger with it.
-            progress = replace(progress, ledger=Ledger(effects=True, unreliable=True))
+            progress = replace(progress, ledger=Ledger.lost())
         with suppress(WorkflowAlreadyStartedError):
             await client.start_workflow(
                 JobWorkflow.run,

@@ -26,7 +26,7 @@ from ...events import RolledBack, RollingBack
 from ...history import rebuilt
 from ...redact import Redactor
 from ...result import Result
-from ...store.runs import OwnedRun, Run, new_id
+from ...store.runs import OwnedRun, by_id, new_id
 from ..common import Parked, is_final
 from ..directories import Directories
 from .workflow import ACTIVITY, VERSION, JobWorkflow, Order, Progress, Unreachable, connect, encode
@@ -65,7 +65,7 @@ class Runner:
         except UsageError as error:
             refusal = Result(run_id=before.run_id, status="failed", harness=entry.job.harness, reason=str(error))
             return encode(replace(before, result=refusal))
-        if not (is_here := before.run_id and Run(self._home / "runs" / before.run_id).begun()):
+        if not (is_here := before.run_id and by_id(self._home, before.run_id).begun()):
             before = replace(before, run_id=new_id(), reported=0)
         with ExitStack() as claims:
             while not claims.enter_context(self._directories.claim(entry)):
