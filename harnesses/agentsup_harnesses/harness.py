@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from .argv import Args
-from .events import Event
+from .events import Call, Event
 from .exceptions import Unrepeatable, UsageError
-from .ledger import Ledger
 from .rules import Ending, Evidence, Rules
 from .text_rules import without
 from .wire import Json
@@ -66,9 +65,9 @@ class Reader(ABC):
     wire: ClassVar[Any]  # A union of tagged structs, in which every field has a default.
     noise: ClassVar[str] = "(?i:warn)"  # How the lines on stderr start that never say why the CLI ended.
 
-    def __init__(self, args: Sequence[str], ledger: Ledger) -> None:
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, Call]) -> None:
         self.args = args
-        self.ledger = ledger
+        self.open_calls = open_calls  # By id; the protocol keeps it up to date.
         self.report = Evidence()  # What the latest terminal event or retry notice said.
         self.warnings: list[str] = []
 

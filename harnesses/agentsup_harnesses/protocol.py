@@ -9,9 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from . import events as ev
+from .calls import Deeds
 from .failures import F, Failure, failure
 from .harness import Access, Exit, Harness
-from .ledger import MAX_DETAIL, Ledger
 from .resets import reset_time, zone_named
 from .rules import Ending, Evidence, first_match, marked
 from .wire import MAX_LINE, Lines, salvage
@@ -32,6 +32,7 @@ _ENDINGS: dict[tuple[State, bool], Ending] = {
 _RESETTING = (F.USAGE_LIMIT, F.RATE_LIMIT, F.OVERLOADED)
 _MAX_WORDS = 8000
 _MAX_PIECES = 4096
+_MAX_OPEN_CALLS = 500
 
 
 class Verdict(Struct, frozen=True):
@@ -49,11 +50,11 @@ def _decoder(wire: Any) -> msgspec.json.Decoder[Any]:
 
 
 class Protocol:
-    """Follows one process. `ledger` is the whole run's, and is written to."""
+    """Follows one process. `earlier` is what the run's other attempts did."""
 
-    def __init__(self, harness: Harness, args: Sequence[str] = (), ledger: Ledger | None = None) -> None:
+    def __init__(self, harness: Harness, args: Sequence[str] = (), earlier: Deeds = Deeds()) -> None:
         self.harness = harness
-        self.ledger = Ledger() if ledger is None else ledger
+        self.open_calls: dict[str, ev.Call] = {}
         self.state: State = "not_started"
         self.session_id: str | None = None
         self.usage: ev.Usage | None = None
@@ -61,7 +62,8 @@ class Protocol:
         self.calls = 0
         self.background = 0
         self.skipped = 0  # Unknown events, and lines that are not JSON.
-        self._reader = harness.reader(args, self.ledger)
+        self._deeds = earlier
+        self._reader = harness.reader(args, self.open_calls)
         self._lines = Lines()
         self._answer: list[str] = []
         self._answer_open = False
@@ -74,6 +76,14 @@ class Protocol:
         """The agent's last message."""
         return "".join(self._answer)
 
+    @property
+    def deeds(self) -> Deeds:
+        """Of the whole run so far. A call that is still open has an unknown outcome."""
+        deeds = self._deeds
+        for call in self.open_calls.values():
+            deeds = deeds.after(call, "unknown")
+        return deeds
+
     def feed(self, chunk: bytes) -> list[ev.Event]:
         lost = self._lines.skipped
         events = self._read(self._lines.feed(chunk))
@@ -83,10 +93,7 @@ class Protocol:
 
     def close(self) -> list[ev.Event]:
         """The output has ended, perhaps without a last newline."""
-        events = self.feed(b"\n")
-        if self._answer:
-            self.ledger.last_message = self.text[-MAX_DETAIL:]
-        return events
+        return self.feed(b"\n")
 
     def _read(self, lines: list[bytes]) -> list[ev.Event]:
         batch: list[ev.Event] = []
@@ -121,10 +128,11 @@ class Protocol:
         elif type(event) is ev.CallStarted:
             self.calls += 1
             self._answer_open = False
-            self.ledger.start(event.call)
+            self._open(event.call)
         elif type(event) is ev.CallEnded:
             self.calls += 1
-            self.ledger.end(event)
+            self.open_calls.pop(event.call.id, None)
+            self._deeds = self._deeds.after(event.call, event.outcome)
         elif type(event) is ev.SessionOpened:
             # It goes on a command line later, where it must not pass for a flag.
             if re.fullmatch(r"\w[\w.:-]{0,199}", event.session_id):
@@ -141,6 +149,12 @@ class Protocol:
         elif type(event) is ev.UsageReported:
             self.usage = event.usage
 
+    def _open(self, call: ev.Call) -> None:
+        self.open_calls[call.id] = call
+        if len(self.open_calls) > _MAX_OPEN_CALLS:
+            oldest = self.open_calls.pop(next(iter(self.open_calls)))
+            self._deeds = self._deeds.after(oldest, "unknown")
+
     def _say(self, event: ev.Text) -> None:
         if event.delta and self._answer_open:
             self._answer.append(event.text)
@@ -153,7 +167,7 @@ class Protocol:
     def verdict(
         self, exit: Exit, stderr: str = "", access: Access | None = None, disabled: Collection[str] = ()
     ) -> Verdict:
-        """Judges the process, once, after `close`. `disabled` holds whole rule ids."""
+        """Judges the process, after `close`. `disabled` holds whole rule ids."""
         state = self.state
         found, words = self._classify(state, exit, stderr, access, disabled)
         if exit.stopped_by and found and found.class_ is F.INTERRUPTED:  # The signal was ours.
@@ -166,7 +180,6 @@ class Protocol:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
         if state == "completed" and not found:
             warnings += self._doubts()
-        self.ledger.seal(cut_short=state == "running")
         return Verdict(state, found, tuple(warnings), words if found else "")
 
     def _classify(
@@ -177,14 +190,15 @@ class Protocol:
         retrying = self._retrying_at == self.progress
         if ending == "stalled" and reported is self._reader.report and not retrying:
             reported = Evidence()  # The CLI got past whatever it last complained of.
-        ledger = self.ledger
-        thwarted = (ledger.denied and not ledger.succeeded) or (ledger.write_denied and not ledger.changed)
+        deeds = self._deeds
+        thwarted = (deeds.denied and not deeds.succeeded) or (deeds.write_denied and not deeds.changed)
         facts: dict[str, object] = {
             f"exit={exit.exit_code}": exit.exit_code is not None,
             f"signal={exit.signal}": exit.signal is not None,
             "exit-unknown": exit.exit_code is None and exit.signal is None,
             f"stopped_by={exit.stopped_by}": exit.stopped_by is not None,
             "retrying": retrying,
+            "empty-reply": "no-output" in reported.marks and not deeds.succeeded,
             "tools-denied": thwarted and access != "read",
         }
         words = reported.words if len(reported.words) <= _MAX_WORDS else _ends(reported.words)
@@ -203,9 +217,9 @@ class Protocol:
         return found, words
 
     def _doubts(self) -> list[str]:
-        unfinished = self.background or self.ledger.open or self._turn_promised or self._open_turns > 0
+        unfinished = self.background or self.open_calls or self._turn_promised or self._open_turns > 0
         doubts = {
-            "Some tool calls were denied.": self.ledger.denied,
+            "Some tool calls were denied.": self._deeds.denied,
             "Background work was left unfinished.": unfinished,
             "The agent gave no answer and used no tool.": not self._answer and not self.calls,
         }

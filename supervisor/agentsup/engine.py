@@ -13,7 +13,6 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Event, SessionOpened
 from agentsup_harnesses.failures import F, Failure, failure
 from agentsup_harnesses.harness import Exit
-from agentsup_harnesses.ledger import Ledger
 from agentsup_harnesses.protocol import Verdict
 
 from . import attempt, recording
@@ -23,6 +22,7 @@ from .job import Job, Policy, Target, check_policy, checked, targets
 from .process import spool, tree
 from .recovery import handoff
 from .recovery.ladder import Situation, Stop, cooldown_until, decide
+from .recovery.ledger import Ledger
 from .result import Result
 from .store import cooldowns, prune
 from .store.home import Claims, StoreError, writing
@@ -212,6 +212,7 @@ class Engine:
 
     def _observe(self, batch: Sequence[Event]) -> None:
         assert self.history.open
+        self.history.observe(batch)
         if SessionOpened in map(type, batch):
             started, protocol = self.history.open
             with suppress(OSError):
@@ -225,7 +226,7 @@ class Engine:
         case = replace(case, exit_code=exit.exit_code, signal=exit.signal, stopped_by=exit.stopped_by)
         case = replace(case, ended_at=case.ended_at or datetime.now(UTC))
         if last := protocol.close():
-            self.report(last)
+            self._observe(last)
         stderr = recording.read_stderr(folder / recording.STDERR)
         verdict = protocol.verdict(case, stderr, self.job.access, self.policy.disable_rule)
         self.words = verdict.words

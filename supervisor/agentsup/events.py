@@ -5,9 +5,9 @@ from datetime import datetime
 from msgspec import Struct
 
 from agentsup_harnesses.events import Event
-from agentsup_harnesses.ledger import Ledger
 
 from .job import Job, Policy
+from .recovery.ledger import Ledger
 from .result import Attempt, Result, Rung
 
 

@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.events import Event
+from agentsup_harnesses.calls import MAX_DETAIL
+from agentsup_harnesses.events import CallEnded, CallStarted, Event
 from agentsup_harnesses.failures import F, Failure
 from agentsup_harnesses.harness import Exit
-from agentsup_harnesses.ledger import Ledger
 from agentsup_harnesses.protocol import Protocol, Verdict
 
 from . import recording
@@ -19,6 +19,7 @@ from .events import AttemptEnded, AttemptStarted, Launch, Record, RolledBack, Ro
 from .job import Job, targets
 from .process.spool import Tail
 from .recovery.ladder import Stop, Try, rung_of
+from .recovery.ledger import CallLog, Ledger
 from .recovery.table import Action
 from .result import Attempt, Result, total_usage
 from .store.runs import Run
@@ -28,12 +29,26 @@ class History:
     """The state of a run: the sum of its records. The engine, `resume` and `show` all keep one."""
 
     def __init__(self) -> None:
-        self.ledger = Ledger()
+        self._earlier = Ledger()
+        self._calls = CallLog()
         self.tries: list[Try] = []
         self.spent = 0  # How many of the tries led to a failure that the user has since chosen to resume.
         self.text = ""
         self.result: Result | None = None
         self.open: tuple[AttemptStarted, Protocol] | None = None
+
+    @property
+    def ledger(self) -> Ledger:
+        ledger = replace(self._earlier, **asdict(self.open[1].deeds)) if self.open else self._earlier
+        calls = self._calls
+        return replace(ledger, calls=tuple(calls.entries), omitted=calls.omitted, files=tuple(calls.files))
+
+    def observe(self, batch: Sequence[Event]) -> None:
+        for event in batch:
+            if type(event) is CallStarted:
+                self._calls.start(len(self.tries) + 1, event.call)
+            elif type(event) is CallEnded:
+                self._calls.end(len(self.tries) + 1, event)
 
     @property
     def failure(self) -> Failure | None:
@@ -63,26 +78,30 @@ class History:
         match record:
             case RunStarted():
                 if record.inherited:
-                    self.ledger = msgspec.json.decode(msgspec.json.encode(record.inherited), type=Ledger)
-                    self.ledger.seal(cut_short=True)
+                    self._earlier = replace(record.inherited, cut_short=True)
+                    self._calls = CallLog(record.inherited)
                 # Whether a limit still holds is for the shared cooldowns to say, not for an old attempt.
                 limited = self.tries and not self.open and self.tries[-1].action is Action.COOL_DOWN
                 if limited or (self.result and self.result.status == "failed"):
                     self.spent = len(self.tries)
                 self.result = None
             case AttemptStarted():
-                self.open = record, Protocol(harnesses.get(record.harness), args, self.ledger)
+                self.open = record, Protocol(harnesses.get(record.harness), args, self._earlier)
             case AttemptEnded() if self.open:
-                (started, protocol), self.open = self.open, None
-                self.ledger.seal(cut_short=record.attempt.state == "running")
+                started, protocol = self.open
+                cut_short = self._earlier.cut_short or record.attempt.state == "running"
+                last_message = protocol.text[-MAX_DETAIL:] or self._earlier.last_message
+                self._earlier = replace(self.ledger, cut_short=cut_short, last_message=last_message)
+                self.open = None
                 self.text = protocol.text if record.attempt.succeeded else protocol.text or self.text
                 worked = bool(protocol.calls or protocol.text)
                 self.tries.append(Try(started.launch, record.attempt, worked, record.worked_for))
             case RollingBack():
-                self.ledger.unreliable = True
+                self._earlier = replace(self._earlier, unreliable=True)
                 self.tries = [replace(t, undone=True) for t in self.tries]
             case RolledBack():
-                self.ledger = Ledger(rolled_back=True)
+                self._earlier = Ledger(rolled_back=True)
+                self._calls = CallLog()
             case RunEnded():
                 self.result = record.result
 
@@ -158,10 +177,12 @@ def events(run: Run, history: History) -> Generator[Sequence[Event], None, None]
             yield batch
         elif isinstance(item, Output):
             if history.open and (batch := history.open[1].feed(item.data)):
+                history.observe(batch)
                 yield batch
         else:
             if isinstance(item, AttemptEnded) and history.open:
                 batch = history.open[1].close()
+                history.observe(batch)
             history.apply(item, _argv(run, item))
             yield [*batch, item]
 

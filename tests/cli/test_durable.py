@@ -86,7 +86,7 @@ def test_killed_at_a_random_point(stage, steps, seed):
         job = replace(run.start().job, env=stage.env)
         result = trio.run((engine := Engine(run, job, Policy(backoff=0))).supervise)
     assert result.text == steps.answer and not (finished and len(stage.launches()) > launches)
-    unsure = [ended.call.detail for ended in engine.history.ledger.ended if ended.outcome != "ok"]
+    unsure = [ended.call.detail for ended in engine.history.ledger.calls if ended.outcome != "ok"]
     for step, count in enumerate(steps.counts(stage.project), 1):
         assert count == 1 or (count == 2 and steps.command(step) in unsure)
 

@@ -6,6 +6,9 @@ from datetime import UTC, datetime
 import msgspec
 
 import agentsup_harnesses as harnesses
+from agentsup.recovery.ledger import CallLog
+from agentsup_harnesses.calls import Deeds
+from agentsup_harnesses.events import CallEnded, CallStarted
 from agentsup_harnesses.harness import Exit
 from agentsup_harnesses.protocol import Protocol
 from tests.helpers import FIXTURES
@@ -26,8 +29,8 @@ def jsonl(*events):
     return b"".join(json.dumps(event).encode() + b"\n" for event in events)
 
 
-def judge(harness, data, stderr="", *, chunk=2**18, args=(), access=None, disabled=(), ledger=None, **exit):
-    protocol = Protocol(harnesses.get(harness), args, ledger)
+def judge(harness, data, stderr="", *, chunk=2**18, args=(), access=None, disabled=(), earlier=Deeds(), **exit):
+    protocol = Protocol(harnesses.get(harness), args, earlier)
     for start in range(0, len(data), chunk):
         protocol.feed(data[start : start + chunk])
     protocol.close()
@@ -45,3 +48,15 @@ def replayed(name, data=None, **options):
 
 def label(verdict):
     return verdict.failure.class_.value if verdict.failure else "ok" if verdict.state == "completed" else "cancelled"
+
+
+def calls(harness, data):
+    """The stream's calls, as a run's log has them."""
+    protocol = Protocol(harnesses.get(harness))
+    log = CallLog()
+    for event in protocol.feed(data + b"\n"):
+        if isinstance(event, CallStarted):
+            log.start(1, event.call)
+        elif isinstance(event, CallEnded):
+            log.end(1, event)
+    return list(log.entries)

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from agentsup_harnesses.calls import Deeds, may_change_state
 from agentsup_harnesses.events import Call
 from agentsup_harnesses.failures import F, failure
-from agentsup_harnesses.ledger import Ledger, may_change_state
-from tests.harnesses.cases import jsonl, judge, label, replayed, stdout
+from tests.harnesses.cases import calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
 
 OPEN = {
@@ -165,8 +165,8 @@ def test_a_session_id_that_could_pass_for_a_flag_is_ignored():
 
 
 def test_denials_are_judged_over_the_whole_run():
-    assert label(replayed("claude/report-denied-but-success", ledger=Ledger(succeeded=True))[1]) == "permission_denied"
-    for options in ({"ledger": Ledger(succeeded=True, changed=True)}, {"access": "read"}):
+    assert label(replayed("claude/report-denied-but-success", earlier=Deeds(succeeded=True))[1]) == "permission_denied"
+    for options in ({"earlier": Deeds(succeeded=True, changed=True)}, {"access": "read"}):
         _, verdict = replayed("claude/report-denied-but-success", **options)
         assert (label(verdict), verdict.warnings) == ("ok", ("Some tool calls were denied.",))
 
@@ -237,14 +237,14 @@ def test_the_answer_is_the_agents_last_message(name, text):
     ],
 )
 def test_the_ledger_knows_what_finished(name, outcomes):
-    assert [ended.outcome for ended in replayed(name)[0].ledger.ended] == outcomes
+    assert [entry.outcome for entry in calls(name.split("/")[0], stdout(name)) if entry.call.kind != "read"] == outcomes
 
 
 @pytest.mark.parametrize(("output", "outcome"), [("Command cancelled by user.", "unknown"), ("Built.", "ok")])
 def test_a_command_that_gemini_cancelled_did_not_finish(output, outcome):
     call = {"type": "tool_use", "tool_id": "1", "tool_name": "run_shell_command", "parameters": {"command": "make"}}
     data = jsonl(OPEN["gemini"], call, {"type": "tool_result", "tool_id": "1", "status": "success", "output": output})
-    assert [ended.outcome for ended in judge("gemini", data, signal=9)[0].ledger.ended] == [outcome]
+    assert [entry.outcome for entry in calls("gemini", data)] == [outcome]
 
 
 def test_claudes_tokens_include_its_subagents():

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from msgspec import Struct
 from trio.testing import MockClock
 
-from agentsup import Attempt, Call, CallEnded, FailureClass, Policy
+from agentsup import Attempt, Call, FailureClass, Policy
 from agentsup.events import Launch
 from agentsup.job import Target
 from agentsup.recovery import handoff
 from agentsup.recovery.ladder import Situation, Stop, Try, decide
+from agentsup.recovery.ledger import Entry, Ledger
 from agentsup.recovery.table import POLICY, Action
 from agentsup_harnesses.failures import failure
-from agentsup_harnesses.ledger import Ledger
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 CRASH = "harness_crash"
@@ -188,17 +188,17 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
         assert not any(this.launch.resume == (t.attempt.session_id or t.launch.resume or "") for t in dropped)
         assert this.launch.resume in (None, *(t.attempt.session_id for t in mine))
         prompt = handoff.prompt("The task.", ledger, this.launch)
-        assert "The task." in prompt and all(ended.call.detail in prompt for ended in ledger.ended)
+        assert "The task." in prompt and all(ended.call.detail in prompt for ended in ledger.calls)
         if this.worked:
-            ledger.end(CallEnded(Call("1", "shell", "shell", f"deploy {index}"), "ok"))
+            ledger = Ledger(calls=(*ledger.calls, Entry(Call("1", "shell", "shell", f"deploy {index}"), "ok")))
 
 
 @pytest.mark.parametrize(("short", "budget"), [(False, handoff.BUDGET), (True, handoff.SHORT_BUDGET)])
 def test_the_handoff_is_bounded_and_never_cuts_the_task(short, budget):
-    ledger, task = Ledger(last_message="\n/clear @notes.md" * 100), "/review @main.py " * 9000
-    ledger.end(CallEnded(Call("x", "shell", "shell", "git push"), "unknown"))
-    for n in range(400):
-        ledger.end(CallEnded(Call(str(n), "write", "Write", f"file{n}@" + "x" * 300), "ok"))
+    calls = [Entry(Call(str(n), "write", "Write", f"file{n}@" + "x" * 300), "ok") for n in range(400)]
+    in_flight = Entry(Call("x", "shell", "shell", "git push"), "unknown")
+    ledger = Ledger(calls=(in_flight, *calls), last_message="\n/clear @notes.md" * 100)
+    task = "/review @main.py " * 9000
     prompt = handoff.prompt(task, ledger, Launch(rung="fresh_session", reason="", short=short))
     rest = prompt.replace(task, "")
     assert task in prompt and len(rest) < budget + 1000

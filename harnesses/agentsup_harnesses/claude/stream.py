@@ -1,6 +1,6 @@
 """Claude Code's events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -8,8 +8,8 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from .. import events as ev
+from ..calls import describe
 from ..harness import Reader
-from ..ledger import Ledger, describe
 from ..resets import from_epoch
 from ..rules import Evidence, marked
 from ..text_rules import http_status
@@ -152,8 +152,8 @@ class ClaudeReader(Reader):
     wire = Line
     noise = r"(?i:warn)|\[claude-code:"
 
-    def __init__(self, args: Sequence[str], ledger: Ledger) -> None:
-        super().__init__(args, ledger)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
+        super().__init__(args, open_calls)
         self._owes_schema = any(arg.partition("=")[0] == "--json-schema" for arg in args)
         self._answered_schema = False
         self._last_text: str | None = None
@@ -205,7 +205,7 @@ class ClaudeReader(Reader):
         events: list[ev.Event] = []
         for block in line.message.content:
             # A call that went to the background is answered at once, and ends with its task.
-            if (call := self.ledger.open.get(block.tool_use_id)) and call.id not in self._background:
+            if (call := self.open_calls.get(block.tool_use_id)) and call.id not in self._background:
                 events.append(ev.CallEnded(call, self._misfortune(call, line) if block.is_error else "ok"))
         return events or ev.WORKING
 
@@ -225,13 +225,13 @@ class ClaudeReader(Reader):
                 return (ev.Retrying(),)
             case "background_tasks_changed":
                 return (ev.BackgroundChanged(len(line.tasks)),)
-            case "task_started" if line.is_backgrounded and line.tool_use_id in self.ledger.open:
+            case "task_started" if line.is_backgrounded and line.tool_use_id in self.open_calls:
                 self._background.add(line.tool_use_id)
             case "task_notification" if line.tool_use_id in self._background:
                 self._background.remove(line.tool_use_id)
-                if call := self.ledger.open.get(line.tool_use_id):
+                if call := self.open_calls.get(line.tool_use_id):
                     return (ev.CallEnded(call, _TASK_OUTCOMES.get(line.status, "unknown")),)
-            case "permission_denied" if line.tool_use_id in self.ledger.open:
+            case "permission_denied" if line.tool_use_id in self.open_calls:
                 self._denied.add(line.tool_use_id)
             case "informational":
                 self._prompt_blocked |= line.prevent_continuation
@@ -268,7 +268,7 @@ class ClaudeReader(Reader):
             {
                 f"terminal_reason={line.terminal_reason}": True,
                 "schema-unanswered": self._owes_schema and not self._answered_schema,
-                "empty-reply": silent and not self.ledger.succeeded,
+                "no-output": silent,
             }
         )
         if not answer or answer == self._last_text:

@@ -2,14 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from .. import events as ev
+from ..calls import MAX_DETAIL, describe
 from ..harness import Reader
-from ..ledger import MAX_DETAIL, Ledger, describe
 from ..rules import Evidence, marked
 from ..text_rules import http_status
 from ..wire import Json
@@ -86,8 +86,8 @@ class CodexReader(Reader):
     wire = Line
     noise = r"WARNING|- To |(\S+ +)?(ERROR|WARN|INFO|DEBUG) +\w+(::|:)"
 
-    def __init__(self, args: Sequence[str], ledger: Ledger) -> None:
-        super().__init__(args, ledger)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
+        super().__init__(args, open_calls)
         self._has_schema = any(arg.partition("=")[0] == "--output-schema" for arg in args)
         self._spoke = False
         self._answered = False  # Since the last call began.
@@ -114,7 +114,7 @@ class CodexReader(Reader):
                 self.report = marked(
                     {
                         "schema-unanswered": self._has_schema and not self._answered,
-                        "empty-reply": silent and not self.ledger.succeeded,
+                        "no-output": silent,
                     }
                 )
                 if not tokens:
@@ -127,8 +127,8 @@ class CodexReader(Reader):
         if item.type == "agent_message":
             self._spoke = self._answered = True
             return (ev.Text(item.text),)
-        if call := self.ledger.open.get(item.id) or _call(item):
-            self._answered &= call.id in self.ledger.open  # Some calls are reported only when they end.
+        if call := self.open_calls.get(item.id) or _call(item):
+            self._answered &= call.id in self.open_calls  # Some calls are reported only when they end.
             return (ev.CallEnded(call, _OUTCOMES.get(item.status, "ok")),)
         return () if item.type == "error" else ev.WORKING  # An error item is only a warning.
 

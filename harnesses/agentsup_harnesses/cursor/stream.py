@@ -1,14 +1,14 @@
 """Cursor's events."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from .. import events as ev
+from ..calls import describe
 from ..harness import Exit, Reader
-from ..ledger import Ledger, describe
 from ..rules import Ending, Evidence
 from ..text_rules import http_status, without
 from ..wire import Json
@@ -96,8 +96,8 @@ def recognises(event: Json) -> bool:
 class CursorReader(Reader):
     wire = Line
 
-    def __init__(self, args: Sequence[str], ledger: Ledger) -> None:
-        super().__init__(args, ledger)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
+        super().__init__(args, open_calls)
         self._spoke = False
 
     def read(self, line: Line) -> Sequence[ev.Event]:

@@ -1,14 +1,14 @@
 """Gemini CLI's events."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from .. import events as ev
+from ..calls import describe
 from ..harness import Exit, Reader
-from ..ledger import Ledger, describe
 from ..rules import Ending, Evidence
 from ..text_rules import http_status, without
 from ..wire import Json
@@ -82,8 +82,8 @@ class GeminiReader(Reader):
     wire = Line
     noise = r"(?i:warn)|YOLO mode|Approval mode overridden|MCP issues|Ripgrep|Loaded cached|\[WARN"
 
-    def __init__(self, args: Sequence[str], ledger: Ledger) -> None:
-        super().__init__(args, ledger)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
+        super().__init__(args, open_calls)
         self._replied = False  # Since the last tool result.
         self._heard_model = False
         self._notice = ""
@@ -100,7 +100,7 @@ class GeminiReader(Reader):
                 self._heard_model, self._notice = True, ""
                 kind = KINDS.get(line.tool_name, "other")
                 return (ev.CallStarted(describe(line.tool_id, kind, line.tool_name, line.parameters)),)
-            case ToolResult(error=error) if call := self.ledger.open.get(line.tool_id):
+            case ToolResult(error=error) if call := self.open_calls.get(line.tool_id):
                 self._replied = False
                 if error and error.type == "stop_execution":  # It prints no notice of this, and reports success.
                     self._notice = "Agent execution stopped by a hook"

@@ -8,10 +8,9 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from agentsup_harnesses.ledger import Ledger
-
 from ..engine import Engine
 from ..job import Job
+from ..recovery.ledger import LOST
 from ..result import Result
 from ..store.home import Claims
 from ..store.runs import OwnedRun, Run, RunBusy, by_id, new_id
@@ -86,7 +85,7 @@ class Batch:
             self._state.save(entry.key, entry.id, run, result)  # The last batch died before it could.
             return result
         self._state.save(entry.key, entry.id, run)
-        return Engine(run, job, entry.policy, Ledger.lost() if pruned else None, self.parked)
+        return Engine(run, job, entry.policy, LOST if pruned else None, self.parked)
 
     async def _work(self, entry: Entry, engine: Engine, claims: ExitStack) -> None:
         with claims:

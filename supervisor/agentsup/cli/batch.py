@@ -154,7 +154,7 @@ class _Board:
         for id, engine in running[:_ROWS]:
             state = "waiting"
             if attempt := engine.history.open:
-                started, calls = attempt[0], list(engine.history.ledger.open.values())
+                started, calls = attempt[0], list(attempt[1].open_calls.values())
                 doing = terminal.one_line(calls[-1].detail) if calls else ""
                 elapsed = terminal.span(-seconds_until(started.at))
                 state = f"{started.harness:<7} #{started.number} {started.rung:<17} {elapsed:>6}  {doing}"

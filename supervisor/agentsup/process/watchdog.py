@@ -28,6 +28,6 @@ class Watchdog:
             self._finished = now if self._finished is None else self._finished
             return self._finished + policy.linger, "linger"
         self._finished = None
-        if protocol.background or protocol.ledger.open:
+        if protocol.background or protocol.open_calls:
             return self._progressed + policy.tool_timeout, "tool"
         return self._progressed + policy.idle_timeout, "idle"

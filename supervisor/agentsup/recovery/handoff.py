@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from agentsup_harnesses.events import CallEnded, Outcome
-from agentsup_harnesses.ledger import Ledger
+from agentsup_harnesses.events import Outcome
 
 from ..events import Launch
+from .ledger import Entry, Ledger
 
 # In characters, for everything but the task, which is never cut.
 BUDGET = 32_000
@@ -29,7 +29,9 @@ _NOTES = {
 
 def is_due(ledger: Ledger, launch: Launch) -> bool:
     resumed = launch.resume and launch.rung != "initial"
-    return any((resumed, launch.safer, ledger.ended, ledger.last_message, *(getattr(ledger, flag) for flag in _NOTES)))
+    return any(
+        (resumed, launch.safer, _calls(ledger), ledger.last_message, *(getattr(ledger, flag) for flag in _NOTES))
+    )
 
 
 def prompt(task: str, ledger: Ledger, launch: Launch, switched_off: Sequence[str] = ()) -> str:
@@ -52,10 +54,14 @@ def prompt(task: str, ledger: Ledger, launch: Launch, switched_off: Sequence[str
     return "\n\n".join(parts) + "\n"
 
 
+def _calls(ledger: Ledger) -> list[Entry]:
+    return [entry for entry in ledger.calls if entry.call.kind != "read"]
+
+
 def _record(ledger: Ledger, budget: int) -> list[str]:
     lines: dict[Outcome, list[str]] = {outcome: [] for outcome in _HEADINGS}
     # When room runs out, calls in flight matter most, and then the latest.
-    calls = sorted(ledger.ended, key=lambda ended: ended.outcome == "unknown")[::-1]
+    calls = sorted(_calls(ledger), key=lambda ended: ended.outcome == "unknown")[::-1]
     room, width = budget * 3 // 4, max(budget // max(len(calls), 16), 120)
     for ended in calls:
         line = _line(ended, width)
@@ -72,7 +78,7 @@ def _record(ledger: Ledger, budget: int) -> list[str]:
     return parts
 
 
-def _line(ended: CallEnded, width: int) -> str:
+def _line(ended: Entry, width: int) -> str:
     return f"- {_quote(ended.call.name[:80])} {_quote(_clip(ended.call.detail, width))}"
 
 

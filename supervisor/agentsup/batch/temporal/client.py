@@ -14,8 +14,8 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from agentsup_harnesses.exceptions import UsageError
-from agentsup_harnesses.ledger import Ledger
 
+from ...recovery.ledger import LOST
 from ...result import Result
 from ..common import Finished, is_final
 from ..jobs import Entry
@@ -104,7 +104,7 @@ class Submission(msgspec.Struct):
                 return progress.result
             progress = replace(progress, reported=len(progress.result.attempts) or progress.reported, result=None)
         elif status:  # Someone terminated it, and its ledger with it.
-            progress = replace(progress, ledger=Ledger.lost())
+            progress = replace(progress, ledger=LOST)
         with suppress(WorkflowAlreadyStartedError):
             await client.start_workflow(
                 JobWorkflow.run,

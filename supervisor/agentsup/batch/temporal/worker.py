@@ -18,12 +18,12 @@ from temporalio.worker import Worker
 
 from agentsup_harnesses.events import CallEnded, CallStarted, Event
 from agentsup_harnesses.exceptions import UsageError
-from agentsup_harnesses.ledger import Ledger
 
 from ... import aio, delivery
 from ...engine import Engine, admit
 from ...events import RolledBack, RollingBack
 from ...history import rebuilt
+from ...recovery.ledger import Ledger
 from ...redact import Redactor
 from ...result import Result
 from ...store.runs import OwnedRun, by_id, new_id
@@ -115,18 +115,16 @@ class Runner:
         return None if work.cancelled() else work.result()
 
     def _portable(self, ledger: Ledger) -> Ledger:
-        in_flight = [CallEnded(call, "unknown") for call in list(ledger.open.values())]
-        calls = [*ledger.ended, *in_flight]
+        calls = [
+            replace(entry, call=replace(entry.call, detail=self._redact(entry.call.detail)[:_DETAIL]))
+            for entry in ledger.calls[-_CALLS:]
+        ]
         return replace(
             ledger,
-            ended=[
-                replace(e, call=replace(e.call, detail=self._redact(e.call.detail)[:_DETAIL])) for e in calls[-_CALLS:]
-            ],
-            open={},
-            omitted=ledger.omitted + max(len(calls) - _CALLS, 0),
+            calls=tuple(calls),
+            omitted=ledger.omitted + len(ledger.calls) - len(calls),
             files=ledger.files[-_CALLS:],
             last_message=self._redact(ledger.last_message),
-            effects=ledger.effects or bool(in_flight),
         )
 
 

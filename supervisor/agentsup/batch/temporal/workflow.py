@@ -15,8 +15,8 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
 from agentsup_harnesses.exceptions import Error, UsageError
-from agentsup_harnesses.ledger import Ledger
 
+from ...recovery.ledger import Ledger
 from ...result import Result, Status
 from ..jobs import Entry
 
