@@ -1,28 +1,58 @@
 """What has been released keeps working. `surface.txt` only ever grows, and `stored/` never changes."""
 
 import inspect
+import io
 import json
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from importlib import import_module
+from contextlib import redirect_stderr, redirect_stdout
+
+import pytest
 
 import agentsup as api
 from agentsup import testing
 from agentsup.batch import jobs
 from agentsup.bench.overhead import Figure
 from agentsup.bench.recovery import Row
-from agentsup.cli import COMMANDS, Parser
+from agentsup.cli import main
 from tests.helpers import ROOT, agentsup, lines
+from tests.stored.samples import SAMPLES, holds, restore
 
-STORED = ROOT / "tests/stored/v1"
+STORED = SAMPLES / "v1"
+PINNED = (ROOT / "tests/surface.txt").read_text().splitlines()
+RULE = "--disable-rule accepts: "  # A retired rule keeps its id, and a new one needs no line until it is released.
 
 
 def arguments(path, function):
     """With their places, for those that can be given by position."""
     for place, argument in enumerate(inspect.signature(function).parameters.values()):
         yield f"{path}({'*' if argument.kind is argument.KEYWORD_ONLY else place}, {argument.name})"
+
+
+def printed_by(*words):
+    """Only for words that end in `--help`, so that no command is carried out."""
+    text = io.StringIO()
+    with redirect_stdout(text), redirect_stderr(text), pytest.raises(SystemExit):
+        main(words)
+    return text.getvalue()
+
+
+def commands():
+    listing = printed_by("--help").partition("commands:\n")[2].partition("\n\n")[0]
+    return re.findall(r"^  (\w+)", listing, re.MULTILINE)
+
+
+def flags(command):
+    for entry in re.findall(r"^  (-\S+(?: \S+)*)", printed_by(command, "--help"), re.MULTILINE):
+        for flag in re.findall(r"(?:^|, )(-[\w-]+)", entry):
+            yield flag
+            # The help leaves out a switch's opposite. If there is one, it refuses a value.
+            opposite = f"--no-{flag.removeprefix('--')}"
+            if f"argument {opposite}:" in printed_by(command, f"{opposite}=value", "--help"):
+                yield opposite
 
 
 def surface():
@@ -39,14 +69,25 @@ def surface():
                 if value is api.Job or module is testing:  # What users construct.
                     yield from arguments(path, value)
                 yield from (f"{path} in JSON: {field}" for field in getattr(value, "__struct_encode_fields__", ()))
+                if issubclass(value, api.Event) and value is not api.Event:
+                    yield f"{path} in JSON has the type: {value.__struct_config__.tag}"
     yield from (f"agentsup bench in JSON: {field}" for row in (Row, Figure) for field in row.__struct_fields__)
-    for command in COMMANDS:
-        import_module(f"agentsup.cli.{command}").configure(parser := Parser(command, ""))
-        yield from (f"agentsup {command} {flag}" for flag in parser._option_string_actions)
+    for command in commands():
+        yield from (f"agentsup {command} {flag}" for flag in flags(command))
 
 
 def test_the_public_surface_is_as_pinned():
-    assert sorted(set(surface())) == (ROOT / "tests/surface.txt").read_text().splitlines()
+    assert sorted(set(surface())) == [line for line in PINNED if not line.startswith(RULE)]
+
+
+def test_every_released_rule_id_can_still_be_disabled(stage, steps):
+    rules = [line.removeprefix(RULE) for line in PINNED if line.startswith(RULE)]
+    done = agentsup(stage, "run", "codex", steps.task, *(f"--disable-rule={rule}" for rule in rules))
+    assert done.returncode == 0, done.stderr
+    job = stage.job("codex", steps.task)
+    assert api.run_sync(job, policy=api.Policy(disable_rule=rules)).status == "succeeded"
+    with pytest.raises(api.UsageError, match="never-released"):
+        api.run_sync(job, policy=api.Policy(disable_rule=[*rules, "codex/text/never-released"]))
 
 
 def test_version_1_of_a_run_and_its_recordings_opens_whole(stage):
@@ -70,6 +111,77 @@ def test_version_1_of_a_batch_is_not_run_again(stage):
     next(stage.state.glob("batches/*")).rename(stage.state / "batches" / jobs.batch_id(path))
     (result,) = lines(agentsup(stage, "batch", path, "--json").stdout)
     assert (result["id"], result["status"], stage.launches()) == ("steps", "succeeded", [])
+
+
+def stored_records(stage):
+    (journal,) = stage.state.glob("runs/*/journal.jsonl")
+    return lines(journal.read_text())
+
+
+def statuses(stage):
+    return sorted(run["status"] for run in lines(agentsup(stage, "runs", "--json").stdout))
+
+
+def assert_shows_every_record(stage, records):
+    types = {record["type"] for record in records}
+    events = lines(agentsup(stage, "show", "last", "--events").stdout)
+    assert holds([event for event in events if event["type"] in types], records)
+
+
+@pytest.mark.parametrize("sample", ["v1-rollback", "v1-resumed"])
+def test_version_1_of_a_finished_run_opens_whole(stage, steps, sample):
+    restore(stage, sample)
+    records = stored_records(stage)
+    result = records[-1]["result"]
+    assert statuses(stage) == ["succeeded"]
+    assert_shows_every_record(stage, records)
+    assert holds(json.loads(agentsup(stage, "show", "last", "--json").stdout), result)
+    replayed = lines(agentsup(stage, "replay", "last", "--json").stdout)
+    assert holds([each["failure"] for each in replayed], [attempt["failure"] for attempt in result["attempts"]])
+    assert agentsup(stage, "resume", "last").stdout == steps.answer + "\n"
+    assert stage.launches() == []
+
+
+@pytest.mark.parametrize("sample", ["v1-abandoned", "v1-inherited"])
+def test_version_1_of_an_unfinished_run_opens_whole(stage, sample):
+    restore(stage, sample)
+    assert statuses(stage) == ["abandoned"]
+    assert_shows_every_record(stage, stored_records(stage))
+    (replayed,) = lines(agentsup(stage, "replay", "last", "--json").stdout)
+    assert replayed["state"] == "running"
+    assert (stage.home / f".simulated/sessions/{replayed['session_id']}.json").exists()
+
+
+@pytest.mark.parametrize("rung", ["same_session", "fresh_session"])
+@pytest.mark.parametrize("sample", ["v1-abandoned", "v1-inherited"])
+def test_version_1_of_an_unfinished_run_resumes_with_no_step_repeated(stage, steps, sample, rung):
+    restore(stage, sample)
+    before = stored_records(stage)
+    if rung == "fresh_session":  # Then only the stored ledger knows what was done.
+        stage.forget_sessions()
+    result = json.loads(agentsup(stage, "resume", "last", "--json", "--backoff=0").stdout)
+    assert (result["status"], result["attempts"][-1]["rung"]) == ("succeeded", rung)
+    assert steps.counts(stage.project) == [1, 1, 1]
+    assert stored_records(stage)[: len(before)] == before
+    assert statuses(stage) == ["succeeded"]
+
+
+def test_version_1_of_a_failed_job_is_retried_when_asked_with_no_step_repeated(stage, steps):
+    restore(stage, "v1-failed-batch")
+    path = stage.project / "jobs.jsonl"
+    (folder,) = stage.state.glob("batches/*")
+    saved = [json.loads(file.read_text()) for file in folder.iterdir()]
+    folder.rename(folder.with_name(jobs.batch_id(path)))
+    assert statuses(stage) == ["failed", "succeeded"]
+
+    def results(*options):
+        return {result["id"]: result for result in lines(agentsup(stage, "batch", path, "--json", *options).stdout)}
+
+    assert holds(results(), {job["id"]: job["result"] for job in saved})
+    assert stage.launches() == []
+    retried = results("--retry-failed")["steps"]
+    assert (retried["status"], retried["attempts"][-1]["rung"]) == ("succeeded", "same_session")
+    assert (steps.counts(stage.project), len(stage.launches())) == ([1, 1, 1], 1)
 
 
 def test_the_wheel_works_outside_the_checkout(stage):

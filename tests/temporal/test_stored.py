@@ -1,0 +1,44 @@
+"""What the release left on a Temporal server keeps working."""
+
+import asyncio
+import json
+from contextlib import ExitStack
+
+import msgspec
+import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+
+from agentsup.batch.temporal.workflow import JobWorkflow, Order, Progress
+from tests.helpers import wait_for
+from tests.stored.samples import SAMPLES, holds, relocated
+from tests.temporal.test_temporal import Cluster
+
+STORED = SAMPLES / "v1-temporal"
+
+
+@pytest.mark.parametrize(("name", "kind"), [("order", Order), ("heartbeat", Progress), ("final", Progress)])
+def test_version_1_of_a_payload_opens_whole(name, kind):
+    stored = (STORED / f"{name}.json").read_text()
+    opened = msgspec.json.decode(stored, type=kind)
+    assert holds(json.loads(msgspec.json.encode(opened)), json.loads(stored))
+
+
+def test_version_1_of_a_workflow_replays():
+    history = WorkflowHistory.from_json("stored", (STORED / "history.json").read_text())
+    replayed = asyncio.run(Replayer(workflows=[JobWorkflow]).replay_workflow(history, raise_on_replay_failure=False))
+    assert replayed.replay_failure is None
+
+
+def test_version_1_of_a_half_done_job_is_finished_by_a_worker(stage, steps):
+    order = json.loads(relocated(stage, STORED / "order.json"))
+    order["progress"] = json.loads(relocated(stage, STORED / "heartbeat.json"))
+    with ExitStack() as stack:
+        cluster = Cluster(stage, stack)
+        cluster.worker("new")
+        payload = json.dumps(json.dumps(order))
+        done = cluster.ask("workflow", "execute", "--type=agentsup-job", "-t", "agentsup", "-i", payload, "-o", "json")
+    wait_for(lambda: not stage.processes())
+    result = json.loads(json.loads(done.stdout)["result"])["result"]
+    assert (result["status"], result["text"]) == ("succeeded", steps.answer)
+    assert steps.counts(stage.project) == [0, 0, 1]  # The release did the first two, elsewhere.
