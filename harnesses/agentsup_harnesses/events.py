@@ -68,10 +68,15 @@ class CallStarted(Event, frozen=True):
 
 
 class CallEnded(Event, frozen=True):
-    """A call can end twice: some CLIs say only later that a failed call was in fact denied."""
+    """A call can end twice: some CLIs say only later that a failed call was in fact denied.
+
+    `output` is the start and the end of what the call printed. `exit_code` is a command's, if the CLI gives it.
+    """
 
     call: Call
     outcome: Outcome
+    output: str = ""
+    exit_code: int | None = None
 
 
 class Retrying(Event, frozen=True):

@@ -32,6 +32,9 @@ class FailureClass(StrEnum):
     WAITING_FOR_INPUT = "waiting_for_input"
     AGENT_FAILED = "agent_failed"
     UNKNOWN = "unknown"
+    LOOPING = "looping"
+    VERIFY_FAILED = "verify_failed"
+    BUDGET_EXCEEDED = "budget_exceeded"
 
 
 F = FailureClass
@@ -59,6 +62,9 @@ _MEANING = {
     F.WAITING_FOR_INPUT: (False, "The CLI is waiting for input"),
     F.AGENT_FAILED: (False, "The agent stopped without finishing"),
     F.UNKNOWN: (False, "The turn failed for a reason that no rule knows"),
+    F.LOOPING: (True, "The agent kept repeating calls that failed"),
+    F.VERIFY_FAILED: (False, "The work did not pass its check"),
+    F.BUDGET_EXCEEDED: (False, "The run reached its limit on cost or tokens"),
 }
 
 

@@ -15,7 +15,7 @@ from .text_rules import without
 from .wire import Json
 
 Access = Literal["read", "edit", "full"]
-StoppedBy = Literal["startup", "idle", "tool", "linger", "deadline", "cancel", "output_cap"]
+StoppedBy = Literal["startup", "idle", "tool", "linger", "deadline", "cancel", "output_cap", "looping", "budget"]
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -124,6 +124,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     invoke: Callable[[Request], Invocation]
     reader: type[Reader]
     rules: Rules = {}
+    retired_rules: tuple[str, ...] = ()  # Released ids that no longer name a rule.
     recognises: Callable[[Json], bool] = lambda event: False
     wrapper: Wrapper | None = None
     probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None

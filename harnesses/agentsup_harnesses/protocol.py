@@ -42,6 +42,7 @@ class Verdict(Struct, frozen=True):
     failure: Failure | None
     warnings: tuple[str, ...] = ()
     words: str = ""  # The CLI's own, unredacted. They are never stored.
+    weak: bool = False  # The class rests on wording that could mean something else, so it sets no cooldown.
 
 
 @cache

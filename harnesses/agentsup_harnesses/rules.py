@@ -3,11 +3,14 @@
 import re
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from .failures import F, FailureClass, Source
+
+if TYPE_CHECKING:
+    from .harness import Harness
 
 # How an attempt ended decides which table of rules applies.
 Ending = Literal[
@@ -57,6 +60,11 @@ Rules = Mapping[Ending, tuple[Rule, ...]]
 
 _TIMER = Rule("timer/expired", F.TIMEOUT, "structure", "stopped_by=(startup|idle|tool|linger|deadline)")
 _CAP = Rule("output/cap", F.AGENT_FAILED, "structure", "stopped_by=output_cap")
+_OUR_LIMITS = (
+    _CAP,
+    Rule("limit/looping", F.LOOPING, "structure", "stopped_by=looping"),
+    Rule("limit/budget", F.BUDGET_EXCEEDED, "structure", "stopped_by=budget"),
+)
 _SILENT = Rule("exit/no-terminal-event", F.INVALID_RESPONSE, "structure", r"exit=0|exit-unknown")
 _SIGNAL = r"signal=\d+|exit=-\d+"  # Python's `returncode` is minus the signal.
 _CRASH = Rule("exit/mid-turn", F.HARNESS_CRASH, "structure", rf"exit=\d+|{_SIGNAL}")
@@ -73,8 +81,8 @@ _FRAME: Mapping[Ending, tuple[tuple[Rule, ...], tuple[Rule, ...]]] = {
         ),
     ),
     "failed": ((), ()),
-    "stalled": ((_CAP,), (Rule("timer/retrying", F.NETWORK, "structure", "retrying"), _TIMER)),
-    "stuck": ((_CAP,), (_TIMER,)),
+    "stalled": (_OUR_LIMITS, (Rule("timer/retrying", F.NETWORK, "structure", "retrying"), _TIMER)),
+    "stuck": (_OUR_LIMITS, (_TIMER,)),
     "died": ((), (_SILENT, _CRASH)),
     "refused": (
         # A shell or a launcher reports its child's SIGABRT, SIGKILL, SIGSEGV or SIGTERM as 128 + n.
@@ -94,6 +102,12 @@ def table(rules: Rules, ending: Ending) -> tuple[Rule, ...]:
     """A harness's rules for one ending, in the order of their precedence."""
     before, after = _FRAME[ending]
     return before + rules.get(ending, ()) + after
+
+
+def rule_ids(harness: "Harness") -> list[str]:
+    """Every id that `--disable-rule` accepts for this harness. Those of retired rules stay valid."""
+    ids = [rule.id for ending in ENDINGS for rule in table(harness.rules, ending)]
+    return [f"{harness.name}/{id}" for id in dict.fromkeys([*ids, *harness.retired_rules])]
 
 
 def first_match(rules: Rules, ending: Ending, evidence: Evidence, disabled: Collection[str]) -> tuple[Rule, str] | None:

@@ -16,7 +16,8 @@ def replay(stage, *words, **options):
 
 def test_check_passes_the_fixtures_and_fails_a_wrong_label(stage):
     done = agentsup(stage, "replay", FIXTURES, "--check")
-    assert (done.returncode, done.stdout) == (0, "192 of 192 recordings are as expected.\n")
+    count = len(list(FIXTURES.glob("*/*/case.json")))
+    assert (done.returncode, done.stdout) == (0, f"{count} of {count} recordings are as expected.\n")
     for name, change in (("sigkill-mid-tool", {"expect": "ok"}), ("usage-limit", {"timezone": "Asia/Tokyo"})):
         case = shutil.copytree(FIXTURES / "codex" / name, stage.project / name) / "case.json"
         case.write_text(json.dumps(json.loads(case.read_text()) | change))

@@ -110,6 +110,8 @@ def test_one_cause_has_one_class_on_every_harness(harness, status, text, expecte
         (True, {"signal": 15, "stopped_by": "idle"}, "timeout", True),
         (True, {"exit_code": 0, "stopped_by": "deadline"}, "timeout", True),
         (True, {"signal": 15, "stopped_by": "output_cap"}, "agent_failed", False),
+        (True, {"signal": 15, "stopped_by": "looping"}, "looping", True),
+        (True, {"signal": 15, "stopped_by": "budget"}, "budget_exceeded", False),
         (True, {"signal": 15, "stopped_by": "cancel"}, "cancelled", None),
         (False, {"exit_code": 3}, "launch_failure", False),
         (False, {"signal": 11}, "launch_failure", True),

@@ -56,4 +56,7 @@ POLICY: dict[FailureClass, Response] = {
     F.WAITING_FOR_INPUT: Response(Action.STOP, 1, "run the CLI by hand once, and answer its question"),
     F.AGENT_FAILED: Response(Action.STOP, 1, _LOOK),
     F.UNKNOWN: Response(Action.STOP, 1, "`agentsup export {run} DIR` saves it for a bug report"),
+    F.LOOPING: Response(Action.RESUME_ONCE, 1, "`agentsup show {run}` has the calls; --max-repeats sets the limit"),
+    F.VERIFY_FAILED: Response(Action.STOP, 1, "`agentsup show {run}` has the check's output"),
+    F.BUDGET_EXCEEDED: Response(Action.STOP, 1, "raise the limit, and go on with `agentsup resume {run}`"),
 }
