@@ -11,6 +11,7 @@ from .argv import Args
 from .events import Call, Event
 from .exceptions import Unrepeatable, UsageError
 from .rules import Ending, Evidence, Rules
+from .session_log import SessionLog
 from .text_rules import without
 from .wire import Json
 
@@ -131,6 +132,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     config_files: Callable[[Request], Sequence[str]] = lambda request: ()  # Glob patterns.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.
+    session_log: SessionLog | None = None
 
 
 def access_flags(request: Request, native: Args, *flags: str) -> None:

@@ -1,7 +1,7 @@
 """Anthropic's Claude Code: `claude -p --output-format stream-json`."""
 
 from ..harness import Harness
-from . import errors, invocation, stream, wrap
+from . import errors, invocation, log, stream, wrap
 
 HARNESS = Harness(
     name="claude",
@@ -14,4 +14,5 @@ HARNESS = Harness(
     recognises=stream.recognises,
     rules=errors.RULES,
     wrapper=wrap.WRAPPER,
+    session_log=log.SESSION_LOG,
 )

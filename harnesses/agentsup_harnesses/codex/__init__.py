@@ -1,7 +1,7 @@
 """OpenAI's Codex CLI: `codex exec --json`."""
 
 from ..harness import Harness
-from . import errors, invocation, stream, wrap
+from . import errors, invocation, log, stream, wrap
 
 HARNESS = Harness(
     name="codex",
@@ -16,5 +16,6 @@ HARNESS = Harness(
     recognises=stream.recognises,
     rules=errors.RULES,
     wrapper=wrap.WRAPPER,
+    session_log=log.SESSION_LOG,
     cumulative_tokens=True,
 )

@@ -1,7 +1,7 @@
 """Google's Gemini CLI: `gemini --output-format stream-json`."""
 
 from ..harness import Harness
-from . import errors, invocation, stream, wrap
+from . import errors, invocation, log, stream, wrap
 
 HARNESS = Harness(
     name="gemini",
@@ -15,4 +15,5 @@ HARNESS = Harness(
     recognises=stream.recognises,
     rules=errors.RULES,
     wrapper=wrap.WRAPPER,
+    session_log=log.SESSION_LOG,
 )

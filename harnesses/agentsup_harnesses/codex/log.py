@@ -1,0 +1,307 @@
+"""Codex's rollout files, one for each thread: the usage of each request, and the calls that the stream omits.
+
+The model's request for a call and the answer to it are always logged. Between them is an `item_completed` just if
+the stream of that thread has the call. Only the root thread's stream is printed.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from ..calls import describe
+from ..events import Call, CallEnded, CallStarted, Outcome
+from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, excerpt, folder_pattern
+from ..wire import parse
+from .invocation import GRAMMAR
+
+
+class Tokens(Struct):
+    input_tokens: Count | None = None
+    cached_input_tokens: Count = 0
+    cache_write_input_tokens: Count = 0
+    output_tokens: Count | None = None
+
+
+class Item(Struct):
+    type: str = ""
+    id: str = ""
+    status: str = ""
+    command: tuple[str, ...] = ()
+    aggregated_output: str = ""
+    exit_code: int | None = None
+    changes: dict[str, Any] = {}
+    server: str = ""
+    tool: str = ""
+    arguments: Any = None
+    agent_thread_id: str = ""
+    receiver_thread_ids: tuple[str, ...] = ()
+
+
+class Text(Struct):
+    text: str = ""
+
+
+class Payload(Struct):
+    type: str = ""
+    # The first line.
+    id: str | None = None
+    session_id: str = ""
+    history_mode: str = ""
+    subagent_history_start_ordinal: int = 0
+    # A request.
+    response_id: str = ""
+    model: str = ""
+    usage: Tokens | None = None
+    # A message, a call, its answer, or its item.
+    role: str = ""
+    call_id: str = ""
+    namespace: str = ""
+    name: str = ""
+    arguments: str = ""
+    input: str = ""
+    output: str | tuple[Text, ...] = ""
+    item: Item | None = None
+
+
+class Line(Struct):
+    type: str = ""
+    timestamp: Moment | None = None
+    ordinal: int = 0
+    payload: Payload = field(default_factory=Payload)
+
+
+_OUTCOMES: dict[str, Outcome] = {"completed": "ok", "failed": "failed", "declined": "denied"}
+_IN_SCRIPT = "exec-"  # How the ids of the items start that a script caused.
+_MAX_DOUBTS = 1000
+
+
+class CodexParser(Parser):
+    wire = Line
+
+    def __init__(self, session_id: str, since: datetime, until: datetime | None = None) -> None:
+        super().__init__(session_id, since, until)
+        self._header: Payload | None = None
+        self._is_subagent = False
+        self._own_from = 0  # A subagent's file starts with a copy of its parent's history, stamped anew.
+        self._unbilled: datetime | None = None  # When the model last spoke, if no usage has followed.
+        self._open: dict[str, Call] = {}  # Given as started, by id.
+        # Commands that the model asked for and that have no item so far, by id. Each ends as it is here, if at all.
+        self._doubts: dict[str, Call | CallEnded] = {}
+
+    def identify(self, line: Line) -> None:
+        if line.type != "session_meta" or self._header:
+            return
+        self._header = line.payload
+        self._is_subagent = line.payload.session_id not in ("", line.payload.id)
+        self._own_from = line.payload.subagent_history_start_ordinal
+        if line.payload.history_mode != "paginated":
+            self.problem = "is in an older format, which does not say which commands were reported"
+
+    def read(self, line: Line, at: datetime) -> Sequence[Entry]:
+        payload = line.payload
+        if line.ordinal < self._own_from:
+            return ()
+        if line.type == "token_usage_record":
+            self._unbilled = None
+            return self._count(self._spent(line, at))
+        if payload.role == "assistant" or payload.type in ("reasoning", "function_call", "custom_tool_call"):
+            self._unbilled = at
+        if not self._header or self._header.history_mode != "paginated":
+            return ()
+        match payload.type:
+            case "function_call" | "custom_tool_call":
+                return self._asked(payload)
+            case "function_call_output" | "custom_tool_call_output":
+                return self._answered(payload)
+            case "item_completed" if payload.item:
+                return self._completed(payload.item)
+        return ()
+
+    def finish(self, reported: Collection[Call]) -> Sequence[Entry]:
+        if self._unbilled:
+            self.problem = self.problem or "has a reply without its usage"
+        entries = list(super().finish(reported))
+        # A command that is still running has no item yet. The stream has it, unless it had only just begun.
+        known = set() if self._is_subagent else {call.detail for call in reported}
+        for doubt in self._doubts.values():
+            call = _call_of(doubt)
+            if call.detail not in known:
+                entries.append(CallStarted(call))
+                if isinstance(doubt, CallEnded):
+                    entries.append(doubt)
+        return entries
+
+    def _spent(self, line: Line, at: datetime) -> Spent:
+        tokens = line.payload.usage or Tokens()
+        return Spent(
+            request_id=line.payload.response_id or f"{self.session_id}/{line.ordinal}",
+            model=line.payload.model,
+            at=at,
+            input_tokens=tokens.input_tokens or 0,
+            cached_input_tokens=tokens.cached_input_tokens,
+            cache_write_tokens=tokens.cache_write_input_tokens,
+            output_tokens=tokens.output_tokens or 0,
+            aside=self._is_subagent,
+            exact=None not in (tokens.input_tokens, tokens.output_tokens),
+        )
+
+    def _asked(self, payload: Payload) -> Sequence[Entry]:
+        if payload.name == "exec" and payload.type == "custom_tool_call":
+            for command in _commands_in_script(payload.call_id, payload.input):
+                self._doubt(command)
+            return ()
+        call = _requested_call(payload)
+        if call and (self._is_subagent or call.name == "sleep"):
+            self._open[call.id] = call
+            return [CallStarted(call)]
+        if call and call.kind == "shell":
+            self._doubt(call)
+        return ()
+
+    def _doubt(self, call: Call) -> None:
+        if len(self._doubts) < _MAX_DOUBTS:
+            self._doubts[call.id] = call
+        else:
+            self.problem = "has too many commands whose fate is unknown"
+
+    def _answered(self, payload: Payload) -> Sequence[Entry]:
+        texts = [payload.output] if isinstance(payload.output, str) else [part.text for part in payload.output]
+        if payload.type == "custom_tool_call_output" and payload.call_id not in self._open:
+            return self._script_answered(payload.call_id, texts)
+        if payload.call_id in self._open:
+            ended = _ending(self._open[payload.call_id], "".join(texts))
+            if ended:
+                del self._open[payload.call_id]
+                return [ended]
+        elif payload.call_id in self._doubts:
+            call = _call_of(self._doubts.pop(payload.call_id))
+            ended = _ending(call, "".join(texts))
+            if ended and ended.outcome == "unknown":  # Interrupted, perhaps after the stream gave its start.
+                self._doubts[call.id] = ended
+            elif ended:
+                return [CallStarted(call), ended]
+        return ()
+
+    def _script_answered(self, script_id: str, texts: list[str]) -> Sequence[Entry]:
+        calls = [_call_of(doubt) for key, doubt in self._doubts.items() if key.startswith(f"{script_id}/")]
+        heading, _, printed = "".join(texts).partition("\nOutput:\n")
+        if not calls or heading.startswith("Script running"):
+            return ()
+        # A script that runs one command and prints its result leaves no doubt.
+        result = parse(printed.encode()) or {}
+        exit_code = result.get("exit_code")
+        if [call.id for call in calls] == [f"{script_id}/only"] and isinstance(exit_code, int) and exit_code:
+            del self._doubts[calls[0].id]
+            return [CallStarted(calls[0]), CallEnded(calls[0], "failed", excerpt(str(result.get("output"))), exit_code)]
+        for call in calls:
+            self._doubts[call.id] = CallEnded(call, "unknown", excerpt(printed))
+        return ()
+
+    def _completed(self, item: Item) -> Sequence[Entry]:
+        self.subagents.update(filter(None, [item.agent_thread_id, *item.receiver_thread_ids]))
+        self._doubts.pop(item.id, None)
+        call = _completed_call(item)
+        if not call:
+            return ()
+        in_script = item.id.startswith(_IN_SCRIPT)
+        if in_script and call.kind == "shell":
+            self._settle_script_command(call)
+        ended = CallEnded(call, _OUTCOMES.get(item.status, "unknown"), excerpt(item.aggregated_output), item.exit_code)
+        if item.id in self._open:
+            return [replace(ended, call=self._open.pop(item.id))]
+        return [CallStarted(call), ended] if in_script and self._is_subagent else []
+
+    def _settle_script_command(self, ran: Call) -> None:
+        """Its id is not the script's, so it is found by its text, or else taken for the latest computed command."""
+        waiting = [_call_of(doubt) for doubt in reversed(self._doubts.values())]
+        same = [call for call in waiting if call.detail == ran.detail]
+        computed = [call for call in waiting if call.name == "script"]
+        if same or computed:
+            del self._doubts[(same or computed)[0].id]
+
+
+def _call_of(doubt: Call | CallEnded) -> Call:
+    return doubt if isinstance(doubt, Call) else doubt.call
+
+
+def _requested_call(payload: Payload) -> Call | None:
+    arguments = parse(payload.arguments.encode()) or {}
+    if payload.namespace.startswith("mcp__"):
+        return describe(payload.call_id, "other", f"{payload.namespace[5:]}/{payload.name}", arguments)
+    match payload.name:
+        case "exec_command":
+            return describe(payload.call_id, "shell", "shell", {"command": arguments.get("cmd")})
+        case "apply_patch":
+            paths = re.findall(r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+)", payload.input)
+            return describe(payload.call_id, "write", "patch", {"path": "\n".join(paths)})
+        case "sleep":
+            return describe(payload.call_id, "read", "sleep", arguments)
+    return None
+
+
+def _completed_call(item: Item) -> Call | None:
+    match item.type:
+        case "CommandExecution" if item.command:  # The shell, its flag, and the command.
+            return describe(item.id, "shell", "shell", {"command": item.command[-1]})
+        case "FileChange":
+            return describe(item.id, "write", "patch", {"path": "\n".join(item.changes)})
+        case "McpToolCall":
+            arguments = item.arguments if isinstance(item.arguments, dict) else {}
+            return describe(item.id, "other", f"{item.server}/{item.tool}", arguments)
+    return None
+
+
+def _commands_in_script(script_id: str, script: str) -> list[Call]:
+    """Recent models call their tools from JavaScript. Where a command is computed, the script stands for it."""
+    uses = re.split(r"\btools\.exec_command\b", script)[1:]
+    calls = []
+    for index, use in enumerate(uses):
+        call_id = f"{script_id}/{index if len(uses) > 1 else 'only'}"
+        literal = re.match(r'\(\s*\{\s*"?cmd"?\s*:\s*("(?:[^"\\]|\\.)*+")\s*[,}]', use)
+        arguments = parse(f'{{"command": {literal[1]}}}'.encode()) if literal else None
+        if arguments:
+            calls.append(describe(call_id, "shell", "shell", arguments))
+        else:
+            calls.append(describe(call_id, "other", "script", {"code": script}))
+    return calls
+
+
+def _ending(call: Call, answer: str) -> CallEnded | None:
+    """How a call without an item ended, from what the model was told. None if it is still running."""
+    heading, has_output, output = answer.partition("\nOutput:\n")
+    if call.name == "sleep":
+        return CallEnded(call, "ok")
+    if not has_output:  # Codex refused it, could not start it, or was interrupted.
+        return CallEnded(call, "unknown" if "aborted" in heading else "failed", excerpt(answer))
+    if "\nProcess running" in heading:
+        return None
+    status = re.search(r"(?m)^Process exited with code (-?\d{1,9})$", heading)
+    if not status:
+        return CallEnded(call, "unknown", excerpt(output))
+    exit_code = int(status[1])
+    return CallEnded(call, "failed" if exit_code else "ok", excerpt(output), exit_code)
+
+
+def _files(env: Mapping[str, str], cwd: str, thread_id: str) -> list[str]:
+    folder = folder_pattern(cwd, env.get("CODEX_HOME") or f"{env.get('HOME', '')}/.codex")
+    return [f"{folder}/sessions/{day}/rollout-*-{thread_id}.jsonl" for day in _days(thread_id)]
+
+
+def _days(thread_id: str) -> list[str]:
+    """A thread is filed under the local date of its start. Its id has that time, which saves searching every day."""
+    stamp = re.match(r"(0[0-9a-f]{7})-([0-9a-f]{4})-7", thread_id)
+    if not stamp:
+        return ["*/*/*"]
+    start = datetime.fromtimestamp(int(stamp[1] + stamp[2], 16) / 1000, UTC)
+    return [f"{start + timedelta(days=shift):%Y/%m/%d}" for shift in (0, -1, 1)]
+
+
+def _switched_off_by(args: Sequence[str], env: Mapping[str, str]) -> str | None:
+    return "--ephemeral" if GRAMMAR.scan(args).has("--ephemeral") else None
+
+
+SESSION_LOG = SessionLog(parser=CodexParser, files=_files, switched_off_by=_switched_off_by, hides_calls=True)
