@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 CLIS := tests/live/clis
 TEMPORAL := .tools/temporal/bin/temporal
+GIT_LFS := .tools/git-lfs/bin/git-lfs
 
-.PHONY: demo test test-live test-temporal lint record bench
+.PHONY: demo test test-git test-live test-temporal lint record bench
 
 demo: .venv/core
 	$(BIN)/agentsup demo
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 4
+
+# The workspace tests again, with the newest git and with Git LFS.
+test-git: .venv/dev $(GIT_LFS)
+	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace
 
 test-live: .venv/dev $(CLIS)/node_modules/.installed
 	$(BIN)/pytest -q -n 2 tests/live
@@ -47,6 +52,9 @@ bench: .venv/bench
 $(CLIS)/node_modules/.installed: $(CLIS)/package.json
 	cd $(CLIS) && npm install --no-package-lock --no-audit --no-fund
 	touch $@
+
+$(GIT_LFS):
+	micromamba create -q -y -p $(CURDIR)/.tools/git-lfs -c conda-forge git git-lfs
 
 $(TEMPORAL):
 	micromamba create -q -y -p $(CURDIR)/.tools/temporal -c conda-forge temporalio-cli

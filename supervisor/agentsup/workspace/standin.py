@@ -20,6 +20,7 @@ _COPIED_SETTINGS = (
     "core.filemode",
     "core.ignorecase",
     "core.precomposeunicode",
+    "core.sharedrepository",
     "core.symlinks",
     "extensions.objectformat",
 )
@@ -61,8 +62,6 @@ def git(folder: Path, root: Path, objects: Path, search_path: str, bounds: Bound
         GIT_OBJECT_DIRECTORY=objects,
         GIT_CONFIG_GLOBAL=os.devnull,
         GIT_CONFIG_NOSYSTEM="1",
-        HOME=folder,
-        XDG_CONFIG_HOME=folder,
     )
 
 
