@@ -164,7 +164,7 @@ CODEX = {
             }
         ),
         DONE,
-        setup=edit(CONFIG, 'model = "mock-model"', ""),
+        setup=edit(CONFIG, 'model = "gpt-5.2"', ""),
     ),
     "success-file-change": S(
         Shell("apply_patch <<'END'\n*** Begin Patch\n*** Add File: hello.txt\n+hello\n*** End Patch\nEND"), DONE

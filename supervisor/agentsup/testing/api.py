@@ -9,8 +9,11 @@ from typing import Any, Self
 
 import msgspec
 
+from agentsup_harnesses.events import Usage
+
+from . import tokens
 from .apis import DIALECTS
-from .script import Crash, Drop, HttpError, Model, Poisoned, Raw, Request, Say, Stall, UsageLimit
+from .script import Crash, Drop, HttpError, Model, Part, Poisoned, Raw, Reply, Request, Say, Stall, UsageLimit
 
 
 class ScriptedAPI:
@@ -20,6 +23,7 @@ class ScriptedAPI:
         self.model = model
         self.requests: list[Request] = []
         self._crash = crash
+        self._answered: list[Request] = []
         self._errors: list[Exception] = []
         self._closing = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -37,21 +41,27 @@ class ScriptedAPI:
         if self._errors:
             raise self._errors[0]
 
+    @property
+    def served(self) -> Usage:
+        """The usage of all replies so far. Refusals, broken replies and `Raw` ones have none."""
+        replies = len(self._answered)
+        return Usage(tokens.INPUT * replies, tokens.CACHED * replies, tokens.OUTPUT * replies)
+
     def _answer(self, http: "_Handler", body: dict[str, Any]) -> None:
-        harness, dialect = next(((n, d) for n, d in DIALECTS.items() if d.serves(http.path)), ("", None))
-        if not dialect and http.path != "/simulated":
-            return http.send(Raw(404, "{}"))
-        request = (
-            Request(harness, *dialect.read(body), body) if dialect else msgspec.convert(body | {"body": body}, Request)
-        )
-        self.requests.append(request)
-        try:
-            reply = self.model(request)
-        except Exception as error:
-            self._errors.append(error)
-            reply = HttpError(400, "The scripted model raised an exception.")
-        if not dialect:  # The simulated CLI acts the reply out by itself.
-            return http.send(Raw(200, msgspec.json.encode(reply).decode()))
+        if http.path == "/simulated":  # That CLI acts the reply out by itself.
+            reply = self._ask(msgspec.convert(body | {"body": body}, Request))
+            http.send(Raw(200, msgspec.json.encode(reply).decode()))
+            return
+        for harness, dialect in DIALECTS.items():
+            if dialect.serves(http.path):
+                self._answer_real(http, harness, body)
+                return
+        http.send(Raw(404, "{}"))
+
+    def _answer_real(self, http: "_Handler", harness: str, body: dict[str, Any]) -> None:
+        dialect = DIALECTS[harness]
+        messages, calls = dialect.read(body)
+        reply = self._ask(Request(harness, messages, calls, body))
         match reply:
             case Raw():
                 http.send(reply)
@@ -65,7 +75,17 @@ class ScriptedAPI:
                     self._closing.wait()
             case _:
                 http.send(dialect.reply(reply if isinstance(reply, list) else [reply], body))
-        return None
+
+    def _ask(self, request: Request) -> Reply:
+        self.requests.append(request)
+        try:
+            reply = self.model(request)
+        except Exception as error:
+            self._errors.append(error)
+            return HttpError(400, "The scripted model raised an exception.")
+        if isinstance(reply, list | Part):
+            self._answered.append(request)
+        return reply
 
 
 class _Server(ThreadingHTTPServer):

@@ -61,7 +61,9 @@ class Stage:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agentsup-"))).resolve()
-            self.home, self.project, self.state = (self.root / name for name in ("home", "project", "state"))
+            self.home = self.root / "home"
+            self.project = self.root / "project"
+            self.state = self.root / "state"
             for folder in (self.home, self.project, self.root / "bin", self.root / "tmp", self.root / "launches"):
                 folder.mkdir()
             self.api = stack.enter_context(ScriptedAPI(self._ask, crash=self.kill))
@@ -114,14 +116,17 @@ class Stage:
                     action()
                     return
 
-        self._watchers.append(thread := threading.Thread(target=watch, daemon=True))
+        thread = threading.Thread(target=watch, daemon=True)
         thread.start()
-        self._holding += [thread] * hold_model
+        self._watchers.append(thread)
+        if hold_model:
+            self._holding.append(thread)
 
     def output(self) -> str:
         """What the latest CLI has printed, if it is alive and its stdout is a file."""
         with suppress(psutil.Error, OSError, ValueError):
-            for file in self._latest()[0].open_files():
+            process, _ = self._latest()
+            for file in process.open_files():
                 if file.fd == 1:
                     return Path(file.path).read_text(errors="replace")
         return ""
@@ -154,7 +159,8 @@ class Stage:
         return self.model(request)
 
     def _node(self) -> list[str]:
-        return [os.path.dirname(node)] if self._real and (node := shutil.which("node")) else []
+        node = shutil.which("node") if self._real else None
+        return [os.path.dirname(node)] if node else []
 
     def _install(self) -> None:
         for harness in harnesses.every():
@@ -176,7 +182,10 @@ class Stage:
         for thread in self._watchers:
             thread.join()
         until = time.monotonic() + 10
-        while (left := self.processes()) and time.monotonic() < until:
+        while time.monotonic() < until:
+            left = self.processes()
+            if not left:
+                return
             for process in left:
                 with suppress(psutil.Error):
                     process.kill()

@@ -23,13 +23,13 @@ class Steps:
 
     def command(self, step: int, meanwhile: str = "") -> str:
         """`meanwhile` runs after the step's side effect, and before the model can learn of it."""
-        return f"echo step-{step} >> steps.log; {meanwhile and f'{meanwhile}; '}printf done-%s {step}"
+        parts = [f"echo step-{step} >> steps.log", meanwhile, f"printf done-%s {step}"]
+        return "; ".join(part for part in parts if part)
 
     def next_step(self, request: Request) -> int | None:
         known = [output for _, output in request.calls]
-        known += [
-            found for message in request.messages for found in re.findall(r"that finished.*((?:\n- .*)+)", message)
-        ]
+        for message in request.messages:
+            known += re.findall(r"that finished.*((?:\n- .*)+)", message)
         done = {int(step) for step in re.findall(r"done-(?:%s )?(\d+)", "\n".join(known))}
         return next((step for step in range(1, self.count + 1) if step not in done), None)
 

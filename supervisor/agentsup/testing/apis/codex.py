@@ -8,11 +8,12 @@ from uuid import uuid4
 
 from agentsup_harnesses.wire import Json
 
-from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, UsageLimit
+from .. import tokens
+from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, Tool, UsageLimit
 from .dialect import Dialect, Refusal, Servers, save, sse
 
 _CONFIG = """\
-model = "mock-model"
+model = "{model}"
 model_provider = "mock"
 analytics.enabled = false
 features.plugins = false
@@ -25,6 +26,13 @@ wire_api = "responses"
 request_max_retries = 0
 stream_max_retries = 1
 """
+_USAGE = {
+    "input_tokens": tokens.INPUT,
+    "input_tokens_details": {"cached_tokens": tokens.CACHED, "cache_write_tokens": tokens.CACHE_WRITE},
+    "output_tokens": tokens.OUTPUT,
+    "output_tokens_details": {"reasoning_tokens": tokens.THINKING},
+    "total_tokens": tokens.INPUT + tokens.OUTPUT,
+}
 
 
 class Codex(Dialect):
@@ -32,9 +40,10 @@ class Codex(Dialect):
     sessions = ".codex/sessions"
 
     def configure(self, home: Path, url: str, servers: Servers) -> dict[str, str]:
-        config = _CONFIG.format(url=url)
+        config = _CONFIG.format(url=url, model=tokens.MODELS["codex"])
         for name, server in servers.items():
-            config += f'\n[mcp_servers."{name}"]\n' + "".join(f"{k} = {json.dumps(v)}\n" for k, v in server.items())
+            config += f'\n[mcp_servers."{name}"]\n'
+            config += "".join(f"{key} = {json.dumps(value)}\n" for key, value in server.items())
         save(home / ".codex/config.toml", config)
         return {"MOCK_API_KEY": "made-up-key"}
 
@@ -42,16 +51,17 @@ class Codex(Dialect):
         items = body["input"]
         messages = [part.get("text", "") for item in items if item.get("role") == "user" for part in item["content"]]
         outputs = {item["call_id"]: str(item["output"]) for item in items if "output" in item}
-        calls = [item for item in items if item.get("type") == "function_call"]
-        return messages, [
-            (json.loads(c["arguments"]).get("cmd", c["name"]), outputs.get(c["call_id"], "")) for c in calls
-        ]
+        calls = []
+        for item in items:
+            if item.get("type") == "function_call":
+                command = json.loads(item["arguments"]).get("cmd", item["name"])
+                calls.append((command, outputs.get(item["call_id"], "")))
+        return messages, calls
 
     def reply(self, parts: Sequence[Part], body: Json) -> Raw:
-        usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
         response = {"id": f"resp_{uuid4().hex}"}
         items = [{"type": "response.output_item.done", "item": _item(part)} for part in parts]
-        done = {"type": "response.completed", "response": {**response, "usage": usage}}
+        done = {"type": "response.completed", "response": {**response, "usage": _USAGE}}
         return sse([{"type": "response.created", "response": response}, *items, done])
 
     def refuse(self, refusal: Refusal) -> Raw:
@@ -72,9 +82,10 @@ def _item(part: Part) -> Json:
     if isinstance(part, Say):
         return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": part.text}]}
     if isinstance(part, Shell):
-        name, arguments = "exec_command", {"cmd": part.command, "login": False, "yield_time_ms": 30000}
-    else:
-        name, arguments = part.name, part.arguments
-    namespace, _, name = name.rpartition(".")
-    call = {"type": "function_call", "call_id": f"call_{uuid4().hex}", "name": name, "arguments": json.dumps(arguments)}
-    return call | ({"namespace": namespace} if namespace else {})
+        part = Tool("exec_command", {"cmd": part.command, "login": False, "yield_time_ms": 30000})
+    namespace, _, name = part.name.rpartition(".")
+    arguments = json.dumps(part.arguments)
+    call = {"type": "function_call", "call_id": f"call_{uuid4().hex}", "name": name, "arguments": arguments}
+    if namespace:
+        call["namespace"] = namespace
+    return call

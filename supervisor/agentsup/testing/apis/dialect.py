@@ -37,8 +37,12 @@ class Dialect(ABC):
 
 
 def sse(events: Sequence[Json]) -> Raw:
-    names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
-    return Raw(200, "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True)))
+    body = ""
+    for event in events:
+        if "type" in event:
+            body += f"event: {event['type']}\n"
+        body += f"data: {json.dumps(event)}\n\n"
+    return Raw(200, body)
 
 
 def save(path: Path, text: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentsup_harnesses.wire import Json
 
+from .. import tokens
 from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, UsageLimit
 from .dialect import Dialect, Refusal, Servers, save, sse
 
@@ -13,7 +14,14 @@ _SETTINGS = {
     "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
     "general": {"maxAttempts": 1, "enableAutoUpdate": False, "enableAutoUpdateNotification": False},
     "privacy": {"usageStatisticsEnabled": False},
-    "model": {"name": "gemini-3.8-flash"},  # With none, a request to a router comes first.
+    "model": {"name": tokens.MODELS["gemini"]},  # With none, a request to a router comes first.
+}
+_USAGE = {
+    "promptTokenCount": tokens.INPUT,
+    "cachedContentTokenCount": tokens.CACHED,
+    "candidatesTokenCount": tokens.OUTPUT - tokens.THINKING,
+    "thoughtsTokenCount": tokens.THINKING,
+    "totalTokenCount": tokens.INPUT + tokens.OUTPUT,
 }
 _DAILY = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "RequestsPerDay"}]}
 
@@ -36,8 +44,7 @@ class Gemini(Dialect):
 
     def reply(self, parts: Sequence[Part], body: Json) -> Raw:
         candidate = {"content": {"role": "model", "parts": [_part(part) for part in parts]}, "finishReason": "STOP"}
-        usage = {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110}
-        return sse([{"candidates": [candidate], "usageMetadata": usage}])
+        return sse([{"candidates": [candidate], "usageMetadata": _USAGE}])
 
     def refuse(self, refusal: Refusal) -> Raw:
         details = [_DAILY] if isinstance(refusal, UsageLimit) else []

@@ -1,4 +1,4 @@
-"""A simulated CLI. It asks the scripted API what to do, runs real commands, and keeps sessions.
+"""A simulated CLI. It asks the scripted API what to do, runs real commands, and keeps sessions and their logs.
 
 It starts thousands of times in a benchmark, so it imports little. It enforces no access level, prints
 only JSONL, and never retries a request by itself.
@@ -13,6 +13,8 @@ import time
 from _socket import socket
 from importlib import import_module
 
+from .. import tokens
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
@@ -24,16 +26,32 @@ class Voice:
     """A CLI's way of saying things. Each dialect is a module here with a subclass named `Dialect`."""
 
     resume_flag = "--resume"
+    counts_killed = True  # Whether a session's total has the replies to a process that was killed.
 
-    def __init__(self, argv: list[str]) -> None:
+    def __init__(self, harness: str, argv: list[str]) -> None:
         self.argv = argv
-        self.resumed = argv[argv.index(self.resume_flag) + 1] if self.resume_flag in argv else None
-        self.session = self.resumed or new_id()
-        self.requests = 0  # In this process.
+        self.model = self.option("--model") or self.option("-m") or tokens.MODELS[harness]
+        self.resumed = self.option(self.resume_flag)
+        self.session = self.resumed or self.new_session()
+        self.replies = 0  # In this process.
         self.total = 0  # In this session.
+        self.log_path: str | None = None
+
+    def option(self, flag: str) -> str | None:
+        return self.argv[self.argv.index(flag) + 1] if flag in self.argv[:-1] else None
+
+    def new_session(self) -> str:
+        return new_id()
 
     def emit(self, **event: object) -> None:
         print(json.dumps(event, separators=(",", ":")), flush=True)
+
+    def log(self, **line: object) -> None:
+        """Adds to the session log, if there is one."""
+        if self.log_path:
+            os.makedirs(os.path.dirname(self.log_path), exist_ok=True)
+            with open(self.log_path, "a") as file:
+                file.write(json.dumps({"timestamp": now(), **line}, separators=(",", ":")) + "\n")
 
     def quit(self, code: int, stderr: str = "") -> NoReturn:
         if stderr:
@@ -51,6 +69,12 @@ class Voice:
 
     def begin(self, prompt: str) -> None:
         raise NotImplementedError
+
+    def hear(self, parts: list[Json]) -> None:
+        """Logs a whole reply, before it is acted on."""
+
+    def use(self, part: Json) -> None:
+        self.quit(2, f"the simulated CLI cannot act out the tool {part['name']}")
 
     def say(self, text: str) -> None:
         raise NotImplementedError
@@ -74,62 +98,121 @@ def new_id() -> str:
     return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
 
+def now() -> str:
+    seconds, milliseconds = divmod(time.time_ns() // 10**6, 1000)
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03}Z", time.gmtime(seconds))
+
+
+def own_folder(variable: str, usual: str) -> str:
+    """Where the CLI keeps its files. The variable counts only within the stage, so a user's own are never touched."""
+    home = os.environ["HOME"]  # It is a stage's, or the CLI would not have found its configuration.
+    chosen = os.path.realpath(os.environ.get(variable) or "/")
+    return chosen if chosen.startswith(f"{os.path.dirname(home)}/") else os.path.join(home, usual)
+
+
+def existing(folder: str, ending: str) -> str | None:
+    """The log that an earlier process began."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.endswith(ending):
+                return os.path.join(parent, name)
+    return None
+
+
 def main(harness: str, argv: list[str]) -> NoReturn:
-    voice: Voice = import_module(f".{harness}", __name__).Dialect(argv)
+    voice: Voice = import_module(f".{harness}", __name__).Dialect(harness, argv)
     if "--version" in argv:
         print("0.0.0-simulated", flush=True)
         voice.quit(0)
     home = f"{os.environ['HOME']}/.simulated"
     config = _load(f"{home}/config.json")
     voice.query(config["servers"])
-    path, prompt = f"{home}/sessions/{voice.session}.json", sys.stdin.buffer.read().decode()
-    if voice.resumed and not os.path.exists(path):
+    prompt = sys.stdin.buffer.read().decode()
+    session = _Session(f"{home}/sessions/{voice.session}.json")
+    if voice.resumed and not session.existed:
         voice.no_session()
-    session: Json = _load(path) if os.path.exists(path) else {"messages": [], "calls": [], "requests": 0}
+    voice.total = session.replies
     voice.begin(prompt)
     for name, server in config["servers"].items():
         if voice.starts(name):
             _run([server["command"], *server["args"]])
-    session["messages"].append(prompt)
+    session.messages.append(prompt)
     while True:
-        voice.requests += 1
-        voice.total = session["requests"] = session["requests"] + 1
-        _save(path, session)
-        reply = _ask(config["port"], {"harness": harness, "messages": session["messages"], "calls": session["calls"]})
+        session.save()
+        reply = _ask(config["port"], {"harness": harness, "messages": session.messages, "calls": session.calls})
         parts = reply if isinstance(reply, list) else [reply]
         for part in parts:
-            _act(voice, part, session, path)
+            part["id"] = new_id()
+        if all(part["type"] in ("Say", "Shell", "Tool") for part in parts):
+            _count(voice, parts, session)
+        for part in parts:
+            _act(voice, part, session)
         if all(part["type"] == "Say" for part in parts):
+            session.close(voice.total)
             voice.succeed(parts[-1]["text"] if parts else "")
             voice.quit(0)
 
 
-def _act(voice: Voice, part: Json, session: Json, path: str) -> None:
+class _Session:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.existed = os.path.exists(path)
+        stored = _load(path) if self.existed else {}
+        self.messages: list[str] = stored.get("messages", [])
+        self.calls: list[list[str]] = stored.get("calls", [])  # Each is a command and its output.
+        self.replies: int = stored.get("requests", 0)
+
+    def save(self) -> None:
+        os.makedirs(os.path.dirname(self._path), exist_ok=True)
+        with open(f"{self._path}.{os.getpid()}", "w") as file:
+            file.write(json.dumps({"messages": self.messages, "calls": self.calls, "requests": self.replies}))
+        os.replace(file.name, self._path)
+
+    def close(self, replies: int) -> None:
+        self.replies = replies
+        if os.path.exists(self._path):  # A test may have deleted it.
+            self.save()
+
+
+def _count(voice: Voice, parts: list[Json], session: _Session) -> None:
+    voice.replies += 1
+    voice.total += 1
+    if voice.counts_killed:
+        session.replies = voice.total
+    voice.hear(parts)
+
+
+def _act(voice: Voice, part: Json, session: _Session) -> None:
     match part["type"]:
         case "Say":
             voice.say(part["text"])
         case "Shell":
-            id, command = new_id(), part["command"]
-            session["calls"].append([command, "aborted"])
-            _save(path, session)
-            voice.call(id, command)
+            command = part["command"]
+            session.calls.append([command, "aborted"])
+            session.save()
+            voice.call(part["id"], command)
             output, code = _run(["/bin/sh", "-c", command])
-            session["calls"][-1][1] = output
-            voice.called(id, command, output, code)
+            session.calls[-1] = [command, output]
+            voice.called(part["id"], command, output, code)
+        case "Tool":
+            voice.use(part)
+            session.calls.append([part["name"], ""])
         case "Crash":
             os.kill(os.getpid(), 9)
         case "Stall":
             time.sleep(3600)
-        case "Tool" | "Raw":
-            voice.quit(2, f"the simulated CLI cannot act out a {part['type']}")
+        case "Raw":
+            voice.quit(2, "the simulated CLI cannot act out a Raw")
         case _:
+            session.close(voice.total)
             voice.fail(part)
 
 
 def _run(argv: list[str]) -> tuple[str, int]:
     """In a session of its own, as the real CLIs do: killing the CLI does not kill its tool."""
     reader, writer = os.pipe()
-    if not (pid := os.fork()):  # `posix_spawn` has no `setsid` in some Pythons, and `subprocess` is slow to import.
+    pid = os.fork()  # `posix_spawn` has no `setsid` in some Pythons, and `subprocess` is slow to import.
+    if pid == 0:
         try:
             os.setsid()
             os.dup2(writer, 1)
@@ -143,24 +226,20 @@ def _run(argv: list[str]) -> tuple[str, int]:
 
 
 def _ask(port: int, request: Json) -> Any:
-    body, line = json.dumps(request).encode(), socket()
+    body = json.dumps(request).encode()
+    connection = socket()
     try:
-        line.connect(("127.0.0.1", port))
-        line.sendall(b"POST /simulated HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
-        return json.loads(b"".join(iter(lambda: line.recv(65536), b"")).partition(b"\r\n\r\n")[2])
+        connection.connect(("127.0.0.1", port))
+        connection.sendall(b"POST /simulated HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        response = b"".join(iter(lambda: connection.recv(65536), b""))
+        _, _, content = response.partition(b"\r\n\r\n")
+        return json.loads(content)
     except (OSError, ValueError):
         return {"type": "Drop"}
     finally:
-        line.close()
+        connection.close()
 
 
 def _load(path: str) -> Any:
     with open(path) as file:
         return json.load(file)
-
-
-def _save(path: str, session: Json) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(f"{path}.{os.getpid()}", "w") as file:
-        file.write(json.dumps(session))
-    os.replace(file.name, path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from .. import tokens
 from . import Voice
 
 TYPE_CHECKING = False
@@ -32,7 +33,7 @@ class Dialect(Voice):
         """Cursor opens an empty chat under the id."""
 
     def begin(self, prompt: str) -> None:
-        self.emit(type="system", subtype="init", apiKeySource="env", cwd=os.getcwd(), model="simulated")
+        self.emit(type="system", subtype="init", apiKeySource="env", cwd=os.getcwd(), model=self.model)
         self.emit(type="user", message={"role": "user", "content": [{"type": "text", "text": prompt}]})
 
     def say(self, text: str) -> None:
@@ -43,12 +44,16 @@ class Dialect(Voice):
         self.emit(type="tool_call", subtype="started", call_id=id, tool_call={"shellToolCall": shell})
 
     def called(self, id: str, command: str, output: str, code: int) -> None:
-        result = {"failure" if code else "success": {"exitCode": code, "stdout": output}}
+        result = {"failure" if code else "success": {"exitCode": code, "stdout": output, "stderr": ""}}
         shell = {"args": {"command": command}, "result": result}
         self.emit(type="tool_call", subtype="completed", call_id=id, tool_call={"shellToolCall": shell})
 
     def succeed(self, text: str) -> None:
-        usage = {"inputTokens": 100 * self.requests, "outputTokens": 10 * self.requests}
+        usage = {
+            "inputTokens": (tokens.INPUT - tokens.CACHED) * self.replies,
+            "cacheReadTokens": tokens.CACHED * self.replies,
+            "outputTokens": tokens.OUTPUT * self.replies,
+        }
         self.emit(type="result", subtype="success", is_error=False, result=text, request_id=self.session, usage=usage)
 
     def fail(self, reply: Json) -> NoReturn:
