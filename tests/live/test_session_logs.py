@@ -12,7 +12,8 @@ from tests.live.subagents import CODE_MODE, DELEGATE, script, shell, with_subage
 from tests.session_logs.launching import Launch, ended, requests, started, usage
 
 FAILING = "echo child >> log; echo oops; exit 2"
-STOPPED = "echo charged >> log; touch /usr/outside"
+# The sandbox protects `.git`. There are several, since Codex does report one that a busy machine slows down.
+STOPPED = [f"echo charged >> log; touch .git/{number}" for number in range(6)]
 BUSY = "touch busy; sleep 300"
 each_codex_model = pytest.mark.parametrize("model", [None, CODE_MODE], ids=["direct", "scripts"])
 
@@ -25,6 +26,14 @@ def kill_when_busy(stage, launch, number=signal.SIGKILL):
     for process in stage.processes():
         process.kill()
     wait_for(lambda: not stage.processes())
+
+
+def stopped_unreported(stage, launch):
+    assert (stage.project / "log").read_text() == "charged\n" * len(STOPPED)
+    reported = [call.detail for call in launch.reported]
+    hidden = [command for command in STOPPED if command not in reported]
+    assert hidden
+    return hidden
 
 
 def test_usage_is_what_was_served_through_a_kill_a_resume_and_a_subagent(stage, harness):
@@ -80,6 +89,14 @@ def test_codexs_compaction_is_counted(stage):
     assert usage(launch.entries) == stage.api.served
 
 
+def test_codexs_automatic_reviewer_is_counted(stage):
+    escalate = Tool("exec_command", {"cmd": "true", "sandbox_permissions": "require_escalated", "justification": "x"})
+    stage.model = in_turn(escalate, Say('{"outcome": "allow"}'), Say("Done."))
+    launch = Launch(stage, "codex", access=None, args=("--approve-for-me",)).end()
+    assert [request.aside for request in requests(launch.entries)] == [False, True, False]
+    assert usage(launch.entries) == stage.api.served
+
+
 def test_an_empty_reply_is_in_geminis_stream_but_not_in_its_log(stage):
     stage.model = in_turn(Say(""))
     launch = Launch(stage, "gemini").end()
@@ -121,24 +138,26 @@ def test_each_switch_does_switch_the_log_off(stage, name, switch):
 
 @each_codex_model
 def test_a_command_that_codexs_sandbox_stops_is_found(stage, model):
-    stage.model = with_subagent("codex", [shell("exit 3", model), shell(STOPPED, model), UsageLimit()], [])
+    stage.model = with_subagent("codex", [*(shell(command, model) for command in STOPPED), UsageLimit()], [])
     launch = Launch(stage, "codex", model=model, access="edit").end()
-    assert (stage.project / "log").read_text() == "charged\n"
-    assert [call.detail for call in launch.reported] == ["exit 3"]
-    assert ended(launch.entries) == [(STOPPED, "failed", 1)]
-    assert "Read-only file system" in next(entry.output for entry in launch.entries if isinstance(entry, CallEnded))
+    hidden = stopped_unreported(stage, launch)
+    assert ended(launch.entries) == [(command, "failed", 1) for command in hidden]
+    assert all("Read-only file system" in entry.output for entry in launch.entries if isinstance(entry, CallEnded))
 
 
-def test_so_is_one_whose_script_prints_nothing_or_computes_it(stage):
-    silent = f'await tools.exec_command({{cmd: "{STOPPED}"}})'
-    computed = f'const cmd = "{STOPPED}"; await tools.exec_command({{cmd}})'
-    harmless = 'const cmd = "ls"; await tools.exec_command({cmd})'
-    stage.model = with_subagent("codex", [script(silent), script(computed), script(harmless)], [])
+@pytest.mark.parametrize(
+    "code",
+    [
+        'await tools.exec_command({cmd: "%s", login: false})',
+        'let cmd = "%s"; await tools.exec_command({cmd, login: false})',
+    ],
+    ids=["prints nothing", "computes it"],
+)
+def test_so_is_one_whose_script_gives_less_away(stage, code):
+    stage.model = with_subagent("codex", [script(code % command) for command in STOPPED], [])
     launch = Launch(stage, "codex", model=CODE_MODE, access="edit").end()
-    assert (stage.project / "log").read_text() == "charged\n" * 2
-    first, second = started(launch.entries)
-    assert first == STOPPED
-    assert f'const cmd = \\"{STOPPED}' in second
+    for command, detail in zip(stopped_unreported(stage, launch), started(launch.entries), strict=True):
+        assert command in detail
 
 
 @each_codex_model

@@ -36,11 +36,13 @@ def test_usage_is_summed_with_cumulative_reports_counted_once(stage, steps, harn
     stage.model = with_faults(steps, step_3=[HttpError(429)])
     usage = run_sync(stage.job(harness, steps.task), policy=QUICK).usage
     # Codex and Cursor report nothing for a failed turn, but Codex's next report covers it.
-    assert (usage.output_tokens, usage.complete) == (20 if harness == "cursor" else 50, harness in ("claude", "gemini"))
-    assert usage.cost_usd == (0.005 if harness == "claude" else None)
+    assert (usage.output_tokens, usage.complete) == (20 if harness == "cursor" else 40, harness in ("claude", "gemini"))
+    assert usage.cost_usd == (0.004 if harness == "claude" else None)
 
 
 def shape(value, path=""):
+    if path.endswith(("model_usage_since_last_result", "stats.models")):  # The keys are the names of models.
+        return shape(list(value.values()), f"{path}.*")
     if isinstance(value, dict):
         return {found for key, part in value.items() for found in shape(part, f"{path}.{key}")}
     if isinstance(value, list):

@@ -41,6 +41,10 @@ class Item(Struct):
     receiver_thread_ids: tuple[str, ...] = ()
 
 
+class Guardian(Struct):
+    model: str = ""
+
+
 class Text(Struct):
     text: str = ""
 
@@ -56,6 +60,9 @@ class Payload(Struct):
     response_id: str = ""
     model: str = ""
     usage: Tokens | None = None
+    # A request of the reviewer that `--approve-for-me` asks.
+    guardian: Guardian | None = None
+    token_usage: Tokens | None = None
     # A message, a call, its answer, or its item.
     role: str = ""
     call_id: str = ""
@@ -108,6 +115,8 @@ class CodexParser(Parser):
         if line.type == "token_usage_record":
             self._unbilled = None
             return self._count(self._spent(line, at))
+        if payload.type == "raw_response_completed" and payload.guardian:
+            return self._count(self._spent(line, at))
         if payload.role == "assistant" or payload.type in ("reasoning", "function_call", "custom_tool_call"):
             self._unbilled = at
         if not self._header or self._header.history_mode != "paginated":
@@ -136,16 +145,17 @@ class CodexParser(Parser):
         return entries
 
     def _spent(self, line: Line, at: datetime) -> Spent:
-        tokens = line.payload.usage or Tokens()
+        payload = line.payload
+        tokens = payload.usage or payload.token_usage or Tokens()
         return Spent(
-            request_id=line.payload.response_id or f"{self.session_id}/{line.ordinal}",
-            model=line.payload.model,
+            request_id=payload.response_id or f"{self.session_id}/{line.ordinal}",
+            model=payload.guardian.model if payload.guardian else payload.model,
             at=at,
             input_tokens=tokens.input_tokens or 0,
             cached_input_tokens=tokens.cached_input_tokens,
             cache_write_tokens=tokens.cache_write_input_tokens,
             output_tokens=tokens.output_tokens or 0,
-            aside=self._is_subagent,
+            aside=self._is_subagent or payload.guardian is not None,
             exact=None not in (tokens.input_tokens, tokens.output_tokens),
         )
 

@@ -136,7 +136,8 @@ class GeminiReader(Reader):
         self.report = Evidence(frozenset(marks), words)
         if not (stats := line.stats):
             return (ev.TurnEnded(ok),)
-        usage = ev.Usage(stats.input_tokens, stats.cached, stats.output_tokens)
+        with_thinking = (stats.total_tokens or 0) - stats.input_tokens
+        usage = ev.Usage(stats.input_tokens, stats.cached, max(stats.output_tokens, with_thinking))
         return (ev.UsageReported(usage), ev.TurnEnded(ok))
 
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
