@@ -9,8 +9,8 @@ import pytest
 
 import agentsup as api
 import agentsup_harnesses as harnesses
-from agentsup import settings, testing
-from agentsup.cli import COMMANDS
+from agentsup import testing
+from agentsup.cli import COMMANDS, settings
 from agentsup.recovery.table import POLICY
 from agentsup.testing import Crash, Say
 from agentsup_harnesses.failures import failure

@@ -38,10 +38,12 @@ else:
 
         if name == "aio":
             return import_module(".aio", __name__)
-        shared = [f"agentsup_harnesses.{module}" for module in ("exceptions", "events", "failures")]
-        for module in (*shared, ".job", ".result", ".events", ".store.home", ".api") if name in __all__ else ():
-            if name in vars(found := import_module(module, __name__)):
-                return vars(found)[name]
+        if name in __all__:
+            shared = [f"agentsup_harnesses.{module}" for module in ("exceptions", "events", "failures")]
+            for module in (*shared, ".job", ".result", ".events", ".store.home", ".api"):
+                names = vars(import_module(module, __name__))
+                if name in names:
+                    return names[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

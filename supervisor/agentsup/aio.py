@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from .api import OnEvent, RunThread, Turn, Work, call_each, new_run
+from .api import OnEvent, call_each, new_run
+from .engine.thread import Handover, RunThread, Work
 from .job import Job, Policy
 from .result import Result
 
@@ -17,20 +18,21 @@ async def run(job: Job, *, policy: Policy = Policy(), on_event: OnEvent | None =
 
 
 async def _bridge(work: Work, on_event: OnEvent | None) -> Result:
-    loop, turns = asyncio.get_running_loop(), asyncio.Queue[Turn | None]()
+    loop = asyncio.get_running_loop()
+    handovers = asyncio.Queue[Handover | None]()
 
-    def post(turn: Turn | None) -> None:
+    def post(handover: Handover | None) -> None:
         with suppress(RuntimeError):  # The loop has been closed.
-            loop.call_soon_threadsafe(turns.put_nowait, turn)
+            loop.call_soon_threadsafe(handovers.put_nowait, handover)
 
     thread = RunThread(work, post, wants_events=bool(on_event))
     try:
-        while (turn := await turns.get()) and on_event:
-            await call_each(on_event, turn[0])
-            turn[1].set_result(None)
+        while (handover := await handovers.get()) and on_event:
+            await call_each(on_event, handover.events)
+            handover.taken.set_result(None)
         return thread.outcome.result()
     finally:
         thread.cancel()
         while not thread.outcome.done():  # Even a second cancel waits for the CLI to be gone.
             with suppress(asyncio.CancelledError):
-                await turns.get()
+                await handovers.get()

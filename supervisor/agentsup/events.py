@@ -1,27 +1,13 @@
-"""What the supervisor itself reports. These events are also the records of a run's journal."""
+"""What the supervisor itself reports. These events are also records of a run's journal."""
 
 from datetime import datetime
-
-from msgspec import Struct
 
 from agentsup_harnesses.events import Event
 
 from .job import Job, Policy
 from .recovery.ledger import Ledger
+from .recovery.steps import Launch
 from .result import Attempt, Result, Rung
-
-
-class Launch(Struct, frozen=True, kw_only=True):
-    """The decision to make an attempt."""
-
-    rung: Rung
-    reason: str
-    target: int = 0  # 0 is the job's own; the fallbacks follow.
-    step: int = 0  # How far up its ladder this target is.
-    resume: str | None = None
-    safer: bool = False
-    short: bool = False  # With a shortened handoff.
-    delay: float = 0.0
 
 
 class RunStarted(Event, frozen=True, kw_only=True):
@@ -66,6 +52,3 @@ class RolledBack(Event, frozen=True):
 
 class RunEnded(Event, frozen=True):
     result: Result
-
-
-Record = RunStarted | AttemptStarted | AttemptEnded | Waiting | RollingBack | RolledBack | RunEnded

@@ -78,11 +78,18 @@ class Policy(Struct, frozen=True, kw_only=True):
 
 def targets(job: Job) -> list[Target]:
     """The job's own target, then its fallbacks. Another harness gets no executable and no native arguments."""
-    found = []
-    for name, _, model in [(job.harness, "", job.model), *(text.partition(":") for text in job.fallback)]:
-        own, default = name == job.harness, harnesses.get(name).programs[:1]
-        found.append(Target(name, model or None, (own and _command(job)) or default, tuple(job.args) * own))
+    found = [Target(job.harness, job.model or None, _command(job) or _usual_command(job.harness), tuple(job.args))]
+    for text in job.fallback:
+        harness, _, model = text.partition(":")
+        if harness == job.harness:
+            found.append(replace(found[0], model=model or None))
+        else:
+            found.append(Target(harness, model or None, _usual_command(harness)))
     return list(dict.fromkeys(found))  # A config file's fallback may be this very target.
+
+
+def _usual_command(harness: str) -> tuple[str, ...]:
+    return harnesses.get(harness).programs[:1]
 
 
 def _command(job: Job) -> tuple[str, ...]:
@@ -116,8 +123,9 @@ def checked(job: Job) -> Job:
         raise UsageError("the prompt, a path or an argument is not valid UTF-8 text", "convert it with iconv")
     if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
         raise UsageError(f"cannot work in {cwd}: it is not a directory that can be entered", "check --cwd")
-    if once := next((arg for arg in job.args if re.search(_DESCRIPTOR, arg)), None):
-        raise Unrepeatable(f"{once} names a file descriptor, which an attempt does not get", "use a real file")
+    for arg in job.args:
+        if re.search(_DESCRIPTOR, arg):
+            raise Unrepeatable(f"{arg} names a file descriptor, which an attempt does not get", "use a real file")
     if job.access not in (None, *get_args(Access)):
         raise unknown("access level", str(job.access), get_args(Access))
     if job.resume is not None and job.resume[:1] in ("", "-"):
@@ -151,7 +159,8 @@ def check_policy(policy: Policy) -> None:
         if not 1 <= getattr(policy, name) < 2**63:
             raise UsageError(f"{name} is {getattr(policy, name)}", "give 1 or more")
     for rule in policy.disable_rule:
-        if (name := rule.partition("/")[0]) not in harnesses.REGISTRY:
+        name = rule.partition("/")[0]
+        if name not in harnesses.REGISTRY:
             raise UsageError(f"unknown rule {rule!r}", "`agentsup rules` lists them")
         if rule not in rule_ids(name):
             raise unknown("rule", rule, rule_ids(name))

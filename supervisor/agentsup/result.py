@@ -85,8 +85,10 @@ def total_usage(attempts: Sequence[Attempt]) -> Usage:
     sessions: dict[object, Usage] = {}
     complete = True
     for attempt in attempts:
-        complete &= attempt.state == "not_started" or (attempt.state != "running" and bool(attempt.usage))
-        if not (usage := attempt.usage):
+        usage = attempt.usage
+        if attempt.state == "running" or (attempt.state != "not_started" and not usage):
+            complete = False
+        if not usage:
             continue
         key = (attempt.harness, attempt.session_id or attempt.number)
         if not harnesses.get(attempt.harness).cumulative_tokens:

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from agentsup import Policy, StoreError, run_sync
-from agentsup.engine import Engine
+from agentsup.engine.loop import supervise
 from agentsup.store import runs
+from agentsup.store.follow import history_of
 from agentsup.testing import Crash, HttpError, Say, Shell, UsageLimit
 from tests.helpers import (
     HANG,
@@ -84,9 +85,9 @@ def test_killed_at_a_random_point(stage, steps, seed):
     finished, launches = '"turn.completed"' in output or '"type":"result"' in output, len(stage.launches())
     with runs.OwnedRun(path.parent, patience=60) as run:
         job = replace(run.start().job, env=stage.env)
-        result = trio.run((engine := Engine(run, job, Policy(backoff=0))).supervise)
+        result = trio.run(supervise, run, job, Policy(backoff=0))
     assert result.text == steps.answer and not (finished and len(stage.launches()) > launches)
-    unsure = [ended.call.detail for ended in engine.history.ledger.calls if ended.outcome != "ok"]
+    unsure = [ended.call.detail for ended in history_of(run).ledger.calls if ended.outcome != "ok"]
     for step, count in enumerate(steps.counts(stage.project), 1):
         assert count == 1 or (count == 2 and steps.command(step) in unsure)
 
@@ -156,13 +157,25 @@ def test_a_run_that_never_began_is_not_the_last(stage, steps):
     assert agentsup(stage, "resume", "last").stdout == steps.answer + "\n" and statuses(stage) == ["succeeded"]
 
 
-def test_a_newer_journal_is_refused_and_left_alone(stage, steps):
-    run_sync(stage.job("codex", steps.task))
-    journal(stage).write_text(newer := '{"type":"other","version":2}\n')
-    for command in ("resume", "show", "replay"):
-        done = agentsup(stage, command, "last")
-        assert done.returncode == 78 and "version 2" in done.stderr and "upgrade" in done.stderr
-    assert statuses(stage) == ["unreadable"] and journal(stage).read_text() == newer
+@pytest.mark.parametrize("command", ["resume", "show", "replay"])
+@pytest.mark.parametrize(
+    ("keep", "line", "named"),
+    [
+        (False, '{"type":"other","version":99}', "version 99"),
+        (True, '{"type":"run_started","version":99}', "version 99"),
+        (True, '{"type":"novel"}', "'novel'"),
+        (True, '{"type":"waiting","seconds":"soon"}', "'waiting'"),
+    ],
+)
+def test_a_newer_journal_is_refused_and_left_alone(stage, command, keep, line, named):
+    run_sync(stage.job("codex", "Go.", executable=script(stage, "begin; exit 1")), policy=Policy(max_attempts=1))
+    newer = (journal(stage).read_text() if keep else "") + line + "\n"
+    journal(stage).write_text(newer)
+    done = agentsup(stage, command, "last")
+    assert done.returncode == 78 and named in done.stderr and "upgrade" in done.stderr
+    assert journal(stage).read_text() == newer
+    if command == "resume":
+        assert statuses(stage) == ["unreadable"]
 
 
 @given(st.floats(0, 1), st.integers(0, 40), st.binary(max_size=8))

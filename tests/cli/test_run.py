@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentsup import UsageError, settings
-from agentsup.cli import COMMANDS
+from agentsup import UsageError
+from agentsup.cli import COMMANDS, settings
 from agentsup.testing import Crash, HttpError, Say, UsageLimit
 from tests.helpers import (
     AGENTSUP,
@@ -114,16 +114,22 @@ def test_a_closed_stdout_ends_cleanly(stage, flag, reply):
     assert done.returncode == 141 and "cannot write to stdout" in done.stderr
 
 
-@pytest.mark.parametrize("room", [0, 600, 1100, 1700])
-def test_a_full_disk_ends_cleanly_and_hides_no_failure(stage, room):
+@pytest.mark.parametrize("last_record", [None, "run_started", "attempt_started", "attempt_ended"])
+def test_a_full_disk_ends_cleanly_and_hides_no_failure(stage, last_record):
     def limit():  # To a writer this is a full disk, and it needs no mount.
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
     cli = script(stage, "touch launched; begin; sleep 300 & exit 1")
-    done = agentsup(stage, "run", "codex", "Go.", "--executable", cli, "--backoff=0", preexec_fn=limit)
+    words = ["run", "codex", "Go.", "--executable", cli, "--backoff=0"]
+    agentsup(stage, *words)
+    (stage.project / "launched").unlink()
+    journal = next(stage.state.glob("runs/*/journal.jsonl")).read_bytes()
+    # Room up to that record, with some to spare, since times and delays vary in length.
+    room = journal.index(b"\n", journal.index(last_record.encode())) + 30 if last_record else 0
+    done = agentsup(stage, *words, preexec_fn=limit)
     launched = (stage.project / "launched").exists()
     assert done.returncode == (1 if launched else 78) and "cannot write to" in done.stderr
-    assert ("harness_crash" in done.stderr) == launched == (room > 1000)
+    assert ("harness_crash" in done.stderr) == launched == (last_record in ("attempt_started", "attempt_ended"))
 
 
 def test_a_secret_reaches_no_message_journal_or_result(stage):
@@ -217,7 +223,7 @@ def test_a_plain_run_imports_nothing_it_does_not_use(stage):
     modules = subprocess.check_output(
         [sys.executable, "-c", code, "run", "codex", "Go."], env=stage.env, text=True
     ).split()
-    unwanted = r"rich|psutil|asyncio|temporalio|agentsup\.(bench|batch|testing|cli\.wrap)|agentsup_harnesses\.claude"
+    unwanted = r"rich|psutil|asyncio|temporalio|agentsup\.(bench|batch|testing|wrap)|agentsup_harnesses\.claude"
     assert "agentsup.engine" in modules and not [name for name in modules if re.match(unwanted, name)]
 
 

@@ -17,7 +17,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agentsup import replay
+from agentsup.engine.replay import replay
+from agentsup.store.sources import discover
 from tests.helpers import FIXTURES, ROOT, wait_for
 from tests.live.scenarios import RESETS, SCENARIOS
 
@@ -103,7 +104,7 @@ def test_record(stage, name, tmp_path):
     files = {"case.json": json.dumps(case, indent=2) + "\n", "stdout.jsonl": scrub(stdout), "stderr.txt": scrub(stderr)}
     for file, text in files.items():
         (tmp_path / file).write_text(text)
-    (replayed,) = replay.replay(*replay.discover(str(tmp_path)))
+    (replayed,) = replay(*discover(str(tmp_path)))
     assert replayed.mismatch is None, (code, stdout[-1500:], stderr[-1500:])
     for file, text in files.items():
         (FIXTURES / name / file).write_text(text)

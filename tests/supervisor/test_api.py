@@ -4,6 +4,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 import trio
@@ -125,14 +126,24 @@ def test_a_stuck_consumer_stalls_no_watchdog_and_misses_nothing(stage):
     assert seen[4:] == [*range(1, 20001), "AttemptEnded", "RunEnded"]
 
 
-def test_the_host_is_left_as_it_was(stage):
+def test_the_host_is_left_as_it_was(stage, run):
     def state():
-        return [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)], logging.root.handlers[:]
+        # trio.run itself guards SIGINT. Only on the main thread, as under `agentsup.run`, could we set a handler.
+        numbers = (signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD, signal.SIGPIPE)
+        return [signal.getsignal(number) for number in numbers], logging.root.handlers[:]
 
     before, during = state(), []
     stage.model = in_turn(Say("Done."))
-    agentsup.run_sync(stage.job("codex", "Go."), on_event=lambda event: during.append(state()))
+    run(stage.job("codex", "Go."), on_event=lambda event: during.append(state()))
     assert during and all(seen == before for seen in during)
+
+
+async def test_the_hosts_handler_for_ctrl_c_stays(stage):
+    assert threading.current_thread() is threading.main_thread()
+    before, during = signal.getsignal(signal.SIGINT), set()
+    stage.model = in_turn(Say("Done."))
+    await agentsup.run(stage.job("codex", "Go."), on_event=lambda event: during.add(signal.getsignal(signal.SIGINT)))
+    assert during == {before}
 
 
 def test_the_fan_out_example(stage):

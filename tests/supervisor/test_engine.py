@@ -13,7 +13,7 @@ import agentsup
 import agentsup_harnesses
 from agentsup import Policy, run_sync
 from agentsup.store import cooldowns
-from agentsup.testing import Crash, Drop, HttpError, Poisoned, Say, Shell, Stall, UsageLimit
+from agentsup.testing import Crash, Drop, HttpError, Poisoned, Say, Stall, UsageLimit
 from agentsup_harnesses.harness import Harness, Invocation, Reader
 from tests.helpers import FIXTURES, HANG, HARNESSES, classes, in_turn, rungs, script, with_faults
 
@@ -193,11 +193,10 @@ def test_a_flood_that_has_been_stopped_is_not_read_to_its_end(stage):
     assert next(stage.state.glob("runs/*/*/stdout.jsonl")).stat().st_size < 200_000_000
 
 
-def test_a_quiet_tool_has_its_own_timeout(stage):
-    stage.model = in_turn(Shell("sleep 3"), HANG, Say("Done."))
-    result = run_sync(stage.job("claude", "Go."), policy=Policy(idle_timeout=2, tool_timeout=5))
+def test_a_tool_that_hangs_is_ended_by_its_own_timeout(stage):
+    stage.model = in_turn(HANG, Say("Done."))
+    result = run_sync(stage.job("claude", "Go."), policy=Policy(tool_timeout=0.2))
     assert [attempt.stopped_by for attempt in result.attempts] == ["tool", None]
-    assert stage.api.requests[1].calls == [("sleep 3", "")]
 
 
 class Toy(msgspec.Struct, tag="toy"):

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from agentsup_harnesses.exceptions import UsageError
 
-from .. import settings
-from ..engine import admit
+from ..cli import settings
+from ..cli.settings import Option, Settings
+from ..engine.invocation import admit
 from ..job import Job, Policy
-from ..settings import Option, Settings
 
 MAX_FILE = 64 * 2**20
 MAX_JOBS = 100_000

@@ -6,11 +6,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import trio
+from msgspec import Struct
 from msgspec.structs import replace
 
-from ..engine import Engine
+from ..engine.loop import supervise
+from ..engine.progress import Latest
 from ..job import Job
-from ..recovery.ledger import LOST
+from ..recovery.ledger import LOST, Ledger
 from ..result import Result
 from ..store.home import Claims
 from ..store.runs import OwnedRun, Run, RunBusy, by_id, new_id
@@ -22,9 +24,15 @@ from .state import State
 _ASK_AGAIN = 0.2  # Seconds until we look again at jobs that another process holds.
 
 
+class _Work(Struct, frozen=True):
+    run: OwnedRun
+    job: Job
+    inherited: Ledger | None
+
+
 class Batch:
     def __init__(self, home: Path, name: str, finished: Finished, retry_failed: bool = False) -> None:
-        self.running: dict[str | int, Engine] = {}
+        self.running: dict[str | int, Latest] = {}
         self.cancelled: dict[str | int, Result] = {}
         self.parked = Parked()
         self._home, self._name, self._finished, self._retry_failed = home, name, finished, retry_failed
@@ -66,8 +74,8 @@ class Batch:
                         nursery.start_soon(self._work, entry, work, claims.pop_all())
                         await trio.sleep(stagger)
 
-    def _claim(self, entry: Entry, claims: ExitStack) -> Engine | Result | None:
-        """An engine for the job; or its result, if it has ended elsewhere; or None, if it must wait."""
+    def _claim(self, entry: Entry, claims: ExitStack) -> _Work | Result | None:
+        """The job's work; or its result, if it has ended elsewhere; or None, if it must wait."""
         if not claims.enter_context(closing(Claims(self._home))).take(f"job {self._name} {entry.key}"):
             return None
         saved = self._state.load(entry.key)
@@ -85,21 +93,23 @@ class Batch:
             self._state.save(entry.key, entry.id, run, result)  # The last batch died before it could.
             return result
         self._state.save(entry.key, entry.id, run)
-        return Engine(run, job, entry.policy, LOST if pruned else None, self.parked)
+        return _Work(run, job, LOST if pruned else None)
 
-    async def _work(self, entry: Entry, engine: Engine, claims: ExitStack) -> None:
+    async def _work(self, entry: Entry, work: _Work, claims: ExitStack) -> None:
         with claims:
-            self.running[entry.id] = engine
+            latest = self.running[entry.id] = Latest()
             try:
-                result = await engine.supervise()
+                result = await supervise(
+                    work.run, work.job, entry.policy, inherited=work.inherited, barred=self.parked, on_progress=latest
+                )
             except trio.Cancelled:
-                if engine.result:
-                    self.cancelled[entry.id] = engine.result
+                if latest.progress.result:
+                    self.cancelled[entry.id] = latest.progress.result
                 raise
             finally:
                 del self.running[entry.id]
             self.parked.learn(result)
-            self._state.save(entry.key, entry.id, engine.run, result)
+            self._state.save(entry.key, entry.id, work.run, result)
             await self._report(entry, result, earlier=False)
 
     async def _report(self, entry: Entry, result: Result, earlier: bool) -> None:
@@ -110,7 +120,7 @@ class Batch:
 
 def _job(entry: Entry, run: Run) -> Job:
     """A job stays in the directory where it began, and a half-climbed ladder keeps its targets too."""
-    if not run.begun() or not any(run.read()):
+    if not run.begun():
         return entry.job
     begun = run.start().job
     return replace(entry.job, cwd=begun.cwd) if run.status() == "failed" else begun

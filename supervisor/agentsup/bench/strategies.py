@@ -15,11 +15,11 @@ import trio
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.wire import parse
 
-from .. import attempt
-from ..engine import Engine, admit
-from ..events import Launch
+from ..engine.invocation import admit, request
+from ..engine.loop import supervise
 from ..job import Job, Policy, targets
 from ..recovery.ladder import RUNGS
+from ..recovery.steps import Launch
 from ..store.runs import OwnedRun
 
 Strategy = Callable[[Job, Policy, Path], bool]
@@ -63,13 +63,13 @@ def prior_art(job: Job, policy: Policy, state: Path) -> bool:
 
 def agentsup(job: Job, policy: Policy, state: Path) -> bool:
     with OwnedRun.create(state) as run:
-        return trio.run(Engine(run, admit(job, policy), policy).supervise).status == "succeeded"
+        return trio.run(supervise, run, admit(job, policy), policy).status == "succeeded"
 
 
 def _launch(job: Job, policy: Policy, resume: str | None = None, safer: bool = False) -> tuple[int, bytes]:
     """The bare prompt on stdin. A CLI that is silent for too long is killed with its process group."""
     target, launch = targets(job)[0], Launch(rung="initial", reason="", resume=resume, safer=safer)
-    asked = attempt.request(job, Policy(keep_mcp=True), target, launch, opening=not resume)
+    asked = request(job, Policy(keep_mcp=True), target, launch, opening=not resume)
     call = harnesses.get(job.harness).invoke(asked)
     with tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as prompt:
         prompt.write(job.prompt.encode())

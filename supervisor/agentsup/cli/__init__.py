@@ -1,4 +1,4 @@
-"""The `agentsup` command. Each subcommand is a module with `configure` and `main`, imported only if it is used."""
+"""The `agentsup` command. A subcommand's module is imported only if it is used."""
 
 import argparse
 import os
@@ -28,6 +28,7 @@ COMMANDS = {
     "demo": "watch a simulated crash being recovered",
     "bench": "measure crash recovery or overhead",
 }
+_LAUNCHING = ("run", "wrap", "batch", "resume")
 _EXAMPLES = """examples:
   agentsup demo
   agentsup run codex "Fix the failing test" --access edit
@@ -49,7 +50,9 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"agentsup: error: {message}\nhint: see `{self.prog} --help`\n")
+        from .views import terminal
+
+        self.exit(2, terminal.complaint(message, f"see `{self.prog} --help`") + "\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,32 +71,51 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0 if words else 2
 
-    from agentsup_harnesses.exceptions import Error, unknown
-
-    from . import terminal
-
     try:
-        if words[0] not in COMMANDS:
-            raise unknown("command", words[0], COMMANDS)
         return _dispatch(words[0], words[1:])
-    except Error as error:
-        terminal.complain(str(error), error.hint)
-        return error.exit_code
-    except OSError as error:
-        terminal.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        return 1
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        return _complain(error, words[0])
 
 
 def _dispatch(name: str, words: list[str]) -> int:
-    command = import_module(f".{name}", __name__)
+    if name not in COMMANDS:
+        from agentsup_harnesses.exceptions import unknown
+
+        raise unknown("command", name, COMMANDS)
+    command = import_module(f".commands.{name}", __name__)
     parser = Parser(f"agentsup {name}", command.__doc__ or "")
     command.configure(parser)
     native: list[str] = []
     if parser.get_default("native") is not None and "--" in words:
-        words, native = words[: words.index("--")], words[words.index("--") + 1 :]
+        split = words.index("--")
+        native = words[split + 1 :]
+        words = words[:split]
     args = parser.parse_intermixed_args(words)
     args.native = native
     status: int = command.main(args)
     return status
+
+
+def _complain(error: Exception, command: str) -> int:
+    """Prints an error, or every one of a group, and returns the exit code. A bug of ours is raised again."""
+    from agentsup_harnesses.exceptions import Error
+
+    from .views import terminal
+
+    if isinstance(error, ExceptionGroup):
+        expected, bugs = error.split((Error, OSError))
+        codes = [_complain(each, command) for each in expected.exceptions] if expected else []
+        if bugs:
+            raise bugs from None
+        return codes[0]
+    if isinstance(error, OSError):
+        terminal.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    if not isinstance(error, Error):
+        raise error
+    # A reader such as `head` may leave when it has seen enough, unless that costs it the result of a run.
+    if not isinstance(error.__cause__, BrokenPipeError) or command in _LAUNCHING:
+        terminal.complain(str(error), error.hint)
+    return error.exit_code

@@ -1,98 +1,87 @@
-"""Runs an engine in the foreground: signals, the view, and the result."""
+"""Supervises one run in the foreground: its signals, its view, and its result."""
 
-import signal
-from argparse import Namespace
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Sequence
 
 import trio
+from msgspec import Struct
 
 from agentsup_harnesses.events import Event
 
-from .. import delivery
-from ..engine import Engine
-from ..process import tree
+from ..engine.delivery import Consumer
+from ..engine.loop import supervise
+from ..engine.progress import Latest
+from ..job import Job, Policy
+from ..recovery.table import exit_code
 from ..result import Result
-from . import terminal
-from .story import Story, exit_code
-from .view import Show, view
+from ..store.runs import OwnedRun
+from .signals import Interrupt, interruptible
+from .views import terminal
+from .views.live import Show, view
+from .views.story import Story
 
 
-class Interrupt:
-    """The first signal cancels `work`. The second kills at once, and gives up on a consumer that is stuck."""
+class Form(Struct, frozen=True):
+    """What the user wants printed."""
 
-    def __init__(self) -> None:
-        self.work = trio.CancelScope()
-        self.signal: int | None = None
-
-
-@asynccontextmanager
-async def interruptible(patience: float) -> AsyncIterator[Interrupt]:
-    interrupt = Interrupt()
-    wanted = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-
-    async def listen() -> None:
-        async for number in signals:
-            if interrupt.signal:
-                tree.kill_all()
-                trio.lowlevel.start_thread_soon(lambda: terminal.err("agentsup: killing at once"), lambda _: None)
-            nursery.cancel_scope.deadline = trio.current_time() + (1 if interrupt.signal else patience + 3)
-            interrupt.signal = interrupt.signal or number
-            interrupt.work.cancel()
-
-    with trio.open_signal_receiver(*wanted) as signals, delivery.sole_error():
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(listen)
-            yield interrupt
-            nursery.cancel_scope.cancel()
+    json: bool = False
+    events: bool = False
+    quiet: bool = False
+    verbose: bool = False
 
 
-async def aside(write: Callable[[], object]) -> None:
+async def aside(write: Callable[..., object], *arguments: object) -> None:
     """A write can block for as long as its reader likes, so it never happens on the loop."""
-    await trio.to_thread.run_sync(write, abandon_on_cancel=True)
+    await trio.to_thread.run_sync(write, *arguments, abandon_on_cancel=True)
 
 
-def narrator(story: Story, show: Show, args: Namespace) -> delivery.Consumer:
-    async def consume(batch: Sequence[Event]) -> None:
-        if getattr(args, "events", False):
-            await aside(lambda: terminal.write(1, terminal.json_lines(*batch)))
-        if (lines := list(story.tell(batch))) and not args.quiet:
-            await aside(lambda: show(lines))
+def narrator(story: Story, show: Show, form: Form) -> Consumer:
+    async def consume(events: Sequence[Event]) -> None:
+        if form.events:
+            await aside(terminal.out_json, *events)
+        lines = list(story.tell(events))
+        if lines and not form.quiet:
+            await aside(show, lines)
 
     return consume
 
 
 async def notify(command: str | None, result: Result, show: Show) -> None:
     if command:
-        from ..notices import Notifier
+        from ..engine.notices import Notifier
 
-        if warning := await Notifier().failed(command, f"run {result.run_id}", result, fatal=True):
+        warning = await Notifier().failed(command, f"run {result.run_id}", result, fatal=True)
+        if warning:
             show([("yellow", f"warning: {warning}")])
 
 
-def print_result(result: Result, args: Namespace) -> None:
-    if args.json:
+def print_result(result: Result, form: Form) -> None:
+    if form.json:
         terminal.out_json(result)
-    elif result.status == "succeeded" and not args.events:
+    elif result.status == "succeeded" and not form.events:
         terminal.answer(result.text)
 
 
-def drive(engine: Engine, args: Namespace, notify_command: str | None = None) -> int:
-    story = Story(args.verbose)
+def drive(run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:
+    story = Story(form.verbose)
+    latest = Latest()
+    notify_command = run.notify_command()
 
-    async def main(show: Show) -> int | None:
-        async with interruptible(engine.policy.grace) as interrupt:
-            if result := await delivery.supervise(engine, narrator(story, show, args), interrupt.work):
-                await notify(notify_command, result, show)
-        return interrupt.signal
+    async def main(show: Show) -> Interrupt:
+        async with interruptible(policy.grace) as interrupt:
+            consume = narrator(story, show, form)
+            result = await supervise(run, job, policy, stop=interrupt.stop, consume=consume, on_progress=latest)
+            await notify(notify_command, result, show)
+        return interrupt
 
-    with view(story.status, live=not args.quiet and not args.events) as show:
-        signalled = trio.run(main, show)
-    if not (result := engine.result):
-        return 128 + (signalled or 15)
-    try:
-        print_result(result, args)
-    finally:
-        if not args.quiet or result.status != "succeeded":
-            show(list(story.summary(result, engine.words)))
-    return exit_code(result, signalled)
+    with view(story.status, live=not form.quiet and not form.events) as show:
+        interrupt = trio.run(main, show)
+    result = latest.progress.result
+    if result:
+        try:
+            print_result(result, form)
+        finally:
+            if not form.quiet or result.status != "succeeded":
+                show(list(story.summary(result, latest.progress.words)))
+    if not result or (interrupt.gave_up and form.events):
+        return 128 + (interrupt.signal or 15)
+    return exit_code(result, interrupt.signal)

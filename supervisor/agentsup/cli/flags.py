@@ -2,10 +2,9 @@
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Mapping
-from functools import partial
 
-from .. import settings
-from ..settings import Option, Settings
+from . import settings
+from .settings import Option, Settings
 
 
 def typed(convert: Callable[[object], object]) -> Callable[[str], object]:
@@ -21,15 +20,17 @@ def typed(convert: Callable[[object], object]) -> Callable[[str], object]:
 def add_options(parser: ArgumentParser, title: str, options: Mapping[str, Option]) -> None:
     group = parser.add_argument_group(title)
     for name, option in options.items():
-        add = partial(group.add_argument, f"--{name.replace('_', '-')}", help=option.help, default=SUPPRESS)
+        word = name.replace("_", "-")
+        help = f"{option.help}; repeatable" if option.repeatable else option.help
         if option.convert is settings.switch:
-            add(action="store_true")
-            group.add_argument(
-                f"--no-{name.replace('_', '-')}", dest=name, action="store_false", help=SUPPRESS, default=SUPPRESS
-            )
+            group.add_argument(f"--{word}", action="store_true", help=help, default=SUPPRESS)
+            group.add_argument(f"--no-{word}", dest=name, action="store_false", help=SUPPRESS, default=SUPPRESS)
         else:
-            action = "extend" if "repeatable" in option.help else "store"
-            add(action=action, type=typed(option.convert), metavar=option.metavar)
+            action = "extend" if option.repeatable else "store"
+            convert = typed(option.convert)
+            group.add_argument(
+                f"--{word}", action=action, type=convert, metavar=option.metavar, help=help, default=SUPPRESS
+            )
 
 
 def add_policy(parser: ArgumentParser) -> None:

@@ -1,57 +1,111 @@
 """The supervisor's end of a keeper: start a process tree, learn of its exit, stop it."""
 
 import marshal
+import math
 import os
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 import trio
+from msgspec import Struct, field
 
 from agentsup_harnesses.harness import Exit, StoppedBy
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+from . import keeper, sweep
+from .keeper.child import GIVE_UP_AFTER
+
+# The keeper's folder is named by the working directory, since its path would put "python" on the command line.
+_START_KEEPER = "import os, sys; sys.path.append(os.getcwd()); import keeper; keeper.main()"
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The host may not be ignoring it.
 _living: trio.lowlevel.RunVar[set["Tree"]] = trio.lowlevel.RunVar("agentsup.trees")
 
 
-class _Report(Exit, frozen=True, kw_only=True):
-    empty: bool = False
+class Orders(Struct, frozen=True, kw_only=True):
+    """What a keeper is to run."""
+
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[str, str]
+    grace: float = 1.0
+    time_limit: float = math.inf  # The keeper holds to it even while the supervisor is suspended.
+    marker: str = field(default_factory=lambda: sweep.marker(os.urandom(16)))
+    locks: Sequence[int] = ()  # They stay held until the tree has ended, even if the supervisor is killed.
+    litter: Sequence[str] = ()  # Empty directories to remove afterwards.
+    note: str | None = None  # The file in which to note the exit, if the supervisor is not there to take it.
+
+
+class Report(Exit, frozen=True, kw_only=True):
+    """How a tree ended."""
+
+    empty: bool = False  # The keeper has proved that no process is left.
+    stdout_size: int | None = None
+    spawn_errno: int | None = None
 
 
 class Tree:
-    def __init__(self, line: socket.socket) -> None:
-        self.exit: _Report | None = None
+    def __init__(self, orders: Orders, process: subprocess.Popen[bytes], line: socket.socket) -> None:
+        self.report: Report | None = None
+        self._orders = orders
+        self._keeper = process
         self._line = line
-        self._heard = b""
         self._stopped_by: StoppedBy | None = None
+        self._give_up_at = math.inf
+        self._has_spoken = False
 
     def stop(self, why: StoppedBy, at_once: bool = False) -> None:
         """SIGTERM now and SIGKILL after the grace, or else SIGKILL at once. The first reason counts."""
-        words = [why] * (not self._stopped_by) + ["now"] * at_once
-        self._stopped_by = self._stopped_by or why
-        with suppress(OSError):
-            self._line.send("".join(f"{word}\n" for word in words).encode(), _NO_SIGPIPE)
+        if self._has_spoken:
+            return
+        if not self._stopped_by:
+            self._stopped_by = why
+            self._give_up_at = trio.current_time() + self._orders.grace + GIVE_UP_AFTER + 1
+            self._say(why)
+        if at_once:
+            self._say("now")
 
-    async def wait(self) -> Exit:
-        """Returns as soon as the whole tree has ended."""
-        while not self.exit:
+    async def exited(self) -> None:
+        """Until the keeper has something to say. Unlike `wait`, it can be cancelled at no cost."""
+        if not self._has_spoken:
             await trio.lowlevel.wait_readable(self._line)
-            try:
-                data = self._line.recv(4096)
-            except ConnectionError:
-                data = b""
-            self._heard += data
-            if self._heard.endswith(b"\n"):
-                self.exit = msgspec.json.decode(self._heard, type=_Report)
-            elif not data:  # The keeper was killed, so its tree will be.
-                self.exit = _Report(signal=9, stopped_by=self._stopped_by)
-        return self.exit
+            self._has_spoken = True
+
+    async def wait(self) -> Report:
+        """Returns once the whole tree has ended, so that nothing can add to its output any more."""
+        if not self.report:
+            with trio.move_on_at(self._give_up_at):
+                await self.exited()
+            report = self._receive()
+            if not report.empty:
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(sweep.sweep, self._orders.marker)
+            self.report = report
+        return self.report
+
+    async def close(self) -> None:
+        self.stop("cancel")
+        await self.wait()
+        self._say("noted")
+        while self._keeper.poll() is None:  # It exits at once.
+            self._keeper.send_signal(signal.SIGCONT)
+            await trio.sleep(0.001)
+
+    def _receive(self) -> Report:
+        try:
+            return msgspec.convert(marshal.loads(self._line.recv(4096, socket.MSG_DONTWAIT)), Report)
+        except (OSError, EOFError):  # The keeper was killed, or does not answer. The sweep ends its tree.
+            self._keeper.kill()
+            return Report(signal=signal.SIGKILL.value, stopped_by=self._stopped_by)
+
+    def _say(self, word: str) -> None:
+        with suppress(OSError):
+            self._line.send(f"{word}\n".encode(), _NO_SIGPIPE)
+        self._keeper.send_signal(signal.SIGCONT)  # Someone may have suspended it.
 
 
 def kill_all() -> None:
@@ -60,103 +114,58 @@ def kill_all() -> None:
         tree.stop("cancel", at_once=True)
 
 
-def marker(name: object) -> str:
-    """A variable whose name is unique to one tree, so that trees can nest."""
-    return f"AGENTSUP_TREE_{sha256(os.fsencode(str(name))).hexdigest()[:16]}"
-
-
 @asynccontextmanager
-async def spawn(
-    argv: Sequence[str],
-    *,
-    cwd: str,
-    env: Mapping[str, str],
-    stdio: Sequence[int],
-    grace: float,
-    exit_file: Path | None = None,
-    locks: Sequence[int] = (),
-    litter: Sequence[str] = (),
-) -> AsyncIterator[Tree]:
-    """However the block is left, the tree is gone by then. `locks` stay held even if we are killed."""
-    mark = marker(exit_file or os.urandom(16))
-    orders = {
-        "argv": list(argv),
-        "cwd": cwd,
-        "env": {**env, mark: "1", **({"PWD": cwd} if "PWD" in env else {})},
-        "stdio": list(stdio),
-        "locks": list(locks),
-        "litter": list(litter),
-        "grace": grace,
-        "exit_file": str(exit_file or os.devnull),
-        "parent": os.getpid(),
-    }
+async def spawn(orders: Orders, stdio: Sequence[int]) -> AsyncIterator[Tree]:
+    """However the block is left, the tree is gone by then. Put its exit on record before you leave."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=stdio[2],
-                pass_fds=(theirs.fileno(), *stdio, *locks),
-                start_new_session=True,
-            )
-        tree, living = Tree(ours), _living.get(set())
+            tree = Tree(orders, _start_keeper(theirs.fileno(), stdio, orders.locks), ours)
+        living = _living.get(set())
         _living.set(living)
         living.add(tree)
         try:
-            data = marshal.dumps(orders)
             with suppress(ConnectionError):
-                ours.sendall(len(data).to_bytes(8) + data)
+                ours.sendall(_encode(orders, stdio), _NO_SIGPIPE)
             yield tree
         finally:
             with trio.CancelScope(shield=True):
-                tree.stop("cancel")
-                await tree.wait()
-                living.remove(tree)
-                while keeper.poll() is None:  # It exits right after its report.
-                    await trio.sleep(0.001)
-                if tree.exit and not tree.exit.empty:
-                    await trio.to_thread.run_sync(sweep, mark)
+                await tree.close()
+            living.remove(tree)
 
 
-def sweep(mark: str) -> None:
-    """The second line of defence, for when no keeper proved the tree empty: kill what carries its marker."""
-    import psutil
-
-    for _ in range(20):
-        marked = [p for p in psutil.process_iter(["environ"]) if mark in (p.info["environ"] or {})]
-        if not marked:
-            return
-        for process in marked:
-            with suppress(psutil.Error):
-                process.kill()
-
-
-async def capture(
-    argv: Sequence[str],
-    *,
-    cwd: str,
-    env: Mapping[str, str],
-    timeout: float,
-    stdin: str = os.devnull,
-    locks: Sequence[int] = (),
-) -> tuple[Exit, str, str]:
-    """Runs a short command, contained like any other: its exit, and the first MiB of stdout and of stderr."""
-    import tempfile
-
-    with open(stdin) as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        stdio = [given.fileno(), out.fileno(), err.fileno()]
-        async with spawn(argv, cwd=cwd, env=env, stdio=stdio, grace=1, locks=locks) as tree:
-            with trio.move_on_after(timeout):
-                await tree.wait()
-            tree.stop("deadline")
-            exit = await tree.wait()
-        stdout, stderr = (os.pread(fd, 2**20, 0).decode(errors="replace") for fd in stdio[1:])
-    return exit, stdout, stderr
+def _start_keeper(line: int, stdio: Sequence[int], locks: Sequence[int]) -> subprocess.Popen[bytes]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    env["PYTHONHOME"] = f"{sys.base_prefix}:{sys.base_exec_prefix}"  # Under another name, it cannot find its own.
+    return subprocess.Popen(
+        [keeper.NAME, "-S", "-P", "-c", _START_KEEPER, str(line)],
+        executable=sys.executable,
+        cwd=Path(__file__).parent,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=stdio[2],
+        pass_fds=(line, *stdio, *locks),
+        start_new_session=True,
+    )
 
 
-def describe(exit: Exit) -> str:
-    if exit.stopped_by:
-        return "timed out"
-    return f"died of signal {exit.signal}" if exit.signal else f"exited with {exit.exit_code}"
+def _encode(orders: Orders, stdio: Sequence[int]) -> bytes:
+    env = {**orders.env, orders.marker: "1"}
+    if "PWD" in env:
+        env["PWD"] = orders.cwd
+    fields = msgspec.structs.asdict(orders) | {
+        "env": env,
+        "stdio": list(stdio),
+        "parent": os.getpid(),
+        "subreaper": has_subreaper(),
+        "sweeper": [sys.executable, "-P", sweep.__file__, orders.marker],
+        "sweeper_env": dict(os.environ),
+    }
+    data = marshal.dumps(fields)
+    return len(data).to_bytes(8) + data
+
+
+def has_subreaper() -> bool:
+    """The variable lets the tests take the path of other systems on Linux."""
+    return sys.platform == "linux" and not os.environ.get("AGENTSUP_NO_SUBREAPER")

@@ -1,1 +1,1 @@
-"""What to do after a failure. Pure: no I/O, no clock."""
+"""What a run does next, and why. Pure: no I/O, no clock."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from agentsup_harnesses.events import Outcome
 
-from ..events import Launch
 from .ledger import Entry, Ledger
+from .steps import Launch
 
 # In characters, for everything but the task, which is never cut.
 BUDGET = 32_000

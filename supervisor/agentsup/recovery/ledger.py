@@ -14,7 +14,7 @@ MAX_CALLS = 500
 MAX_READS = 100  # They are counted apart, so that reading never pushes out a call with side effects.
 
 
-class Entry(Struct, frozen=True, gc=False):
+class Entry(Struct, frozen=True, gc=False, tag="call_ended"):
     call: Call
     outcome: Outcome = "unknown"
     attempt: int = 0  # 0 is an attempt of an earlier run.
@@ -24,6 +24,7 @@ class Ledger(Deeds, frozen=True):
     """A snapshot. It is what a handoff is written from, and what follows a job to another machine."""
 
     calls: tuple[Entry, ...] = field(default=(), name="ended")
+    open: dict[str, Call] = {}  # Version 1 kept the calls in flight apart.
     omitted: int = 0
     files: tuple[str, ...] = ()
     last_message: str = ""
@@ -50,6 +51,8 @@ class CallLog:
         self._serials = count()
         for entry in earlier.calls:
             self._add(replace(entry, attempt=0))
+        for call in earlier.open.values():
+            self._add(Entry(call))
 
     @property
     def entries(self) -> Iterable[Entry]:

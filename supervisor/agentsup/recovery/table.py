@@ -4,7 +4,9 @@ from enum import Enum
 
 from msgspec import Struct
 
-from agentsup_harnesses.failures import F, FailureClass
+from agentsup_harnesses.failures import FailureClass
+
+from ..result import Result
 
 
 class Action(Enum):
@@ -31,32 +33,57 @@ _LOOK = "`agentsup replay {run}` shows what happened"
 _FRESH = "start a new run without --resume"
 
 POLICY: dict[FailureClass, Response] = {
-    F.HARNESS_CRASH: Response(Action.CLIMB, 1, _LOOK),
-    F.INTERRUPTED: Response(Action.CLIMB, 1, "find out what else on this machine signals the CLI"),
-    F.INVALID_RESPONSE: Response(Action.CLIMB, 1, _LOOK),
-    F.NETWORK: Response(Action.BACK_OFF, 75, "check the connection and any proxy, then `agentsup resume {run}`"),
-    F.SESSION_BUSY: Response(Action.BACK_OFF, 75, "let the other process finish; `agentsup runs` lists ours"),
-    F.OVERLOADED: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
-    F.RATE_LIMIT: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
-    F.TIMEOUT: Response(Action.RESUME_ONCE, 124, "raise that time limit, or go on with `agentsup resume {run}`"),
-    F.STALE_SESSION: Response(Action.DROP_SESSION, 1, _FRESH),
-    F.THINKING_BLOCK_CONFLICT: Response(Action.DROP_SESSION, 1, "try another model, or update the CLI"),
-    F.CONTEXT_OVERFLOW: Response(Action.SHORTEN, 1, "shorten the prompt, or split the task"),
-    F.USAGE_LIMIT: Response(
+    FailureClass.HARNESS_CRASH: Response(Action.CLIMB, 1, _LOOK),
+    FailureClass.INTERRUPTED: Response(Action.CLIMB, 1, "find out what else on this machine signals the CLI"),
+    FailureClass.INVALID_RESPONSE: Response(Action.CLIMB, 1, _LOOK),
+    FailureClass.NETWORK: Response(
+        Action.BACK_OFF, 75, "check the connection and any proxy, then `agentsup resume {run}`"
+    ),
+    FailureClass.SESSION_BUSY: Response(
+        Action.BACK_OFF, 75, "let the other process finish; `agentsup runs` lists ours"
+    ),
+    FailureClass.OVERLOADED: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
+    FailureClass.RATE_LIMIT: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
+    FailureClass.TIMEOUT: Response(
+        Action.RESUME_ONCE, 124, "raise that time limit, or go on with `agentsup resume {run}`"
+    ),
+    FailureClass.STALE_SESSION: Response(Action.DROP_SESSION, 1, _FRESH),
+    FailureClass.THINKING_BLOCK_CONFLICT: Response(Action.DROP_SESSION, 1, "try another model, or update the CLI"),
+    FailureClass.CONTEXT_OVERFLOW: Response(Action.SHORTEN, 1, "shorten the prompt, or split the task"),
+    FailureClass.USAGE_LIMIT: Response(
         Action.COOL_DOWN, 75, "`agentsup resume {run}` after the reset; or use --wait-for-reset or --fallback"
     ),
-    F.MODEL_UNAVAILABLE: Response(Action.FALL_BACK, 1, "check --model, or add --fallback"),
-    F.AUTH: Response(Action.CHANGE_HARNESS, 77, "log in with the CLI itself, or set its API key"),
-    F.BILLING: Response(Action.CHANGE_HARNESS, 77, "check the account's plan and credit"),
-    F.MISSING_TOOL: Response(
+    FailureClass.MODEL_UNAVAILABLE: Response(Action.FALL_BACK, 1, "check --model, or add --fallback"),
+    FailureClass.AUTH: Response(Action.CHANGE_HARNESS, 77, "log in with the CLI itself, or set its API key"),
+    FailureClass.BILLING: Response(Action.CHANGE_HARNESS, 77, "check the account's plan and credit"),
+    FailureClass.MISSING_TOOL: Response(
         Action.CHANGE_HARNESS, 78, "install or repair it; `agentsup doctor` shows which CLIs are found"
     ),
-    F.LAUNCH_FAILURE: Response(Action.STOP, 78, "check the native arguments and the CLI's configuration"),
-    F.PERMISSION_DENIED: Response(Action.STOP, 77, "pass --trust for a folder you trust, or a wider --access"),
-    F.WAITING_FOR_INPUT: Response(Action.STOP, 1, "run the CLI by hand once, and answer its question"),
-    F.AGENT_FAILED: Response(Action.STOP, 1, _LOOK),
-    F.UNKNOWN: Response(Action.STOP, 1, "`agentsup export {run} DIR` saves it for a bug report"),
-    F.LOOPING: Response(Action.RESUME_ONCE, 1, "`agentsup show {run}` has the calls; --max-repeats sets the limit"),
-    F.VERIFY_FAILED: Response(Action.STOP, 1, "`agentsup show {run}` has the check's output"),
-    F.BUDGET_EXCEEDED: Response(Action.STOP, 1, "raise the limit, and go on with `agentsup resume {run}`"),
+    FailureClass.LAUNCH_FAILURE: Response(Action.STOP, 78, "check the native arguments and the CLI's configuration"),
+    FailureClass.PERMISSION_DENIED: Response(
+        Action.STOP, 77, "pass --trust for a folder you trust, or a wider --access"
+    ),
+    FailureClass.WAITING_FOR_INPUT: Response(Action.STOP, 1, "run the CLI by hand once, and answer its question"),
+    FailureClass.AGENT_FAILED: Response(Action.STOP, 1, _LOOK),
+    FailureClass.UNKNOWN: Response(Action.STOP, 1, "`agentsup export {run} DIR` saves it for a bug report"),
+    FailureClass.LOOPING: Response(
+        Action.RESUME_ONCE, 1, "`agentsup show {run}` has the calls; --max-repeats sets the limit"
+    ),
+    FailureClass.VERIFY_FAILED: Response(Action.STOP, 1, "`agentsup show {run}` has the check's output"),
+    FailureClass.BUDGET_EXCEEDED: Response(Action.STOP, 1, "raise the limit, and go on with `agentsup resume {run}`"),
 }
+
+
+def exit_code(result: Result, signal: int | None = None) -> int:
+    if result.status == "succeeded":
+        return 0
+    if result.status == "cancelled":
+        return 128 + (signal or 15)
+    failure = result.failure
+    if not failure:
+        return 1
+    if result.attempts and result.attempts[-1].stopped_by == "deadline":
+        return 124
+    if failure.class_ is FailureClass.MISSING_TOOL and failure.rule_id.endswith("/not-found"):
+        return 127
+    return POLICY[failure.class_].exit_code

@@ -1,6 +1,6 @@
 """Limits that one run has met, so that other processes do not run into them."""
 
-import fcntl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -12,11 +12,12 @@ from msgspec import Struct
 
 from agentsup_harnesses.failures import Failure, FailureClass, failure
 
-from .home import Versioned, replace_file, writing
+from .home import Versioned, replace_file, try_lock, writing
 
 VERSION = 1
 FILE = "cooldowns.json"
 PROBE_EVERY = timedelta(minutes=5)
+_PATIENCE = 1  # Seconds. Whoever holds the lock for longer has been suspended.
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
@@ -39,10 +40,12 @@ class Table(dict[Key, Cooldown]):
     """The cooldowns in force, by harness and model."""
 
     problem: str | None = None
+    read_only = False
 
     def holds_back(self, key: Key, now: datetime) -> Failure | None:
         """Why not to launch; None if there is no cooldown, or it is time for a probe."""
-        if not (found := self.get(key)) or now - found.tried_at >= PROBE_EVERY:
+        found = self.get(key)
+        if not found or now - found.tried_at >= PROBE_EVERY:
             return None
         return failure(found.class_, f"{found.harness}/cooldown/active", resets_at=found.until)
 
@@ -54,27 +57,47 @@ class Table(dict[Key, Cooldown]):
 
 @contextmanager
 def edit(home: Path, now: datetime) -> Iterator[Table]:
-    """The table under a lock; changes are saved. A file that cannot be read never stops a run."""
-    path, table, keep = home / FILE, Table(), False
+    """The table under a lock; changes are saved. It blocks. A file that cannot be used never stops a run."""
     with writing(home):
         home.mkdir(0o700, parents=True, exist_ok=True)
         lock = (home / "cooldowns.lock").open("a")
     with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            data = path.read_bytes()
-            if keep := msgspec.json.decode(data, type=Versioned).version > VERSION:
-                table.problem = f"The cooldown file {path} is from a newer agentsup, and was ignored."
-            else:
-                stored = msgspec.json.decode(data, type=_File).cooldowns
-                table.update({(c.harness, c.model): c for c in stored if c.until > now})
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError, RecursionError):
-            table.problem = f"The cooldown file {path} was corrupt, and is set aside as {FILE}.corrupt."
-            with writing(home):
-                path.replace(home / f"{FILE}.corrupt")
+        locked = _wait_for(lock.fileno())
+        table = _read(home, now)
+        if not locked:
+            table.problem = f"Another process holds {lock.name}, so no cooldown was set or cleared."
+            table.read_only = True
         before = dict(table)
         yield table
-        if table != before and not keep:
-            replace_file(path, msgspec.json.encode(_File(VERSION, list(table.values()))))
+        if table != before and not table.read_only:
+            replace_file(home / FILE, msgspec.json.encode(_File(VERSION, list(table.values()))))
+
+
+def _wait_for(lock: int) -> bool:
+    until = time.monotonic() + _PATIENCE
+    while not try_lock(lock):
+        if time.monotonic() > until:
+            return False
+        time.sleep(0.002)
+    return True
+
+
+def _read(home: Path, now: datetime) -> Table:
+    path = home / FILE
+    table = Table()
+    try:
+        data = path.read_bytes()
+        if msgspec.json.decode(data, type=Versioned).version > VERSION:
+            table.problem = f"The cooldown file {path} is from a newer agentsup, and was ignored."
+            table.read_only = True
+            return table
+        for cooldown in msgspec.json.decode(data, type=_File).cooldowns:
+            if cooldown.until > now:
+                table[cooldown.harness, cooldown.model] = cooldown
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError, RecursionError):
+        table.problem = f"The cooldown file {path} was corrupt, and is set aside as {FILE}.corrupt."
+        with writing(home):
+            path.replace(home / f"{FILE}.corrupt")
+    return table

@@ -2,14 +2,16 @@
 
 import os
 import shutil
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
+import trio
+
+from . import journal
 from .home import StoreError
-from .runs import JOURNAL, Run, every
+from .runs import Run, every
 
 MAX_AGE = 30 * 86400
 MAX_SIZE = 5 * 2**30
@@ -21,47 +23,52 @@ def prune(home: Path, max_age: float = MAX_AGE, max_size: int = MAX_SIZE, dry: b
 
     A run that is held always stays. So does an abandoned or cancelled one until it is old, since it is unfinished.
     """
-    young, total = [], 0
+    young = []
     for run in reversed(every(home)):
         with suppress(FileNotFoundError):
-            journal = run.path / JOURNAL
-            if time.time() - (journal if journal.exists() else run.path).stat().st_mtime < max_age:
+            if _age(run) < max_age:
                 young.append(run)
                 yield None
             else:
                 yield _remove(run, dry)
+    total = 0
     for run in reversed(young):
         with suppress(FileNotFoundError, StoreError):
             total += sum(os.lstat(f"{root}/{name}").st_size for root, _, names in os.walk(run.path) for name in names)
             yield _remove(run, dry) if total > max_size and run.status() in ("succeeded", "failed") else None
 
 
+def _age(run: Run) -> float:
+    path = run.path / journal.FILE
+    return time.time() - (path if path.exists() else run.path).stat().st_mtime
+
+
+def _has_ended(run: Run) -> bool:
+    try:
+        return run.result() is not None
+    except StoreError:
+        return False
+
+
 def _remove(run: Run, dry: bool) -> Run | None:
     if run.owner() is not None:
         return None
     if not dry:
+        if not _has_ended(run):  # With the run goes the only way to find what it has left running.
+            run.end_leftovers()
         shutil.rmtree(run.path)
     return run
 
 
-@contextmanager
-def meanwhile(home: Path) -> Iterator[None]:
-    """Prunes beside the block, at most once an hour, and gives up when the block ends."""
-    stamp, done = home / "pruned", threading.Event()
+async def in_background(home: Path) -> None:
+    """At most once an hour. It stops when it is cancelled."""
+    stamp = home / "pruned"
 
     def work() -> None:
-        with suppress(OSError):
-            stamp.touch()
-            for _ in prune(home):
-                if done.is_set():
-                    return
+        stamp.touch()
+        for _ in prune(home):
+            trio.from_thread.check_cancelled()
 
-    thread = threading.Thread(target=work, daemon=True)
-    if due := not stamp.exists() or time.time() - stamp.stat().st_mtime > _INTERVAL:
-        thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        if due:
-            thread.join()
+    with suppress(OSError):
+        if not stamp.exists() or time.time() - stamp.stat().st_mtime > _INTERVAL:
+            await trio.to_thread.run_sync(work)

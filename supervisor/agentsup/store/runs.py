@@ -3,30 +3,24 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
-import msgspec
-
 from agentsup_harnesses.exceptions import UsageError
 
-from ..events import Record, RunEnded, RunStarted
+from ..events import RunEnded, RunStarted
+from ..process import sweep
+from ..recovery.records import Record
 from ..result import Result
+from . import journal, recordings
 from .home import StoreError, folder, try_lock, writing
 
-VERSION = 1
-JOURNAL = "journal.jsonl"
 KEEPER_PATIENCE = 15  # The seconds that a keeper may need beyond its grace.
 _LOCK = "lock"  # It holds the owner's process id. Anything added after that asks the owner to stop.
-_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
-
-
-class _Versioned(msgspec.Struct):
-    version: int = VERSION
+_NOTIFY = "notify"  # Apart from the journal, which is printed: such a command often has a secret address.
 
 
 class RunBusy(StoreError):
@@ -39,41 +33,23 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
+        self.home = path.parent.parent
 
     def attempt(self, number: int) -> Path:
         return self.path / f"attempt-{number}"
 
     def begun(self) -> bool:
         """False if it is only now being made, or if a full disk or a kill came before its first record."""
-        return (self.path / JOURNAL).exists() and (self.path / JOURNAL).stat().st_size > 0
-
-    def read(self, offset: int = 0) -> Iterator[tuple[Record, int]]:
-        """Each whole record from `offset` on, and where the next begins. A torn last line is not yet one."""
-        path = self.path / JOURNAL
         try:
-            with path.open("rb") as file:
-                file.seek(offset)
-                while (line := file.readline()).endswith(b"\n"):
-                    if offset == 0 and (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION:
-                        raise StoreError(
-                            f"run {self.id} has journal version {version}, which is newer", "upgrade agentsup"
-                        )
-                    try:
-                        record = _decoder.decode(line)
-                    except msgspec.DecodeError:
-                        if offset and not file.peek(1):
-                            return
-                        raise
-                    if offset == 0 and not isinstance(record, RunStarted):
-                        raise ValueError("it does not begin with a start")
-                    offset += len(line)
-                    yield record, offset
-        except (OSError, ValueError, RecursionError) as error:
-            hint = f"the attempts' output is still in {self.path}"
-            raise StoreError(f"cannot read the journal of run {self.id} at byte {offset}: {error}", hint) from error
+            with (self.path / journal.FILE).open("rb") as file:
+                return file.readline().endswith(b"\n")
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def records(self) -> list[Record]:
-        if not (records := [record for record, _ in self.read()]):
+        with journal.Reader(self.path) as reader:
+            records = list(reader.read())
+        if not records:
             raise StoreError(f"run {self.id} has an empty journal", "it never started; run the job again")
         return records
 
@@ -82,8 +58,12 @@ class Run:
         return [record for record in self.records() if isinstance(record, RunStarted)][-1]
 
     def result(self) -> Result | None:
-        records = [record for record, _ in self.read()]
-        return records[-1].result if records and isinstance(records[-1], RunEnded) else None
+        last = self.records()[-1] if self.begun() else None
+        return last.result if isinstance(last, RunEnded) else None
+
+    def notify_command(self) -> str | None:
+        path = self.path / _NOTIFY
+        return os.fsdecode(path.read_bytes()) if path.exists() else None
 
     def owner(self) -> int | None:
         """The process id of the supervisor that holds the run; 0 if only a dead one's keeper still does."""
@@ -112,21 +92,28 @@ class Run:
         with writing(self.path), (self.path / _LOCK).open("ab") as file:
             file.write(b"stop\n")
 
+    def marker(self) -> str:
+        """Every process that the run starts has this variable."""
+        return sweep.marker(os.path.realpath(self.path))
+
+    def end_leftovers(self) -> int:
+        """Kills what a supervisor and a keeper that died together have left. The run must have no other owner."""
+        version_1 = [sweep.marker(attempt / recordings.EXIT) for attempt in self.path.glob("attempt-*")]
+        return sweep.sweep(self.marker(), *version_1)
+
 
 class OwnedRun(Run):
-    """A run that this process has locked, and may write to."""
+    """A run that this process has locked, and may write to. Making one blocks."""
 
     def __init__(self, path: Path, patience: float = 0) -> None:
         super().__init__(path)
-        self.home = path.parent.parent
         with writing(path):
             self.lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
             try:
                 self._claim(time.monotonic() + patience)
                 os.ftruncate(self.lock, 0)
                 self.lock_size = os.write(self.lock, b"%d\n" % os.getpid())
-                (path / JOURNAL).touch(0o600)
-                self._end = max((end for _, end in self.read()), default=0)
+                self.journal = journal.Writer(path)
             except BaseException:
                 os.close(self.lock)
                 raise
@@ -138,28 +125,32 @@ class OwnedRun(Run):
             path.mkdir(0o700, exist_ok=bool(run_id))
         return cls(path, patience=0 if run_id else 1)
 
+    def make_folder(self, path: Path) -> Path:
+        """One inside the run's. A run that is going survives the deletion of the state directory."""
+        with writing(self.path):
+            folder(self.home, "runs")
+            path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def keep_notify_command(self, command: str | None) -> None:
+        if command is not None:
+            with writing(self.path):
+                (self.path / _NOTIFY).write_bytes(os.fsencode(command))
+
     def _claim(self, until: float) -> None:
         while not try_lock(self.lock):  # Wait out a reader's glance, or a dead owner's keeper.
-            if pid := self.owner():
+            pid = self.owner()
+            if pid:
                 raise RunBusy(f"run {self.id} is held by process {pid}", f"`agentsup show {self.id} --follow`")
             if time.monotonic() > until:
                 raise RunBusy(f"run {self.id} is held by what is left of its last owner", "try again shortly")
             time.sleep(0.02)
 
-    def append(self, record: Record) -> None:
-        line = msgspec.json.encode(record) + b"\n"
-        with writing(self.path), (self.path / JOURNAL).open("r+b") as file:
-            file.truncate(self._end)  # A torn line, from a kill or a full disk.
-            file.seek(self._end)
-            file.write(line)
-            file.flush()
-            os.fsync(file.fileno())
-        self._end += len(line)
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.journal.close()
         fcntl.flock(self.lock, fcntl.LOCK_UN)  # Closing is not enough if the host has forked.
         os.close(self.lock)
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -19,16 +18,20 @@ from temporalio.worker import Worker
 from agentsup_harnesses.events import CallEnded, CallStarted, Event
 from agentsup_harnesses.exceptions import UsageError
 
-from ... import aio, delivery
-from ...engine import Engine, admit
+from ... import aio
+from ...engine.delivery import Consumer
+from ...engine.invocation import admit
+from ...engine.loop import supervise
+from ...engine.progress import Latest
 from ...events import RolledBack, RollingBack
-from ...history import rebuilt
 from ...recovery.ledger import Ledger
-from ...redact import Redactor
 from ...result import Result
+from ...store.follow import history_of
+from ...store.redact import Redactor
 from ...store.runs import OwnedRun, by_id, new_id
 from ..common import Parked, is_final
 from ..directories import Directories
+from ..jobs import Entry
 from .workflow import ACTIVITY, VERSION, JobWorkflow, Order, Progress, Unreachable, connect, encode
 
 _BEAT = 0.5
@@ -76,11 +79,14 @@ class Runner:
             if time.monotonic() > self._parked_until:
                 self._parked.clear()
             self._say(f"job {entry.id}: {'resuming' if is_here else 'starting'} run {run.id}")
-            engine, result = Engine(run, entry.job, entry.policy, before.ledger, self._parked), run.result()
+            result = run.result()
             if result and is_final(result, False) and len(result.attempts) > before.reported:  # It never got through.
-                ledger = rebuilt(run).ledger
+                ledger = history_of(run).ledger
             else:
-                result, ledger = await self._supervise(engine, before), _ledger(engine, before)
+                latest = Latest()
+                latest.progress = replace(latest.progress, ledger=before.ledger or Ledger())
+                result = await self._supervise(run, entry, before, latest)
+                ledger = latest.progress.ledger
         self._say(f"job {entry.id}: {result.status if result else 'left to another worker'}")
         return encode(replace(before, ledger=self._portable(ledger), result=result and self._conclude(result)))
 
@@ -92,19 +98,30 @@ class Runner:
         cut = [f"The answer is cut; run {result.run_id} has all of it."] * (len(result.text) > _TEXT)
         return replace(result, text=self._redact(result.text[:_TEXT]), warnings=(*result.warnings, *cut))
 
-    async def _supervise(self, engine: Engine, before: Progress) -> Result | None:
+    async def _supervise(self, run: OwnedRun, entry: Entry, before: Progress, latest: Latest) -> Result | None:
         """None if this worker is stopped or cut off, or the batch has cancelled the job."""
 
         def beat() -> None:
-            activity.heartbeat(encode(replace(before, ledger=self._portable(_ledger(engine, before)))))
+            activity.heartbeat(encode(replace(before, ledger=self._portable(latest.progress.ledger))))
 
         def on_event(event: Event) -> None:
             if isinstance(event, CallStarted | CallEnded | RollingBack | RolledBack):
                 beat()
 
+        async def drive(consume: Consumer | None) -> Result:
+            return await supervise(
+                run,
+                entry.job,
+                entry.policy,
+                inherited=before.ledger,
+                barred=self._parked,
+                consume=consume,
+                on_progress=latest,
+            )
+
         timeout = activity.info().heartbeat_timeout
         assert timeout
-        work = asyncio.create_task(aio._bridge(partial(_drive, engine), on_event))
+        work = asyncio.create_task(aio._bridge(drive, on_event))
         with suppress(asyncio.CancelledError):
             while not work.done() and time.monotonic() - self._contact < timeout.total_seconds() / 2:
                 beat()
@@ -126,19 +143,6 @@ class Runner:
             files=ledger.files[-_CALLS:],
             last_message=self._redact(ledger.last_message),
         )
-
-
-def _ledger(engine: Engine, before: Progress) -> Ledger:
-    """Until the engine has caught up, what it was handed says more than its own."""
-    caught_up = engine.history.open or engine.history.tries or engine.result
-    return before.ledger if before.ledger and not caught_up else engine.history.ledger
-
-
-async def _drive(engine: Engine, consume: delivery.Consumer | None) -> Result:
-    assert consume
-    result = await delivery.supervise(engine, consume)
-    assert result
-    return result
 
 
 async def serve(address: str, namespace: str, queue: str, jobs: int, runner: Runner, ready: Callable[[], None]) -> int:

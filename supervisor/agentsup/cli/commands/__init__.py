@@ -1,0 +1,1 @@
+"""One module for each command, with `configure` and `main`. Its docstring is its help."""

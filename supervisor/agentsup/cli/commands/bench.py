@@ -1,0 +1,132 @@
+"""Measure how well strategies recover from injected faults, or what supervision costs. No key is needed.
+
+With --real, the installed CLIs run in a scratch home against a scripted API on loopback.
+
+examples:
+  agentsup bench recovery
+  agentsup bench recovery --real --harness codex --trials 2 --svg chart.svg
+  agentsup bench overhead --json
+  agentsup bench batch
+"""
+
+import os
+import platform
+import shutil
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.exceptions import UsageError
+
+from ... import __version__
+from ...bench import chart, overhead, recovery, scale
+from ...bench.faults import FAULTS
+from ...bench.strategies import STRATEGIES
+from ...testing.apis import DIALECTS
+from .. import flags, settings
+from ..views import terminal
+
+T = TypeVar("T")
+_ROWS = [*FAULTS, recovery.MIXED]
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "agentsup bench [recovery | overhead | batch] [options]"
+    parser.add_argument("what", nargs="?", choices=("recovery", "overhead", "batch"), default="recovery")
+    trials = "for each fault and strategy (default: 8), or rounds for overhead (default: 5)"
+    parser.add_argument("--trials", type=flags.typed(settings.count), metavar="N", help=trials)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    group = parser.add_argument_group("recovery")
+    group.add_argument("--real", action="store_true", help="drive the installed CLIs, not the simulated one")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="picks the steps at which faults strike")
+    for flag, names in {"--harness": harnesses.REGISTRY, "--fault": _ROWS, "--strategy": STRATEGIES}.items():
+        group.add_argument(flag, action="append", choices=names, metavar="NAME", help=f"repeatable: {', '.join(names)}")
+    rate = flags.typed(_rate)
+    group.add_argument("--crash-rate", type=rate, default=3 / 44, metavar="RATE", help="of `mixed` (default: 3/44)")
+    group.add_argument("--svg", type=Path, metavar="FILE", help="also save a chart of the totals")
+
+
+def _rate(word: object) -> float:
+    try:
+        if "e" not in str(word).lower() and 0 <= (rate := Fraction(str(word))) <= 1:
+            return float(rate)
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError("a rate from 0 to 1, such as 0.1 or 3/44")
+
+
+def main(args: Namespace) -> int:
+    machine = {"agentsup": __version__, "python": platform.python_version(), "system": platform.platform()}
+    about = {"benchmark": args.what, **machine, "cores": os.cpu_count()}
+    if args.what == "recovery":
+        return _recovery(args, about)
+    measured = overhead.figures(args.trials or 5) if args.what == "overhead" else scale.figures(args.seed)
+    figures = _with_progress(measured, None)
+    if args.json:
+        terminal.out_json(about | {"figures": figures})
+        return 0
+    verdicts = {True: "met", False: "MISSED", None: ""}
+    rows = [(f.what, "-" if f.value is None else f"{f.value:g} {f.unit}", f.target, verdicts[f.met]) for f in figures]
+    terminal.table(("WHAT", "MEASURED", "TARGET", ""), *rows)
+    if any(figure.value is None for figure in figures):
+        terminal.out("\nTo compare with claude-agent-sdk, install agentsup with its extra `bench`.")
+    return 0
+
+
+def _with_progress(items: Iterable[T], total: int | None) -> list[T]:
+    return list(
+        track(items, "measuring", total, console=Console(stderr=True), transient=True, disable=not os.isatty(2))
+    )
+
+
+def _recovery(args: Namespace, about: dict[str, object]) -> int:
+    real = _installed(args.harness) if args.real else {}
+    names = list(real or args.harness or harnesses.REGISTRY)
+    strategies, faults = list(dict.fromkeys(args.strategy or STRATEGIES)), list(dict.fromkeys(args.fault or _ROWS))
+    trials = recovery.plan(strategies, names, faults, args.trials or 8, args.seed, args.crash_rate)
+    rows = recovery.rows(strategies, faults, _with_progress(recovery.run(trials, real), len(trials)))
+    mode = "real" if real else "simulated"
+    caption = f"{mode.capitalize()} CLIs ({', '.join(names)}), a scripted model, seed {args.seed}"
+    if args.json:
+        terminal.out_json(about | {"mode": mode, "harnesses": names, "seed": args.seed, "rows": rows})
+    else:
+        head = ("FAULT", "STRATEGY", "RIGHT", "95% CI", "FALSE OK", "REPEATED", "IN FLIGHT", "ORPHANS", "WASTED")
+        terminal.out(f"{caption}\n")
+        terminal.table((*head, "RELAUNCH"), *(_cells(row, strategies[0]) for row in rows))
+        terminal.out(
+            "\nRIGHT: the task was finished; for usage-limit and auth, it stopped after one attempt."
+            "\nREPEATED: finished steps run again. IN FLIGHT: repeats of the call that was running at the kill."
+            "\nWASTED: extra model requests. prior-art-model is our own model of other tools, not their code."
+        )
+    if missed := sum(row.fault_missed for row in rows if row.fault in faults):
+        terminal.err(f"agentsup: warning: in {terminal.some(missed, 'trial')} the fault did not get to strike")
+    if args.svg:
+        totals = rows[-len(strategies) :]
+        args.svg.write_text(chart.svg(totals, f"{caption}: {totals[0].trials} trials for each strategy"))
+    return 0
+
+
+def _installed(wanted: list[str] | None) -> dict[str, str]:
+    found = {name: path for name in DIALECTS if (path := shutil.which(harnesses.get(name).programs[0]))}
+    if missing := [name for name in wanted or (() if found else DIALECTS) if name not in found]:
+        hint = f"--real needs one of {', '.join(DIALECTS)} on PATH; see `agentsup doctor`"
+        raise UsageError(f"cannot drive the real {', '.join(missing)}", hint)
+    return {name: found[name] for name in wanted or found}
+
+
+def _cells(row: recovery.Row, first: str) -> tuple[str, ...]:
+    counts = (row.false_successes, row.repeated, row.repeated_in_flight, row.orphans, row.wasted_requests)
+    return (
+        row.fault if row.strategy == first else "",
+        row.strategy,
+        f"{row.right}/{row.trials}",
+        "{:.0%}-{:.0%}".format(*row.interval),
+        *map(str, counts),
+        "-" if row.relaunch_ms is None else f"{row.relaunch_ms:.0f} ms",
+    )

@@ -1,0 +1,73 @@
+"""Show which CLIs are found, their versions, and how well this system contains them. No tokens are spent.
+
+examples:
+  agentsup doctor
+  agentsup doctor --json
+"""
+
+import os
+import re
+import shutil
+from argparse import ArgumentParser, Namespace
+
+import trio
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.harness import Harness
+
+from ...process import commands, tree
+from ...store import home
+from ..views import terminal
+
+# Orphans a process in a session of its own, without our marker: only a subreaper can still find it.
+_ESCAPE = "env -i setsid sleep 2 >/dev/null 2>&1 & echo $!"
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def main(args: Namespace) -> int:
+    clis, contained = trio.run(_examine)
+    state = home.default()
+    existing = next(folder for folder in (state, *state.parents) if os.path.exists(folder))
+    writable = existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
+    containment = "full" if contained else "best_effort"
+    if args.json:
+        terminal.out_json({"clis": clis, "containment": containment, "home": str(state), "writable": writable})
+        return int(not writable)
+    rows = (tuple(cli[key] or "-" for key in ("harness", "version", "tested", "path", "note")) for cli in clis)
+    terminal.table(("HARNESS", "VERSION", "TESTED", "PATH", "NOTE"), *rows)
+    how = "a daemon that tried to escape was ended" if contained else "a daemon that clears its environment can escape"
+    terminal.out(f"\ncontainment: {containment.replace('_', ' ')} ({how})")
+    terminal.out(f"state: {state}" + ("" if writable else " is not writable; set AGENTSUP_HOME"))
+    return int(not writable)
+
+
+async def _examine() -> tuple[list[dict[str, str | None]], bool]:
+    clis = [await _cli(harness) for harness in harnesses.every()]
+    if not shutil.which("setsid") or not os.path.exists("/proc/self"):
+        return clis, False
+    daemon = await _output_of(commands.shell(_ESCAPE))
+    return clis, not os.path.exists(f"/proc/{daemon.strip()}")
+
+
+async def _output_of(argv: list[str]) -> str:
+    done = await commands.capture(tree.Orders(argv=argv, cwd="/", env=os.environ, time_limit=30))
+    return done.stdout
+
+
+async def _cli(harness: Harness) -> dict[str, str | None]:
+    version = None
+    path = shutil.which(harness.programs[0])
+    if path:
+        found = re.search(r"\d+\.\d+[\w.-]*", await _output_of([os.path.abspath(path), "--version"]))
+        version = found[0] if found else None
+    notes = {
+        "not found" + (f"; npm install -g {harness.package}" if harness.package else ""): not path,
+        "it did not answer --version": not version,
+        "never tested against the real binary": not harness.tested,
+        "not the tested version": version != harness.tested,
+    }
+    note = next((note for note, holds in notes.items() if holds), "ok")
+    return {"harness": harness.name, "path": path, "version": version, "tested": harness.tested, "note": note}

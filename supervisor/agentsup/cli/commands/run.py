@@ -1,0 +1,44 @@
+"""Give a task to an agent, and see it through crashes, hangs and limits.
+
+The answer goes to stdout, and progress to stderr. Arguments after -- go to the CLI itself.
+
+examples:
+  agentsup run codex "Fix the failing test" --access edit
+  agentsup run claude - --json --deadline 2h < task.md
+  agentsup run codex "Upgrade the linter" --access full --fallback claude
+  agentsup run claude "Review the diff" -- --max-turns 20
+"""
+
+import os
+from argparse import ArgumentParser, Namespace
+
+import agentsup_harnesses as harnesses
+
+from ...engine.invocation import admit
+from ...store import home
+from ...store.runs import OwnedRun
+from .. import flags, settings, stdin
+from ..driver import Form, drive
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "agentsup run HARNESS [PROMPT | -] [options] [-- NATIVE ARGS]"
+    parser.set_defaults(native=[])
+    parser.add_argument("harness", metavar="HARNESS", help=" | ".join(harnesses.REGISTRY))
+    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task; - or none reads it from stdin")
+    flags.add_options(parser, "job", settings.JOB_OPTIONS)
+    flags.add_policy(parser)
+    flags.add_output(parser)
+
+
+def main(args: Namespace) -> int:
+    harnesses.get(args.harness)
+    chosen = settings.read_config(args.config) | flags.given(args)
+    prompt = args.prompt
+    if prompt == "-" or (prompt is None and not os.isatty(0)):
+        prompt = stdin.read()
+    job, policy = settings.build(chosen | {"harness": args.harness, "prompt": prompt or "", "args": args.native})
+    job = admit(job, policy)
+    with OwnedRun.create(home.default()) as run:
+        run.keep_notify_command(chosen.get("notify"))
+        return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))

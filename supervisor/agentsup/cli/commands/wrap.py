@@ -1,0 +1,172 @@
+"""Supervise your own headless command. Its stdout and its exit code stay what they would be.
+
+What cannot be supervised, such as a login or an interactive session, runs unchanged.
+
+examples:
+  agentsup wrap -- codex exec --json "Fix the failing test"
+  git diff | agentsup wrap --idle-timeout 5m -- claude -p "Review this"
+  agentsup wrap -- npx @google/gemini-cli -p "Summarise README.md" -o json
+"""
+
+import os
+import signal
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from agentsup_harnesses.events import Event
+from agentsup_harnesses.exceptions import Error, Unrepeatable, UsageError
+from agentsup_harnesses.harness import Unsupervised
+
+from ...engine.delivery import Consumer
+from ...engine.invocation import admit
+from ...engine.loop import supervise
+from ...events import AttemptEnded
+from ...job import Job, Policy, checked
+from ...store import home
+from ...store.runs import OwnedRun
+from ...wrap import relay
+from ...wrap.command import Wrapped, take_apart
+from ...wrap.outputs import Outputs
+from .. import flags, settings, stdin
+from ..driver import Form, aside, narrator, notify
+from ..signals import Interrupt, interruptible
+from ..views import terminal
+from ..views.live import plain
+from ..views.story import Line, Story
+
+
+class CannotRun(Error):
+    exit_code = 127
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "agentsup wrap [options] -- COMMAND..."
+    parser.set_defaults(native=[])
+    parser.add_argument("--harness", help="which CLI the command is, if its name does not say")
+    flags.add_policy(parser)
+    flags.add_volume(parser)
+
+
+def main(args: Namespace) -> int:
+    if not args.native:
+        raise UsageError("there is no command to wrap", 'put it after --, as in: agentsup wrap -- codex exec "..."')
+    config = settings.read_config(args.config)
+    chosen = {key: value for key, value in config.items() if key not in settings.JOB_OPTIONS} | flags.given(args)
+    try:
+        wrapped = take_apart(args.native, args.harness)
+        job, policy = _job(wrapped, chosen, args)  # Before stdin is taken.
+    except (Unsupervised, Unrepeatable) as reason:
+        _run_unchanged(args.native, str(reason))
+    prompt = _prompt(wrapped, policy)
+    if not prompt.strip():
+        _run_unchanged(args.native, "")  # The CLI has its own error for this.
+    job = checked(replace(job, prompt=prompt))
+    with OwnedRun.create(home.default()) as run:
+        run.keep_notify_command(chosen.get("notify"))
+        return _stand_in(wrapped, run, job, policy, Form(quiet=args.quiet, verbose=args.verbose))
+
+
+def _job(wrapped: Wrapped, chosen: settings.Settings, args: Namespace) -> tuple[Job, Policy]:
+    name = wrapped.harness.name
+    fallback = [text for text in chosen.get("fallback", ()) if text.partition(":")[0] == name]
+    if "fallback" in args and fallback != args.fallback:
+        raise UsageError("another CLI cannot print this one's output", "fall back to a model, or use `agentsup run`")
+    own = {
+        "harness": name,
+        "executable": wrapped.launcher,
+        "args": wrapped.command.args,
+        "model": wrapped.command.model,
+        "resume": wrapped.command.resume,
+        "prompt": "To be read.",
+        "fallback": fallback,
+        "ignore_cooldown": True,
+    }
+    job, policy = settings.build(chosen | own)
+    return admit(job, policy), policy
+
+
+def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:
+    story = Story(form.verbose)
+    with ExitStack() as files:
+        outputs = Outputs(run, files)
+        interrupt = trio.run(_supervise, wrapped, run, job, policy, outputs, narrator(story, _tell, form))
+    result = outputs.result
+    if not result or interrupt.gave_up:  # Whatever became of the turn, our output is not whole.
+        return 128 + (interrupt.signal or 15)
+    answer_file = wrapped.command.answer_file
+    if result.status == "succeeded" and answer_file and result.attempts[-1].exit_code != 0:
+        Path(answer_file).write_text(result.text, "utf-8")
+    is_worth_telling = (len(result.attempts) > 1 or form.verbose) and not form.quiet
+    if is_worth_telling and result.session_id:
+        _tell([("", f"session {result.session_id}")])
+    if is_worth_telling or result.status != "succeeded":
+        _tell(list(story.summary(result, outputs.words if wrapped.command.render else "")))
+    return wrapped.exit_code(result, interrupt.signal)
+
+
+async def _supervise(
+    wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, outputs: Outputs, tell: Consumer
+) -> Interrupt:
+    notify_command = run.notify_command()
+
+    async def consume(events: Sequence[Event]) -> None:
+        if isinstance(events[-1], AttemptEnded):  # What we say of an attempt follows what it said itself.
+            await outputs.attempts[events[-1].attempt.number - 1].stderr_copied.wait()
+        await tell(events)
+
+    async with interruptible(policy.grace) as interrupt, trio.open_nursery() as nursery:
+        if wrapped.command.render:
+            nursery.start_soon(relay.rendered, outputs, wrapped.wrapper, wrapped.command.render, _writer(1))
+        else:
+            nursery.start_soon(relay.stream, outputs, wrapped.wrapper, _writer(1))
+        nursery.start_soon(relay.stderr, outputs, _writer(2))
+        result = await supervise(
+            run, job, policy, stop=interrupt.stop, consume=consume, on_progress=outputs.on_progress
+        )
+        await notify(notify_command, result, _tell)
+    return interrupt
+
+
+def _writer(fd: int) -> relay.Write:
+    async def write(data: bytes) -> None:
+        if data:
+            await aside(terminal.write, fd, data)
+
+    return write
+
+
+def _tell(lines: Sequence[Line]) -> None:
+    """Every line of ours is marked, since the CLI's own are among them."""
+    plain(("", f"hint: {text}" if style == "hint" else text) for style, text in lines)
+
+
+def _run_unchanged(argv: Sequence[str], reason: str) -> NoReturn:
+    if reason:
+        _tell([("", terminal.one_line(f"running this command unchanged, without recovery: {reason}", 400))])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvp(argv[0], list(argv))
+    except OSError as error:
+        raise CannotRun(f"cannot run {argv[0]}: {error.strerror}", "is it installed, and on PATH?") from None
+
+
+def _prompt(wrapped: Wrapped, policy: Policy) -> str:
+    """Bytes that are not UTF-8, as in a diff of a Latin-1 file, are replaced, as Claude Code and Gemini do."""
+    prompt = wrapped.command.prompt
+    wrapper = wrapped.wrapper
+    if prompt is None:
+        return stdin.read("replace")
+    if os.isatty(0) or not wrapper.join or not wrapped.command.reads_pipe:
+        return prompt
+    ready = stdin.is_ready(within=wrapper.patience or 3)
+    if not ready and wrapper.patience is None:  # The CLI would wait for ever, and in silence.
+        _tell([("", "waiting for input on stdin; if there is none, add </dev/null")])
+        ready = stdin.is_ready(within=policy.startup_timeout)
+    piped = stdin.read("replace") if ready else ""
+    return wrapper.join(prompt, piped) if piped.strip() else prompt

@@ -1,0 +1,168 @@
+"""The options of a run, and their values as flags, config files and job files spell them."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from agentsup_harnesses.exceptions import UsageError, unknown
+
+from ..job import Job, Policy
+from ..store.recordings import decode
+
+Settings = dict[str, Any]
+MAX_CONFIG = 2**20
+_NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+
+
+def duration(value: object) -> float:
+    text = str(value).lower().replace(" ", "")
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if len(text) > 100 or not re.fullmatch(rf"(?:{_NUMBER}(?:ms|[dhms]))+", text):
+        raise ValueError("a duration such as 90, 90s, 15m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(rf"{_NUMBER}(ms|[dhms])", text))
+
+
+def size(value: object) -> int:
+    found = re.fullmatch(rf"{_NUMBER} ?(?:([kmgt])i?)?b?", str(value).lower())
+    if not found:
+        raise ValueError("a size such as 500M or 2G")
+    return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+
+
+def count(value: object) -> int:
+    found = re.fullmatch(r"([1-9][0-9]{0,8})(\.0)?", str(value))  # A data frame writes 3 as 3.0.
+    if not found:
+        raise ValueError("a whole number, 1 or more")
+    return int(found[1])
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a string")
+    return value
+
+
+def texts(value: object) -> tuple[str, ...]:
+    values = [value] if isinstance(value, str) else value
+    if not isinstance(values, list | tuple) or not all(isinstance(item, str) for item in values):
+        raise ValueError("a string or a list of strings")
+    return tuple(values)
+
+
+def switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def convert(value: object) -> str:
+        if value not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return str(value)
+
+    return convert
+
+
+class Option(Struct, frozen=True):
+    convert: Callable[[object], object]
+    metavar: str
+    help: str
+    repeatable: bool = False
+
+
+# Each is the field of `Job` or `Policy` that has the same name; `notify` belongs to the command line.
+JOB_OPTIONS = {
+    "model": Option(text, "MODEL", "the model (default: the CLI's own)"),
+    "cwd": Option(text, "DIR", "the directory to work in (default: this one)"),
+    "executable": Option(texts, "PATH", "the CLI to run (default: the one on PATH)"),
+    "resume": Option(text, "SESSION", "go on in this session of the CLI's"),
+    "access": Option(
+        one_of("read", "edit", "full"), "read|edit|full", "what the agent may do (default: the CLI's own)"
+    ),
+    "trust": Option(switch, "", "pass the CLI's folder-trust gate"),
+}
+RECOVERY_OPTIONS = {
+    "fallback": Option(texts, "HARNESS[:MODEL]", "where to go on if this one cannot", repeatable=True),
+    "max_attempts": Option(count, "N", "attempts for each harness and model (default: 8)"),
+    "backoff": Option(duration, "TIME", "the first delay; it doubles up to 5m (default: 5s)"),
+    "wait_for_reset": Option(duration, "TIME", "wait for a usage limit that resets within this time"),
+    "after_effects": Option(one_of("handoff", "stop"), "handoff|stop", "stop: after side effects, only resume"),
+    "rollback": Option(text, "CMD", "a shell command to run before a fresh session or a failover"),
+    "keep_mcp": Option(switch, "", "leave MCP servers on in a safer invocation"),
+    "ignore_cooldown": Option(switch, "", "launch even if the target is cooling down"),
+    "disable_rule": Option(texts, "ID", "skip a rule of `agentsup rules`", repeatable=True),
+    "notify": Option(text, "CMD", "a shell command that gets a JSON notice on stdin when a run fails"),
+}
+LIMIT_OPTIONS = {
+    "deadline": Option(duration, "TIME", "for the whole run (default: none)"),
+    "startup_timeout": Option(duration, "TIME", "until the first event (default: 3m)"),
+    "idle_timeout": Option(duration, "TIME", "without progress (default: 15m)"),
+    "tool_timeout": Option(duration, "TIME", "without progress while a tool runs (default: 1h)"),
+    "linger": Option(duration, "TIME", "for the CLI to exit after its turn (default: 10s)"),
+    "grace": Option(duration, "TIME", "from SIGTERM to SIGKILL (default: 3s)"),
+    "max_output": Option(size, "SIZE", "of stdout and stderr in one attempt (default: 2G)"),
+}
+OPTIONS = JOB_OPTIONS | RECOVERY_OPTIONS | LIMIT_OPTIONS
+
+
+def convert(raw: Mapping[str, object], where: str, options: Mapping[str, Option] = OPTIONS) -> Settings:
+    """`where` leads any error, and names the file or the line. A null stands for a key that is left out."""
+    settings = {}
+    for key, value in raw.items():
+        name = key.replace("-", "_")
+        option = options.get(name)
+        if not option:
+            error = unknown("key", key, options)
+            raise UsageError(f"{where}: {error}", error.hint)
+        try:
+            if value is not None:
+                settings[name] = option.convert(value)
+        except ValueError as error:
+            raise UsageError(f"{where}: {key} is {value!r:.60}", f"it must be {error}") from None
+    return settings
+
+
+def build(settings: Settings) -> tuple[Job, Policy]:
+    job = {name: settings[name] for name in Job.__struct_fields__ if name in settings}
+    return Job(**job), Policy(**{name: settings[name] for name in Policy.__struct_fields__ if name in settings})
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A file that a person wrote, in UTF-8 or UTF-16."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise UsageError(f"{path} is larger than {limit >> 20} MiB", "is it the right file?")
+        return decode(data)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8 text", "save the file as UTF-8") from None
+
+
+def read_config(given: str | None) -> Settings:
+    """Never from the project, where an agent could write a `rollback` for us to run."""
+    folder = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    if not folder.is_absolute():
+        folder = Path.home() / ".config"
+    path = Path(given) if given else folder / "agentsup/config.toml"
+    if not given and not os.path.exists(path):
+        return {}
+    import tomllib
+
+    try:
+        raw = tomllib.loads(read_text(path, MAX_CONFIG))
+    except UsageError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}", 'a line reads like: idle-timeout = "15m"') from None
+    return convert(raw, str(path), {name: OPTIONS[name] for name in OPTIONS if name not in ("cwd", "resume")})

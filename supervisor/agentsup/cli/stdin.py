@@ -1,0 +1,25 @@
+"""A prompt, or part of one, that is piped in."""
+
+import select
+import sys
+
+from agentsup_harnesses.exceptions import UsageError
+
+from ..job import MAX_PROMPT
+from ..store.recordings import decode
+
+_MAX_BYTES = 4 * MAX_PROMPT
+
+
+def read(errors: str = "strict") -> str:
+    data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
+    if len(data) > _MAX_BYTES:
+        raise UsageError(f"the prompt is over {MAX_PROMPT >> 20} MiB", "put the data in a file, and name the file")
+    try:
+        return decode(data, errors)
+    except UnicodeError:
+        raise UsageError("the prompt on stdin is not UTF-8 text", "convert it with iconv") from None
+
+
+def is_ready(within: float) -> bool:
+    return bool(select.select([0], [], [], within)[0])

@@ -1,0 +1,1 @@
+"""What people see: lines, tables and the live view."""

@@ -1,0 +1,111 @@
+"""Writing to stdout and stderr, so that an agent's text stays text."""
+
+import os
+import re
+import select
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+import msgspec
+
+from agentsup_harnesses.exceptions import Error
+from agentsup_harnesses.wire import ESCAPES
+
+_CONTROLS = rf"{ESCAPES}|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+
+class StdoutClosed(Error):
+    exit_code = 141
+
+
+def inert(text: str) -> str:
+    """Without escape sequences, and with the commands of GitHub Actions, Azure and TeamCity broken."""
+    text = re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", re.sub(_CONTROLS, "", text))
+    return re.sub(r"#(?=#\w{0,8}\[)", "# ", text)
+
+
+def redacted(text: str) -> str:
+    return _redactor()(text)
+
+
+@cache
+def _redactor() -> Callable[[str], str]:
+    from ...store.redact import Redactor
+
+    return Redactor().secrets
+
+
+def one_line(text: str, width: int = 200) -> str:
+    """For a person to read, so without secrets."""
+    line = redacted(inert(" ".join(text[: width * 4].split())))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def write(fd: int, data: bytes) -> None:
+    """Unbuffered, so that a thread which is stuck here holds no lock. A closed stderr is ignored."""
+    view = memoryview(data)
+    try:
+        while view:
+            with suppress(BlockingIOError):
+                view = view[os.write(fd, view) :]
+                continue
+            select.select([], [fd], [])
+    except OSError as error:
+        if fd == 1:
+            hint = "a run's result is kept: see `agentsup runs` and `agentsup show`"
+            raise StdoutClosed(f"cannot write to stdout: {error.strerror}", hint) from error
+
+
+def out(text: str = "") -> None:
+    write(1, f"{text}\n".encode(errors="replace"))
+
+
+def err(text: str) -> None:
+    write(2, f"{text}\n".encode(errors="replace"))
+
+
+def complaint(message: str, hint: str = "") -> str:
+    text = f"agentsup: error: {redacted(inert(message))}"
+    return f"{text}\nhint: {inert(hint)}" if hint else text
+
+
+def complain(message: str, hint: str = "") -> None:
+    err(complaint(message, hint))
+
+
+def answer(text: str) -> None:
+    """Verbatim, unless a terminal or a CI runner may be reading."""
+    in_ci = any(os.environ.get(name) for name in ("CI", "GITHUB_ACTIONS", "TF_BUILD", "TEAMCITY_VERSION"))
+    watched = os.isatty(1) or (in_ci and not stat.S_ISREG(os.fstat(1).st_mode))
+    if text:
+        out((inert(text) if watched else text).removesuffix("\n"))
+
+
+def json_lines(*values: object) -> bytes:
+    """With escapes for what a terminal or a CI runner would act on; the values are unchanged."""
+    data = msgspec.json.Encoder().encode_lines(values)
+    data = re.sub(rb"#(?=#\w{0,8}\[)", rb"\\u0023", data)
+    return re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], data)
+
+
+def out_json(*values: object) -> None:
+    write(1, json_lines(*values))
+
+
+def table(*rows: tuple[str, ...]) -> None:
+    """Plain columns, which stay easy to grep and to cut."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+
+
+def some(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def span(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes = int(seconds // 60)
+    return f"{minutes}m{int(seconds % 60):02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

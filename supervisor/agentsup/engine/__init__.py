@@ -1,0 +1,1 @@
+"""What carries a run's steps out. `loop.supervise` is the one way in."""

@@ -1,0 +1,139 @@
+"""One attempt: from the choice to launch, to a verdict on record."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from io import FileIO
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.failures import Failure, FailureClass, failure
+from agentsup_harnesses.harness import Invocation
+
+from ..events import AttemptStarted
+from ..job import Target
+from ..process import commands, spool, tree
+from ..recovery import handoff
+from ..recovery.history import History
+from ..recovery.steps import Launch
+from ..store import recordings
+from ..store.home import writing
+from . import judgement
+from .context import Context
+from .invocation import environment, local_zone, locate, request
+from .watch import Watch
+
+PROBE_TIMEOUT = 10
+
+
+async def attempt(context: Context, launch: Launch) -> None:
+    target = context.history.targets[launch.target]
+    folder = context.run.make_folder(context.run.attempt(len(context.history.tries) + 1))
+    command = locate(context.job, target)
+    with writing(context.run.path), ExitStack() as files:
+        try:
+            invocation = await _invocation(context, launch, command, folder)
+            obstacle = _obstacle(context, launch, target, command)
+        except UsageError as error:  # The job was admitted, so the CLI's configuration has changed since.
+            invocation = Invocation((), warnings=(f"{error} ({error.hint}).",))
+            obstacle = failure(FailureClass.LAUNCH_FAILURE, f"{target.harness}/launch/refused")
+        await trio.lowlevel.checkpoint()
+        if context.time_left <= 0:
+            return
+        case = recordings.Case(
+            harness=target.harness,
+            argv=(*target.command, *invocation.args),
+            access=context.job.access,
+            timezone=local_zone(environment(context.job)),
+        )
+        recordings.write_case(folder, case)
+        if obstacle or not command:
+            await context.record(_started(context.history, launch, invocation))
+            await judgement.refuse(context, obstacle)
+            return
+        prompt = handoff.prompt(context.job.prompt, context.history.ledger, launch, invocation.switched_off)
+        stdio = [files.enter_context(file) for file in _stdio(folder, invocation.stdin(prompt))]
+        await context.record(_started(context.history, launch, invocation), invocation.args)
+        orders = replace(
+            context.orders([*command, *invocation.args], math.inf),
+            env={**environment(context.job), **invocation.env},
+            grace=context.policy.grace,
+            litter=invocation.litter,
+            note=str(folder / recordings.EXIT),
+        )
+        await _run(context, orders, stdio, case, invocation)
+
+
+async def _run(
+    context: Context, orders: tree.Orders, stdio: list[FileIO], case: recordings.Case, invocation: Invocation
+) -> None:
+    stdin, stdout, stderr = stdio
+    async with tree.spawn(orders, [file.fileno() for file in stdio]) as child:
+        stdin.close()
+        watch = Watch(context, child, stdout.fileno(), stderr.fileno())
+        try:
+            await watch.until_it_ends(invocation.kill_when_idle)
+        finally:
+            with trio.CancelScope(shield=True):  # Even a cancelled attempt gets its verdict.
+                await judgement.judge(context, case, await watch.finish())
+
+
+async def _invocation(context: Context, launch: Launch, command: list[str] | None, folder: Path) -> Invocation:
+    """Asks the CLI whatever the harness needs to know first. The answer is not stored."""
+    history = context.history
+    target = history.targets[launch.target]
+    harness = harnesses.get(target.harness)
+    is_handoff = handoff.is_due(history.ledger, launch)
+    asked = request(context.job, context.policy, target, launch, _is_opening(history, launch), is_handoff)
+    question = harness.probe(asked)
+    if question and command:
+        answer = await commands.capture(context.orders([*command, *question], PROBE_TIMEOUT), scratch=folder)
+        asked = replace(asked, probed=answer.stdout if answer.exit.exit_code == 0 else None)
+    return harness.invoke(asked)
+
+
+def _is_opening(history: History, launch: Launch) -> bool:
+    """Native flags that pick a session apply until we know of one, or have found it unusable."""
+    for each in history.tries:
+        was_stale = each.attempt.failure and each.attempt.failure.class_ is FailureClass.STALE_SESSION
+        if each.attempt.session_id or was_stale:
+            return False
+    return launch.target == 0
+
+
+def _obstacle(context: Context, launch: Launch, target: Target, command: list[str] | None) -> Failure | None:
+    if not command:
+        return failure(FailureClass.MISSING_TOOL, f"{target.harness}/launch/not-found")
+    if launch.resume and not context.sessions.take(f"session {target.harness} {launch.resume}"):
+        return failure(FailureClass.SESSION_BUSY, f"{target.harness}/launch/session-held")
+    return None
+
+
+def _stdio(folder: Path, prompt: str) -> Iterator[FileIO]:
+    # A file on stdin ends like a closed pipe, and cannot block us if the CLI never reads it.
+    (folder / recordings.PROMPT).write_text(prompt, "utf-8")
+    yield FileIO(folder / recordings.PROMPT)
+    yield spool.create(folder / recordings.STDOUT)
+    yield spool.create(folder / recordings.STDERR)
+
+
+def _started(history: History, launch: Launch, invocation: Invocation) -> AttemptStarted:
+    number = len(history.tries) + 1
+    target = history.targets[launch.target]
+    warnings = list(invocation.warnings)
+    if invocation.switched_off:
+        warnings.insert(0, f"Switched off for attempt {number}: {', '.join(invocation.switched_off)}.")
+    return AttemptStarted(
+        number=number,
+        rung=launch.rung,
+        harness=target.harness,
+        model=target.model,
+        at=datetime.now(UTC),
+        launch=launch,
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,70 @@
+"""What the steps of one run share. Nothing outside this folder sees it."""
+
+from collections.abc import Mapping, Sequence
+
+import trio
+from msgspec import Struct
+
+from agentsup_harnesses.failures import Failure
+
+from ..events import AttemptEnded, RunEnded
+from ..job import Job, Policy
+from ..process import tree
+from ..recovery.history import History
+from ..recovery.records import Note, Public, Warned
+from ..store.home import Claims, StoreError
+from ..store.runs import OwnedRun
+from .invocation import environment
+from .progress import Reporter
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    run: OwnedRun
+    job: Job
+    policy: Policy
+    barred: Mapping[str, Failure]
+    deadline: float  # On trio's clock.
+    sessions: Claims
+    history: History
+    reporter: Reporter
+
+    @property
+    def time_left(self) -> float:
+        return self.deadline - trio.current_time()
+
+    async def record(self, event: Public, argv: Sequence[str] = ()) -> None:
+        """A step that cannot be journalled is not taken; but an outcome is never lost to a full disk."""
+        try:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(self.run.journal.append, event, True)
+        except StoreError as error:
+            if not isinstance(event, AttemptEnded | RunEnded):
+                raise
+            self._incomplete(error)
+        self.history.apply(event, argv)
+        self.reporter.report([event])
+
+    def note(self, note: Note) -> None:
+        """It is synced with the next record."""
+        try:
+            self.run.journal.append(note, sync=False)
+        except StoreError as error:
+            self._incomplete(error)
+        self.history.apply(note)
+
+    def warn(self, text: str) -> None:
+        self.note(Warned(text))
+
+    def orders(self, argv: Sequence[str], time_limit: float) -> tree.Orders:
+        """For a command of the run's: in its directory, within its deadline, and under its lock."""
+        return tree.Orders(
+            argv=argv,
+            cwd=str(self.job.cwd),
+            env=environment(self.job),
+            time_limit=min(time_limit, self.time_left),
+            marker=self.run.marker(),
+            locks=[self.run.lock, *self.sessions.fds],
+        )
+
+    def _incomplete(self, error: StoreError) -> None:
+        self.history.apply(Warned(f"The journal is incomplete: {error}."))

@@ -1,0 +1,66 @@
+"""What a harness needs to know of this machine in order to build a command line."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.harness import Request
+
+from ..job import Job, Policy, Target, check_policy, checked, targets
+from ..recovery.steps import Launch
+
+
+def admit(job: Job, policy: Policy) -> Job:
+    """Raises `UsageError` for whatever can be known to be wrong before anything starts."""
+    job = checked(job)
+    check_policy(policy)
+    for target in targets(job):
+        asked = request(job, policy, target, Launch(rung="initial", reason=""), opening=True)
+        harnesses.get(target.harness).invoke(asked)
+    return job
+
+
+def environment(job: Job) -> Mapping[str, str]:
+    return os.environ if job.env is None else job.env
+
+
+def locate(job: Job, target: Target) -> list[str] | None:
+    """The target's command with its program's whole path, or None if there is no such program."""
+    program, *rest = target.command
+    found = program if os.sep in program else shutil.which(program, path=environment(job).get("PATH"))
+    return [os.path.abspath(found), *rest] if found and os.path.lexists(found) else None
+
+
+def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: bool, handoff: bool = False) -> Request:
+    asked = Request(
+        model=target.model,
+        access=job.access,
+        trust=job.trust,
+        args=target.args,
+        resume=launch.resume,
+        opening=opening,
+        slash_command=job.prompt if handoff and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,
+        safer=launch.safer,
+        keep_mcp=policy.keep_mcp,
+        root=os.geteuid() == 0,
+        cwd=str(job.cwd),
+        env=environment(job),
+    )
+    files = {}
+    for pattern in harnesses.get(target.harness).config_files(asked):
+        for path in glob.glob(pattern):
+            with suppress(OSError):
+                files[path] = Path(path).read_text(errors="replace")
+    return replace(asked, files=files)
+
+
+def local_zone(env: Mapping[str, str]) -> str | None:
+    """The name of the zone in which the CLI prints its times."""
+    return env.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2] or None

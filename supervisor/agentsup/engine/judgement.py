@@ -1,0 +1,74 @@
+"""Puts the verdict on the current attempt on record."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from agentsup_harnesses.failures import Failure, FailureClass, failure
+from agentsup_harnesses.harness import Exit
+from agentsup_harnesses.protocol import Verdict
+
+from ..events import AttemptEnded
+from ..recovery import conclusions
+from ..recovery.records import OutputEnded
+from ..store import recordings
+from .context import Context
+from .watch import Observed
+
+
+async def judge(context: Context, case: recordings.Case, observed: Observed) -> None:
+    """On a process that we have watched."""
+    case = recordings.with_exit(case, observed.exit, observed.exit.stdout_size)
+    verdict = _verdict(context, case, observed.stderr)
+    was_cut_off = verdict.failure is not None and verdict.state in ("not_started", "running")
+    if observed.disk_full and was_cut_off:
+        verdict = replace(verdict, failure=_disk_full(case.harness), words="")
+    context.note(OutputEnded(case.stdout_size or 0, observed.whole))
+    await _conclude(context, case, verdict, observed.worked_for)
+
+
+async def adopt(context: Context) -> None:
+    """On a process whose supervisor died, if there is one. A turn that had finished needs no new process."""
+    current = context.history.current
+    if not current:
+        return
+    folder = context.run.attempt(current.started.number)
+    case = replace(recordings.salvage_case(folder, current.started.harness), access=context.job.access)
+    if not case.exit_is_known:
+        case = replace(case, stopped_by="cancel")
+    case = replace(case, ended_at=case.ended_at or datetime.now(UTC))
+    verdict = _verdict(context, case, recordings.read_stderr(folder / recordings.STDERR))
+    # With no word from the keeper, the power may have failed, and taken the end of the output with it.
+    whole = case.stdout_size is not None or verdict.state == "completed"
+    context.note(OutputEnded(case.stdout_size or 0, whole))
+    await _conclude(context, case, verdict)
+
+
+async def refuse(context: Context, obstacle: Failure | None) -> None:
+    """On an attempt that could not be launched."""
+    assert context.history.current
+    context.reporter.words = ""
+    verdict = Verdict("not_started", obstacle)
+    attempt = conclusions.of_attempt(context.history.current, Exit(), verdict, datetime.now(UTC))
+    await context.record(AttemptEnded(attempt))
+
+
+def _verdict(context: Context, case: recordings.Case, stderr: str) -> Verdict:
+    assert context.history.current
+    context.reporter.report(context.history.finish_reading())
+    return context.history.current.protocol.verdict(case, stderr, case.access, context.policy.disable_rule)
+
+
+async def _conclude(context: Context, case: recordings.Case, verdict: Verdict, worked_for: float = 0) -> None:
+    current = context.history.current
+    assert current and case.ended_at
+    with suppress(OSError):
+        recordings.write_case(context.run.attempt(current.started.number), case)
+    context.reporter.words = verdict.words
+    await context.record(AttemptEnded(conclusions.of_attempt(current, case, verdict, case.ended_at), worked_for))
+
+
+def _disk_full(harness: str) -> Failure:
+    found = failure(FailureClass.LAUNCH_FAILURE, f"{harness}/store/disk-full")
+    return replace(found, message="The disk that holds the run's record is full.")

@@ -1,0 +1,105 @@
+"""Reads a CLI's output as it comes, and stops the CLI at a limit."""
+
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentsup_harnesses.events import SessionOpened
+
+from ..process import poller, spool, tree
+from ..process.room import Room
+from ..recovery.limits import Limits
+from ..store import recordings
+from .context import Context
+
+_DRAIN_BYTES = 2 * 2**20
+_DRAIN_SECONDS = 2
+
+
+class Observed(Struct, frozen=True, kw_only=True):
+    """What the watching of a process has shown, beside its events."""
+
+    exit: tree.Report
+    stderr: str
+    worked_for: float = 0.0
+    whole: bool = True  # None of its output is known to be lost.
+    disk_full: bool = False
+
+
+class Watch:
+    def __init__(self, context: Context, child: tree.Tree, stdout: int, stderr: int) -> None:
+        assert context.history.current
+        self._context = context
+        self._current = context.history.current
+        self._child = child
+        self._stdout = spool.Tail(stdout)
+        self._stderr = stderr
+        self._room = Room(stdout)
+        self._limits = Limits(context.policy, self._current.protocol, poller.awake_time())
+        self._out_of_room = False
+        self._cut_off = False
+
+    async def until_it_ends(self, kill_when_idle: bool) -> None:
+        while True:
+            is_behind = await self._read()
+            noise = poller.size(self._stderr)
+            output = poller.size(self._stdout.fd) + noise
+            alarm = self._limits.next_alarm(poller.awake_time(), self._context.time_left, output)
+            if not self._room.keep():
+                self._out_of_room = True
+                self._child.stop("output_cap")
+                return
+            if alarm.seconds <= 0:
+                self._child.stop(alarm.limit, at_once=kill_when_idle and alarm.limit == "idle")
+                return
+            if is_behind:
+                continue
+            with (
+                trio.move_on_after(alarm.seconds) as asleep,
+                poller.watching(asleep.cancel, (self._stdout.fd, self._stdout.offset), (self._stderr, noise)),
+            ):
+                await self._child.exited()
+                return
+
+    async def finish(self) -> Observed:
+        """Ends the tree if it is still there, and reads the rest."""
+        self._child.stop("cancel")
+        exit = await self._child.wait()
+        out_of_room = self._out_of_room or not self._room.keep()
+        disk_full = out_of_room or self._room.disk_is_full()
+        await self._drain(hurry=bool(exit.stopped_by))
+        self._room.release()
+        with open(self._stderr, "rb", closefd=False) as file:
+            stderr = recordings.ends_of(file)
+        return Observed(
+            exit=replace(exit, ended_at=datetime.now(UTC), stdout_size=self._stdout.offset),
+            stderr=stderr,
+            worked_for=self._limits.worked_for,
+            whole=not (out_of_room or self._cut_off or self._stdout.truncated),
+            disk_full=disk_full,
+        )
+
+    async def _drain(self, hurry: bool) -> None:
+        """A flood can be minutes ahead of us. Once we have stopped it, what we cannot read soon is cut off."""
+        enough = self._stdout.offset + _DRAIN_BYTES
+        until = trio.current_time() + _DRAIN_SECONDS
+        while await self._read():
+            if hurry and self._stdout.offset >= enough and trio.current_time() >= until:
+                os.ftruncate(self._stdout.fd, self._stdout.offset)
+                self._cut_off = True
+
+    async def _read(self) -> bool:
+        """Reads one chunk, and says whether there may be more."""
+        data = self._stdout.read()
+        events = self._context.history.read(data) if data else []
+        if SessionOpened in map(type, events):
+            with suppress(OSError):
+                name = f"session {self._current.started.harness} {self._current.protocol.session_id}"
+                self._context.sessions.take(name)
+        self._context.reporter.report(events)
+        await trio.lowlevel.checkpoint()
+        return len(data) >= spool.CHUNK

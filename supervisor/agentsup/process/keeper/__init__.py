@@ -1,0 +1,105 @@
+"""The keeper: a small process that owns one CLI's whole tree, and outlives the supervisor to end it.
+
+There is one for every attempt, so it imports nothing else of agentsup, and little of the standard library.
+It talks with the supervisor over a socket:
+
+    supervisor: the orders, marshalled, after their length
+    supervisor: perhaps a word for why to stop, and perhaps `now`, which cuts the grace short
+    keeper:     its report, marshalled, once the tree has ended
+    supervisor: `noted`, once the exit is on record. Without that, the keeper leaves a note of it in a file
+"""
+
+import marshal
+import os
+import sys
+import time
+
+from . import system
+from .child import Child
+from .inbox import Inbox
+from .system import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Fields = dict[str, Any]
+
+NAME = "agentsup-keeper"
+_ANSWER_WITHIN = 1
+
+
+def main() -> None:
+    line = int(sys.argv[1])
+    orders = _read_orders(line)
+    for fd in (line, *orders["stdio"], *orders["locks"]):
+        os.set_inheritable(fd, False)
+    if orders["subreaper"]:
+        system.become_subreaper(NAME)
+    inbox = Inbox(line, orders["parent"], orders["time_limit"])
+    report = _keep(orders, inbox)
+    report["ended_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    report["stdout_size"] = os.fstat(orders["stdio"][1]).st_size
+    if not _hand_over(report, line, inbox):
+        _stand_in(orders, report)
+    os._exit(0)
+
+
+def _read_orders(line: int) -> "Fields":
+    size = int.from_bytes(os.read(line, 8))
+    data = b""
+    while len(data) < size:
+        more = os.read(line, size - len(data))
+        if not more:
+            sys.exit(1)
+        data += more
+    orders: Fields = marshal.loads(data)
+    return orders
+
+
+def _keep(orders: "Fields", inbox: Inbox) -> "Fields":
+    """Runs the tree to its end, and says how it ended."""
+    litter = [path for path in orders["litter"] if not os.path.lexists(path)]
+    stdin, stdout, stderr = orders["stdio"]
+    try:
+        os.chdir(orders["cwd"])
+        child = Child(orders["argv"], orders["env"], [stdin, stdout, inbox.pipe_to(stderr)], inbox)
+    except OSError as error:
+        system.write(stderr, os.fsencode(f"{error.filename}: {error.strerror}\n"))
+        not_found = isinstance(error, FileNotFoundError) and error.filename != orders["cwd"]
+        return {"exit_code": 127 if not_found else 126, "empty": True, "spawn_errno": error.errno}
+    while child.is_running() and not inbox.stopping:
+        inbox.wait()
+    stopped_by = inbox.reason if child.is_running() else None
+    if orders["subreaper"]:
+        empty = child.end_descendants(orders["grace"])
+    else:
+        child.end_process_groups(orders["grace"])
+        empty = False
+    inbox.empty_the_pipe()
+    for path in litter:
+        system.remove_placeholder(path)
+    status = -signal.SIGKILL if child.status is None else child.status
+    ending = {"exit_code": status} if status >= 0 else {"signal": -status}
+    return {**ending, "stopped_by": stopped_by, "empty": empty}
+
+
+def _hand_over(report: "Fields", line: int, inbox: Inbox) -> bool:
+    """Whether the supervisor has taken the report."""
+    system.write(line, marshal.dumps(report))
+    until = time.monotonic() + _ANSWER_WITHIN
+    while not inbox.noted and not inbox.orphaned and time.monotonic() < until:
+        inbox.wait(until - time.monotonic())
+    return inbox.noted
+
+
+def _stand_in(orders: "Fields", report: "Fields") -> None:
+    """Does what a supervisor that is dead or suspended cannot."""
+    import json  # It takes as long to import as the rest of the keeper takes to start.
+
+    if not report["empty"]:
+        os.chdir("/")
+        os.waitpid(os.posix_spawn(orders["sweeper"][0], orders["sweeper"], orders["sweeper_env"]), 0)
+    if orders["note"]:
+        with open(orders["note"], "w") as file:
+            json.dump(report, file)

@@ -1,0 +1,103 @@
+"""The keeper's child, and the two ways of ending all that it has started."""
+
+import os
+import time
+
+from . import system
+from .inbox import Inbox
+from .system import signal
+
+GIVE_UP_AFTER = 10  # Seconds of SIGKILL, for a child that we may not signal or that the kernel holds.
+
+
+class Child:
+    def __init__(self, argv: list[str], env: dict[str, str], stdio: list[int], inbox: Inbox) -> None:
+        self.pid = os.posix_spawn(
+            argv[0],
+            argv,
+            env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(stdio)],
+            setpgroup=0,  # Not `setsid`, which Pythons built for an old glibc lack, as those of conda do.
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+        self.status: int | None = None
+        self._inbox = inbox
+        self._terminated: set[int] = set()
+
+    def is_running(self) -> bool:
+        self._reap()
+        return self.status is None
+
+    def end_descendants(self, grace: float) -> bool:
+        """For a subreaper. Returns whether the tree is empty, which having no child proves."""
+        if not self._reap():
+            return True
+        first = system.family(os.getpid(), system.parents())
+        end = time.monotonic() + grace
+        while self._reap() and not self._inbox.hurried and time.monotonic() < end:
+            left = end - time.monotonic()
+            # A CLI that sees its tool die may report the call as finished, so it gets a head start.
+            self._terminate(also=first if left < grace / 2 else [])
+            self._inbox.wait(min(left, grace / 4, 0.25))
+        end = time.monotonic() + GIVE_UP_AFTER
+        while self._reap():
+            if time.monotonic() > end:
+                return False
+            # Only our own children: until we reap them, their ids cannot pass to a stranger.
+            for pid, parent in system.parents().items():
+                if parent == os.getpid():
+                    system.kill(pid, signal.SIGKILL)
+            self._inbox.wait(0.002)
+        return True
+
+    def end_process_groups(self, grace: float) -> None:
+        """Where orphans are out of reach: the child's group, and then those of the descendants that it has now."""
+        groups = {self.pid}
+        if self.is_running():
+            groups |= system.groups_under(self.pid)
+        self._terminate_groups({self.pid}, grace / 2)
+        self._terminate_groups(groups - {self.pid}, grace / 2, watched=groups)
+        for group in groups:
+            system.kill(-group, signal.SIGKILL)
+        end = time.monotonic() + GIVE_UP_AFTER
+        while self.is_running() and time.monotonic() < end:
+            self._inbox.wait(0.002)
+
+    def _terminate_groups(self, groups: set[int], seconds: float, watched: set[int] | None = None) -> None:
+        for group in groups:
+            system.kill(-group, signal.SIGTERM)
+            system.kill(-group, signal.SIGCONT)
+        end = time.monotonic() + seconds
+        while not self._inbox.hurried and time.monotonic() < end:
+            self._reap()
+            if not any(system.kill(-group, 0) for group in watched or groups):
+                return
+            self._inbox.wait(0.02)
+
+    def _terminate(self, also: list[int]) -> None:
+        """Our children, each once. What one starts in order to clean up is spared until it is orphaned."""
+        parents = system.parents()
+        family = system.family(os.getpid(), parents)
+        for pid in family[1:]:
+            if pid in self._terminated:
+                continue
+            if parents[pid] == os.getpid():
+                self._terminated.add(pid)
+                system.kill(pid, signal.SIGTERM)
+                system.kill(pid, signal.SIGCONT)
+            elif pid in also:
+                self._terminated.add(pid)
+                system.terminate_if_child_of(family, pid)
+
+    def _reap(self) -> bool:
+        """Whether the keeper has any child left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid == self.pid:
+                self.status = os.waitstatus_to_exitcode(status)

@@ -1,0 +1,86 @@
+"""One task for each event loop looks at every file that someone is waiting on."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import trio
+from msgspec import Struct
+
+_TICK = 0.05
+_QUIET_AFTER = 40  # Ticks. From then on a file is looked at only every fifth.
+_FROZEN_AFTER = 1.0  # A longer gap between two ticks means that this process was suspended.
+
+
+def size(fd: int) -> int:
+    return os.lseek(fd, 0, os.SEEK_END)  # A third of the cost of fstat, and the files are append-only.
+
+
+class _Watch(Struct, frozen=True, eq=False):
+    wake: Callable[[], None]
+    sizes: Sequence[tuple[int, int]]
+    since: int
+
+
+class _Poller:
+    def __init__(self) -> None:
+        self.watches: set[_Watch] = set()
+        self.tick = 0
+        self._running = False
+        self._seen_at = 0.0
+        self._frozen_for = 0.0
+
+    def start(self) -> None:
+        if not self._running:
+            self._running = True
+            self._seen_at = trio.current_time()
+            trio.lowlevel.spawn_system_task(self._run)
+
+    def awake_time(self) -> float:
+        now = trio.current_time()
+        if self._running and now - self._seen_at > _FROZEN_AFTER:
+            self._frozen_for += now - self._seen_at
+        self._seen_at = now
+        return now - self._frozen_for
+
+    async def _run(self) -> None:
+        while self.watches:
+            await trio.sleep(_TICK)
+            self.awake_time()
+            self.tick += 1
+            newer_than = self.tick - _QUIET_AFTER if self.tick % 5 else -1
+            for watch in self.watches:
+                if watch.since > newer_than:
+                    for fd, known in watch.sizes:
+                        if size(fd) != known:
+                            watch.wake()
+        self._running = False
+
+
+_pollers: trio.lowlevel.RunVar[_Poller] = trio.lowlevel.RunVar("agentsup.poller")
+
+
+def _poller() -> _Poller:
+    try:
+        return _pollers.get()
+    except LookupError:
+        _pollers.set(_Poller())
+        return _pollers.get()
+
+
+@contextmanager
+def watching(wake: Callable[[], None], *sizes: tuple[int, int]) -> Iterator[None]:
+    """Calls `wake` when one of these descriptors no longer has the size given with it."""
+    poller = _poller()
+    watch = _Watch(wake, sizes, poller.tick)
+    poller.watches.add(watch)
+    poller.start()
+    try:
+        yield
+    finally:
+        poller.watches.remove(watch)
+
+
+def awake_time() -> float:
+    """A clock that stands still while we are suspended. The CLI most likely was too, and so was not idle."""
+    return _poller().awake_time()

@@ -1,0 +1,54 @@
+"""What a run can do next, and what that choice rests on besides the run's own history."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from agentsup_harnesses.failures import Failure
+
+from ..result import Rung
+
+
+class Outside(Struct, frozen=True, kw_only=True):
+    """The world at the moment of a choice. It is recorded, so that `replay` can choose again."""
+
+    now: datetime
+    time_left: float | None = None  # Until the deadline.
+    cooling: dict[int, Failure] = {}  # By target. Each `resets_at` is when its cooldown ends.
+    missing: tuple[int, ...] = ()  # The targets whose program is not there.
+    jitter: float = 1.0  # From 0 to 1.
+
+
+class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
+    """Make an attempt."""
+
+    rung: Rung
+    reason: str
+    target: int = 0  # 0 is the job's own; the fallbacks follow.
+    step: int = 0  # How far up its ladder this target is.
+    resume: str | None = None
+    safer: bool = False
+    short: bool = False  # With a shortened handoff.
+    delay: float = 0.0
+
+
+class Wait(Struct, frozen=True, tag="wait", tag_field="do"):
+    """Let the delay of a launch pass."""
+
+    then: Launch
+
+
+class RollBack(Struct, frozen=True, tag="roll_back", tag_field="do"):
+    """Undo the work, before a launch that will do it again."""
+
+    then: Launch
+
+
+class Finish(Struct, frozen=True, tag="finish", tag_field="do"):
+    """End the run. With no reason to give, it has succeeded."""
+
+    reason: str | None = None
+    failure: Failure | None = None
+
+
+Step = Launch | Wait | RollBack | Finish

@@ -1,0 +1,91 @@
+"""A run as its files tell it: its records and its output, in the order in which they happened."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Self
+
+import trio
+
+from agentsup_harnesses.events import Event
+
+from ..events import AttemptEnded, AttemptStarted
+from ..process import poller
+from ..process.spool import Tail
+from ..recovery.history import History
+from ..recovery.records import OutputEnded, Record
+from . import journal, recordings
+from .runs import Run
+
+
+class Follower:
+    """Each call takes up where the last one stopped."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._files = ExitStack()
+        self._journal = journal.Reader(run.path)
+        self._journal_size = 0
+        self._attempt: int | None = None
+        self._stdout: Tail | None = None
+
+    def read(self) -> Iterator[Record | bytes]:
+        """What is new: records, and pieces of the current attempt's stdout."""
+        self._journal_size = poller.size(self._journal.fileno())
+        # Records are read first: an attempt's output is whole before its end is written.
+        for record in list(self._journal.read()):
+            yield from self._output()
+            if isinstance(record, AttemptStarted | AttemptEnded):
+                self._files.close()
+                self._stdout = None
+                self._attempt = record.number if isinstance(record, AttemptStarted) else None
+            yield record
+        yield from self._output()
+
+    def events(self, history: History) -> Iterator[Sequence[Event]]:
+        """Feeds what is new to `history`, and gives the very events that the run's owner reported."""
+        for item in self.read():
+            if isinstance(item, bytes):
+                yield history.read(item)
+                continue
+            if isinstance(item, OutputEnded | AttemptEnded):
+                yield history.finish_reading()
+            history.apply(item, self.argv(item))
+            if isinstance(item, Event):
+                yield [item]
+
+    def argv(self, record: Record) -> Sequence[str]:
+        if isinstance(record, AttemptStarted):
+            return recordings.salvage_case(self._run.attempt(record.number), record.harness).argv or ()
+        return ()
+
+    async def wait(self) -> None:
+        """Until there is something new."""
+        sizes = [(self._journal.fileno(), self._journal_size)]
+        if self._stdout:
+            sizes.append((self._stdout.fd, self._stdout.offset))
+        grown = trio.Event()
+        with poller.watching(grown.set, *sizes):
+            await grown.wait()
+
+    def _output(self) -> Iterator[bytes]:
+        if self._attempt and not self._stdout:
+            with suppress(FileNotFoundError):  # It was never launched.
+                file = (self._run.attempt(self._attempt) / recordings.STDOUT).open("rb", buffering=0)
+                self._stdout = Tail(self._files.enter_context(file).fileno())
+        if self._stdout:
+            yield from iter(self._stdout.read, b"")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+        self._journal.__exit__()
+
+
+def history_of(run: Run) -> History:
+    history = History()
+    with Follower(run) as follower:
+        for _ in follower.events(history):
+            pass
+    return history

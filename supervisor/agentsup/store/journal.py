@@ -1,0 +1,120 @@
+"""A run's journal: one record a line, only ever appended to."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from ..events import RunStarted
+from ..recovery.records import Record
+from .home import StoreError, writing
+
+VERSION = 2
+FILE = "journal.jsonl"
+_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+
+
+class _Head(msgspec.Struct):
+    """What a record of any version has."""
+
+    type: str
+    version: int = 0
+
+
+class Reader:
+    """Reads what is new each time. It holds the file open, so it goes on even if the run is deleted."""
+
+    def __init__(self, folder: Path) -> None:
+        self.offset = 0
+        self._folder = folder
+        try:
+            self._file = (folder / FILE).open("rb")
+        except OSError as error:
+            raise self._unreadable(error) from error
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def read(self) -> Iterator[Record]:
+        """A last line that a kill or a full disk has torn is not a record."""
+        try:
+            self._file.seek(0, os.SEEK_END)  # Drops the buffer, which may hold a torn line that has been replaced.
+            self._file.seek(self.offset)
+            for line in self._file:
+                record = self._decode(line) if line.endswith(b"\n") else None
+                if record is None:
+                    return
+                if self.offset == 0 and not isinstance(record, RunStarted):
+                    raise ValueError("it does not begin with a start")
+                self.offset += len(line)
+                yield record
+        except (OSError, ValueError, RecursionError) as error:
+            raise self._unreadable(error) from error
+
+    def _decode(self, line: bytes) -> Record | None:
+        try:
+            record = _decoder.decode(line)
+        except ValueError as problem:
+            head = _head_of(line)
+            if head:  # It is whole, so it must not pass for torn, which would get it erased.
+                self._check_version(head.version)
+                what = f"a record {head.type[:40]!r} that this agentsup cannot read ({problem})"
+                raise StoreError(f"run {self._folder.name} has {what}", "if a newer one wrote it, upgrade") from None
+            if self.offset and not self._file.peek(1):
+                return None
+            raise
+        if isinstance(record, RunStarted):
+            self._check_version(record.version)
+        return record
+
+    def _check_version(self, version: int) -> None:
+        if version > VERSION:
+            problem = f"run {self._folder.name} has journal version {version}, which is newer"
+            raise StoreError(problem, "upgrade agentsup")
+
+    def _unreadable(self, error: Exception) -> StoreError:
+        problem = f"cannot read the journal of run {self._folder.name} at byte {self.offset}: {error}"
+        return StoreError(problem, f"the attempts' output is still in {self._folder}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+
+def _head_of(line: bytes) -> _Head | None:
+    try:
+        return msgspec.json.decode(line, type=_Head)
+    except ValueError:
+        return None
+
+
+class Writer:
+    """For the run's owner alone. It refuses a journal that it cannot read to the end."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        (folder / FILE).touch(0o600)
+        with Reader(folder) as reader:
+            for _ in reader.read():
+                pass
+        self._end = reader.offset
+        self._fd = os.open(folder / FILE, os.O_WRONLY)
+
+    def append(self, record: Record, sync: bool) -> None:
+        """With `sync` it blocks, and the record and all before it survive a power cut."""
+        line = msgspec.json.encode(record) + b"\n"
+        with writing(self._folder):
+            os.ftruncate(self._fd, self._end)  # A torn line.
+            written = 0
+            while written < len(line):
+                written += os.pwrite(self._fd, line[written:], self._end + written)
+            if sync:
+                os.fsync(self._fd)
+        self._end += len(line)
+
+    def close(self) -> None:
+        os.close(self._fd)

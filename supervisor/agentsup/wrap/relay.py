@@ -1,0 +1,133 @@
+"""Makes the output of several attempts into the one turn that the CLI would have printed."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+
+import trio
+
+from agentsup_harnesses.harness import Wrapper
+from agentsup_harnesses.wire import Json, Lines, dump, parse
+
+from ..process.spool import Tail
+from ..result import Result
+from .outputs import Output, Outputs
+
+Write = Callable[[bytes], Awaitable[None]]
+Render = Callable[[Iterable[Json]], Iterable[str]]
+
+
+class _Splice:
+    """Decides what becomes of each line."""
+
+    def __init__(self, wrapper: Wrapper) -> None:
+        self._wrapper = wrapper
+        self._opened: dict[str, int] = {}  # The attempt in which each opening event was shown.
+        self._shown_session: object = None
+        self._closed = False
+
+    def within(self, line: bytes, event: Json, attempt: int) -> bytes:
+        """A line that does not end the turn."""
+        opening = self._wrapper.opens(event)
+        if opening:
+            if self._opened.setdefault(opening, attempt) != attempt:
+                return b""
+            self._shown_session = self._shown_session or event.get(self._wrapper.session_key)
+        return self._renumbered(line, event, attempt)
+
+    def ending(self, line: bytes, event: Json, attempt: int, result: Result) -> bytes:
+        """A line that does, in the last attempt. It names the session if that is no longer the first."""
+        self._closed = True
+        key = self._wrapper.session_key
+        if result.session_id != self._shown_session and key not in event:
+            event = event | {key: result.session_id}
+            line = dump(event).encode()
+        return self._renumbered(line, event, attempt)
+
+    def closing(self, result: Result) -> bytes:
+        """A terminal event of our own, for a turn that was cut off."""
+        has_ended = self._closed and result.attempts and result.attempts[-1].state != "running"
+        if not self._opened or has_ended:
+            return b""
+        message = result.failure.message if result.failure else "The run was cancelled."
+        return dump(self._wrapper.failed(message) | {self._wrapper.session_key: result.session_id}).encode() + b"\n"
+
+    def _renumbered(self, line: bytes, event: Json, attempt: int) -> bytes:
+        renamed = self._wrapper.renumber(event, attempt) if attempt > 1 else event
+        return (line if renamed is event else dump(renamed).encode()) + b"\n"
+
+
+async def stream(outputs: Outputs, wrapper: Wrapper, write: Write) -> None:
+    """As it comes. At a terminal event the reading pauses, until we know whether the attempt is retried."""
+    splice = _Splice(wrapper)
+    output = await outputs.get(1)
+    while output:
+        await _stream_attempt(output, outputs, wrapper, splice, write)
+        output = await outputs.get(output.number + 1)
+    assert outputs.result
+    await write(splice.closing(outputs.result))
+
+
+async def _stream_attempt(output: Output, outputs: Outputs, wrapper: Wrapper, splice: _Splice, write: Write) -> None:
+    tail = Tail(output.stdout)
+    lines = Lines()
+    while True:
+        data = await tail.receive(output.ended)
+        ready = []
+        for line in lines.feed(data) if data else _last_line(lines):
+            event = parse(line) or {}
+            if not wrapper.ends(event):
+                ready.append(splice.within(line, event, output.number))
+                continue
+            await write(b"".join(ready))
+            ready = []
+            if not await outputs.get(output.number + 1) and outputs.result:
+                ready.append(splice.ending(line, event, output.number, outputs.result))
+        await write(b"".join(ready))
+        if not data:
+            return
+
+
+async def rendered(outputs: Outputs, wrapper: Wrapper, render: Render, write: Write) -> None:
+    """In another format than JSONL, once the run has ended."""
+    while await outputs.get(len(outputs.attempts) + 1):
+        pass
+    events = (event for event in map(parse, _whole_turn(outputs, wrapper)) if event)
+    texts = iter(await trio.to_thread.run_sync(render, events))
+    while (text := await trio.to_thread.run_sync(next, texts, None)) is not None:
+        await write(text.encode())
+
+
+def _whole_turn(outputs: Outputs, wrapper: Wrapper) -> Iterator[bytes]:
+    assert outputs.result
+    splice = _Splice(wrapper)
+    for output in outputs.attempts:
+        for line in _lines_of(output):
+            event = parse(line) or {}
+            if not wrapper.ends(event):
+                yield splice.within(line, event, output.number)
+            elif output is outputs.attempts[-1]:
+                yield splice.ending(line, event, output.number, outputs.result)
+    yield splice.closing(outputs.result)
+
+
+def _lines_of(output: Output) -> Iterator[bytes]:
+    lines = Lines()
+    for data in iter(Tail(output.stdout).read, b""):
+        yield from lines.feed(data)
+    yield from _last_line(lines)
+
+
+def _last_line(lines: Lines) -> list[bytes]:
+    """One without a newline is left out if it was cut."""
+    line = lines.flush()
+    return [line] if parse(line) else []
+
+
+async def stderr(outputs: Outputs, write: Write) -> None:
+    """Every attempt's, unchanged."""
+    output = await outputs.get(1)
+    while output:
+        tail = Tail(output.stderr)
+        while data := await tail.receive(output.ended):
+            await write(data)
+        output.stderr_copied.set()
+        output = await outputs.get(output.number + 1)

@@ -1,0 +1,120 @@
+"""A run on paper: each step that `next_step` asks for is answered with the records that it would leave."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+
+import agentsup_harnesses as harnesses
+from agentsup import (
+    Attempt,
+    AttemptEnded,
+    AttemptStarted,
+    FailureClass,
+    Job,
+    Policy,
+    RolledBack,
+    RollingBack,
+    RunEnded,
+    RunStarted,
+)
+from agentsup.engine.invocation import request
+from agentsup.recovery import conclusions
+from agentsup.recovery.history import History
+from agentsup.recovery.next_step import next_step
+from agentsup.recovery.records import Decided
+from agentsup.recovery.steps import Finish, Launch, Outside, RollBack, Wait
+from agentsup_harnesses.failures import failure
+
+EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+class End(Struct):
+    """How an attempt ends. With no class, as if it was cancelled."""
+
+    cls: str | None
+    session: bool = True
+    worked: bool = True
+    lasts: float = 1
+    resets_in: float | None = None
+    retry: bool = False
+    stopped_by: str | None = None
+
+
+SUCCESS = End("ok")
+
+
+class PaperRun:
+    def __init__(self, targets=("codex",), access=None, cooling=None, missing=(), jitter=1, lag=0, **policy):
+        self.job = Job(targets[0], "The task.", access=access, fallback=targets[1:], env={})
+        self.policy = Policy(**policy)
+        self.history = History()
+        self.now = EPOCH
+        self._outside = {"cooling": cooling or {}, "missing": missing, "jitter": jitter}
+        self._lag = lag
+        self.resume()
+
+    def resume(self):
+        self.history.apply(RunStarted(version=0, run_id="", at=self.now, job=self.job, policy=self.policy))
+
+    def play(self, *ends, until_cancel=False):
+        """The attempts end like this, and the one after them succeeds. Returns the steps."""
+        ends = [End(end) if isinstance(end, str) else end for end in ends]
+        steps = []
+        while not steps or not isinstance(steps[-1], Finish):
+            if until_cancel and not ends:
+                break
+            steps.append(self._decide())
+            self._take(steps[-1], ends)
+        finish = None if until_cancel else steps[-1]
+        self.history.apply(RunEnded(conclusions.of_run(self.history, finish)))
+        return steps
+
+    def invocation(self, launch):
+        target = self.history.targets[launch.target]
+        return harnesses.get(target.harness).invoke(request(self.job, self.policy, target, launch, opening=False))
+
+    def _decide(self):
+        elapsed = (self.now - self.history.start.at).total_seconds()
+        time_left = self.policy.deadline - elapsed if self.policy.deadline else None
+        outside = Outside(now=self.now, time_left=time_left, **self._outside)
+        step = next_step(self.history, self.policy, outside)
+        self.history.apply(Decided(outside, step))
+        return step
+
+    def _take(self, step, ends):
+        if isinstance(step, Launch):
+            self._attempt(step, ends.pop(0) if ends else SUCCESS)
+        elif isinstance(step, Wait):
+            self.now += timedelta(seconds=step.then.delay + self._lag)
+        elif isinstance(step, RollBack):
+            self.history.apply(RollingBack())
+            if self.policy.rollback != "false":
+                self.history.apply(RolledBack())
+
+    def _attempt(self, launch, end):
+        number = len(self.history.tries) + 1
+        harness = self.history.targets[launch.target].harness
+        # Whatever the target, the work is told in Codex's words.
+        self.history.apply(
+            AttemptStarted(number=number, rung=launch.rung, harness="codex", model=None, at=self.now, launch=launch)
+        )
+        if end.worked:
+            item = {"id": "1", "type": "command_execution", "command": f"deploy {number}", "status": "completed"}
+            self.history.read(json.dumps({"type": "item.completed", "item": item | {"exit_code": 0}}).encode() + b"\n")
+        self.now += timedelta(seconds=end.lasts)
+        resets_at = self.now + timedelta(seconds=end.resets_in) if end.resets_in else None
+        failed = end.cls not in (None, "ok")
+        state = "completed" if end is SUCCESS else "running"
+        attempt = Attempt(
+            number=number,
+            rung=launch.rung,
+            harness=harness,
+            session_id=(launch.resume or f"s{number}") if end.session else None,
+            state=state if end.worked else "not_started",
+            stopped_by=end.stopped_by,
+            failure=failure(FailureClass(end.cls), "rule", resets_at=resets_at, retry=end.retry) if failed else None,
+            started_at=self.now,
+            ended_at=self.now,
+        )
+        self.history.apply(AttemptEnded(attempt, end.lasts))

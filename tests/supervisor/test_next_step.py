@@ -1,0 +1,223 @@
+"""`next_step`, as tables: endings go in, steps come out. There is no process and no clock."""
+
+import re
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentsup import Call, FailureClass
+from agentsup.recovery import handoff
+from agentsup.recovery.ledger import Entry, Ledger
+from agentsup.recovery.steps import Finish
+from agentsup.recovery.table import POLICY, Action
+from agentsup_harnesses.failures import failure
+from tests.supervisor.paper import EPOCH, End, PaperRun
+
+CRASH = "harness_crash"
+SAME, SAFER, FRESH, FRESH_SAFER = "same_session", "safer_invocation", "fresh_session", "fresh_session_safer_invocation"
+
+
+def play(*ends, **options):
+    """The tries, and the finish unless it is a success."""
+    run = PaperRun(**options)
+    last = run.play(*ends)[-1]
+    return run.history.tries, last if last.reason else None
+
+
+def kinds(steps):
+    return [getattr(step, "rung", type(step).__name__) for step in steps]
+
+
+def after(*ends, **options):
+    tries, stop = play(*ends, **options)
+    return [t.launch.rung for t in tries[1:]] + ["stop"] * bool(stop)
+
+
+EARLY = End(CRASH, session=False, worked=False)
+IDLE_429, MISSING = End("rate_limit", worked=False), End("stale_session", session=False, worked=False)
+
+
+@pytest.mark.parametrize(
+    ("ends", "expected"),
+    [
+        ([CRASH] * 9, [SAME, SAFER, FRESH, FRESH_SAFER, "stop"]),
+        ([EARLY] * 9, [FRESH, FRESH_SAFER, "stop"]),
+        (["interrupted", "invalid_response"], [SAME, SAFER]),
+        ([End("launch_failure", session=False, retry=True)], [FRESH]),
+        (["network", "rate_limit", CRASH], [SAME, SAME, SAME]),
+        ([CRASH, CRASH, "overloaded", CRASH], [SAME, SAFER, SAFER, FRESH]),
+        (["network"] * 9, [SAME] * 7 + ["stop"]),
+        (["timeout"] * 2, [SAME, "stop"]),
+        ([CRASH, MISSING, CRASH], [SAME, FRESH, FRESH_SAFER]),
+        (["thinking_block_conflict", CRASH], [FRESH, SAME]),
+        (["thinking_block_conflict"] * 2, [FRESH, "stop"]),
+        ([IDLE_429, MISSING, IDLE_429, IDLE_429], [SAME, FRESH, FRESH, FRESH]),
+        (["context_overflow"] * 2, [FRESH, "stop"]),
+        ([End("context_overflow", worked=False)], ["stop"]),
+        ([CRASH, End(CRASH, lasts=600), End(CRASH, lasts=600), CRASH], [SAME, SAME, SAFER, FRESH]),
+    ],
+)
+def test_the_rungs(ends, expected):
+    assert after(*ends) == expected
+
+
+def test_every_class_has_a_policy():
+    assert set(POLICY) == set(FailureClass)
+
+
+@pytest.mark.parametrize(
+    ("ends", "target"),
+    [
+        (["usage_limit"], 1),
+        (["model_unavailable"], 1),
+        (["auth"], 2),
+        (["missing_tool"], 2),
+        (["overloaded"] * 2, 0),
+        (["overloaded", "rate_limit", "overloaded"], 1),
+        ([End("rate_limit", resets_in=900)], 1),
+        (["network"] * 7, 0),
+        (["network"] * 8, 1),
+        (["timeout"] * 2, 1),
+        ([CRASH] * 5, 1),
+        ([CRASH] * 9, 1),
+        (["permission_denied"], 0),
+    ],
+)
+def test_where_a_failure_falls_back_to(ends, target):
+    assert play(*ends, targets=["codex", "codex:small", "claude"])[0][-1].launch.target == target
+
+
+def delays(*ends, **options):
+    return [round(t.launch.delay, 3) for t in play(*ends, **options)[0][1:]]
+
+
+def test_backoff_doubles_to_its_cap_and_honours_a_stated_delay():
+    assert delays(*["network"] * 8, max_attempts=9) == [5, 10, 20, 40, 80, 160, 300, 300]
+    assert delays("network", jitter=0) == [4]
+    assert delays(End("rate_limit", resets_in=900)) == [900]
+    assert delays(CRASH) == [0]
+
+
+def test_a_reset_is_waited_for_only_within_the_allowance():
+    limit = End("usage_limit", resets_in=7200)
+    assert after(limit) == after(limit, wait_for_reset=7000) == ["stop"]
+    assert (after(limit, wait_for_reset=7200), delays(limit, wait_for_reset=7200)) == ([SAME], [7200])
+    assert after(limit, wait_for_reset=7200, deadline=3600) == ["stop"]
+
+
+def test_the_earliest_reset_of_any_target_is_waited_for():
+    ends = End("usage_limit", resets_in=3600), End("usage_limit", resets_in=400_000)
+    tries, _ = play(*ends, targets=["codex", "claude"], wait_for_reset=7200)
+    assert [t.launch.target for t in tries] == [0, 1, 0]
+
+
+def test_a_cooling_target_is_skipped():
+    cooling = {0: failure(FailureClass.USAGE_LIMIT, "rule", resets_at=EPOCH + timedelta(hours=1))}
+    assert play(cooling=cooling) == ([], Finish("the target is cooling down", cooling[0]))
+    assert play(cooling=cooling, targets=["codex", "claude"])[0][0].launch.target == 1
+
+
+def test_after_effects_stop_allows_only_a_sure_resume():
+    assert after(CRASH, CRASH, CRASH, after_effects="stop") == [SAME, SAFER, "stop"]
+    assert after(CRASH, after_effects="stop", targets=["cursor"]) == ["stop"]
+    assert after("auth", after_effects="stop", targets=["codex", "claude"]) == ["stop"]
+    assert after(EARLY, after_effects="stop") == [FRESH]
+
+
+RETRYABLE = [cls for cls in FailureClass if failure(cls, "").retryable]
+ENDS = st.builds(
+    End,
+    st.sampled_from(RETRYABLE) | st.sampled_from(RETRYABLE) | st.sampled_from(FailureClass),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([1, 700]),
+    st.sampled_from([None, -60, 30, 5000]),
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(ENDS, min_size=25, max_size=25), st.integers(1, 8), st.integers(1, 3), st.sampled_from([0, 6000]))
+def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
+    names = ["codex", "cursor", "codex:small"][:targets]
+    tries, stop = play(*ends, targets=names, max_attempts=max_attempts, wait_for_reset=wait)
+    assert stop and stop.failure
+    ledger = Ledger()
+    for index, this in enumerate(tries):
+        mine = [t for t in tries[:index] if t.launch.target == this.launch.target]
+        assert len(mine) < max_attempts
+        assert all(t.attempt.failure.retryable or (wait and t.action is Action.COOL_DOWN) for t in mine)
+        assert not any(t.action is Action.STOP for t in tries[:index])
+        dropped = [t for t in mine if t.action in (Action.DROP_SESSION, Action.SHORTEN)]
+        assert not any(this.launch.resume == (t.attempt.session_id or t.launch.resume or "") for t in dropped)
+        assert this.launch.resume in (None, *(t.attempt.session_id for t in mine))
+        prompt = handoff.prompt("The task.", ledger, this.launch)
+        assert "The task." in prompt and all(ended.call.detail in prompt for ended in ledger.calls)
+        if this.worked:
+            ledger = Ledger(calls=(*ledger.calls, Entry(Call("1", "shell", "shell", f"deploy {index}"), "ok")))
+
+
+LIMITED_BY = {
+    ("codex", "read"): "read-only",
+    ("codex", "edit"): "workspace-write",
+    ("claude", "read"): "dontAsk",
+    ("claude", "edit"): "acceptEdits",
+    ("gemini", "read"): "read.toml",
+    ("gemini", "edit"): "edit.toml",
+}
+
+
+@pytest.mark.parametrize(
+    ("ends", "options", "expected"),
+    [
+        ([], {}, ["initial", "Finish"]),
+        (["network"], {}, ["initial", "Wait", SAME, "Finish"]),
+        ([CRASH], {"rollback": "undo"}, ["initial", SAME, "Finish"]),
+        ([EARLY], {"rollback": "undo"}, ["initial", "RollBack", FRESH, "Finish"]),
+        ([End("network", session=False)], {"rollback": "undo"}, ["initial", "Wait", "RollBack", FRESH, "Finish"]),
+        ([EARLY], {"rollback": "false"}, ["initial", "RollBack", "Finish"]),
+        ([EARLY], {"rollback": "undo", "missing": (0,)}, ["initial", FRESH, "Finish"]),
+        (["network"], {"deadline": 5}, ["initial", "Finish"]),
+        ([End("timeout", stopped_by="deadline")], {"deadline": 60}, ["initial", "Finish"]),
+        # The wait takes longer than it should, as on a machine that is suspended.
+        ([End("network", session=False)], {"deadline": 9, "rollback": "undo", "lag": 9}, ["initial", "Wait", "Finish"]),
+    ],
+)
+def test_the_steps(ends, options, expected):
+    assert kinds(PaperRun(**options).play(*ends)) == expected
+
+
+def test_an_ending_that_passes_for_a_cancel_counts_too():
+    run = PaperRun(max_attempts=2)
+    assert kinds(run.play(*[End(None)] * 9)) == ["initial", SAME, "Finish"]
+
+
+def test_a_user_who_resumes_gets_a_launch_and_after_a_failure_a_new_allowance():
+    run = PaperRun(max_attempts=1)
+    run.play(End(None), until_cancel=True)
+    run.resume()
+    assert kinds(run.play(CRASH)) == [SAME, "Finish"]
+    run.resume()
+    assert kinds(run.play()) == [SAME, "Finish"] and run.history.succeeded
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(ENDS | st.builds(End, st.none(), st.booleans(), st.booleans()), min_size=30, max_size=30),
+    st.integers(1, 8),
+    st.integers(1, 3),
+    st.sampled_from(["read", "edit"]),
+    st.sampled_from([None, "undo"]),
+)
+def test_launches_never_exceed_the_bound_and_access_never_widens(ends, max_attempts, targets, access, rollback):
+    names = ["codex", "claude", "gemini"][:targets]
+    run = PaperRun(targets=names, max_attempts=max_attempts, access=access, rollback=rollback, wait_for_reset=6000)
+    assert run.play(*ends)[-1].reason
+    launches = [each.launch for each in run.history.tries]
+    for target, name in enumerate(names):
+        assert sum(launch.target == target for launch in launches) <= max_attempts
+        for launch in launches:
+            if launch.target == target:
+                args = " ".join(run.invocation(launch).args)
+                assert LIMITED_BY[name, access] in args and not re.search("(?i)danger|bypass|yolo", args)
