@@ -52,7 +52,9 @@ def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
         for harness in [get(name)] if name else every():
             program = PurePath(word).name.removesuffix(".js").removesuffix(".exe")
             if program in harness.programs or harness.package in (word, word.rpartition("@")[0]):
-                return harness, index + 1 + (argv[index + 1 : index + 2] == ["--"] and PurePath(argv[0]).name == "npm")
+                if PurePath(argv[0]).name == "npm" and argv[index + 1 : index + 2] == ["--"]:
+                    return harness, index + 2
+                return harness, index + 1
     if name:
         return get(name), 1
     raise Unsupervised(f"{argv[0]} is not a CLI that agentsup knows (if it is one, name it with --harness)")

@@ -44,7 +44,8 @@ class Grammar:
     def __init__(
         self, *, none: str, one: str, optional: str = "", many: str = "", keywords: str = "", yargs: bool = False
     ) -> None:
-        self._keywords, self._yargs = keywords.split(), yargs
+        self._keywords = keywords.split()
+        self._yargs = yargs
         self._flags = {
             spelling: (flag.partition("|")[0], arity)
             for arity, flags in {"none": none, "one": one, "optional": optional, "many": many}.items()
@@ -52,7 +53,7 @@ class Grammar:
             for spelling in flag.split("|")
         }
         if yargs:
-            self._flags |= {re.sub(r"\b-(\w)", lambda m: m[1].upper(), key): to for key, to in self._flags.items()}
+            self._flags |= {_camel_case(spelling): flag for spelling, flag in self._flags.items()}
 
     def scan(self, words: Sequence[str]) -> Args:
         return Args(self._scan(list(words)))
@@ -68,7 +69,9 @@ class Grammar:
                 continue
             spelling, attached, value = word.partition("=")
             if spelling not in self._flags and word[:2] in self._flags:  # -mMODEL, or -pc
-                spelling, attached, value = word[:2], "=", word[2:]
+                spelling = word[:2]
+                attached = "="
+                value = word[2:]
                 if self._flags[spelling][1] == "none":
                     rest[:0] = [spelling, f"-{value}"]
                     continue
@@ -84,6 +87,10 @@ class Grammar:
         while rest and len(taken) < most and not _is_flag(rest[0]) and rest[0] not in self._keywords:
             taken.append(rest.pop(0))
         return taken
+
+
+def _camel_case(flag: str) -> str:
+    return re.sub(r"\b-(\w)", lambda found: found[1].upper(), flag)
 
 
 def _is_flag(word: str) -> bool:

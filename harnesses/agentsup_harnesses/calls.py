@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from .events import Call, CallKind, Outcome
 
 MAX_DETAIL = 2000
+MAX_OUTPUT = 4000
 
 _READERS = (
     r"cat|cd|cut|df|diff|du|echo|grep|head|ls|nl|printf|pwd|rg|seq|sleep|stat|tail|tr|true|wc|which"
@@ -19,6 +20,27 @@ _READERS = (
 _WRITES = r"[>`…]|[$<]\(|\bsed\b.*\s--?i|\s-(?:delete|exec|ok|fprint|fls|-output|-pre|O|-open)"
 _HIDES_QUOTES = r"[\s;&|]#|<<|\$'"  # A comment, a here-document or an escaped string.
 _PART = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|[^;&|\n])+"""
+# How a command's output starts when the helper that confines it failed, and the command itself never ran.
+_SANDBOX_FAILED = (
+    r"(?:Exit code \d+)?\s*(?:(?:bwrap|sandbox-exec|apply-seccomp|windows sandbox(?: failed)?): "
+    r"|(?:codex-linux-sandbox|bubblewrap) (?:was required|is unavailable|is required)"
+    r"|thread '.{1,20}panicked at \S*linux-sandbox|error (?:running landlock|applying legacy Linux sandbox)"
+    r"|execution error: .{0,60}(?i:sandbox)|Sandbox (?:failed to (?:start|initialize)|is required but))"
+)
+
+
+def clip(output: str) -> str:
+    """The start and the end of a call's output."""
+    if len(output) <= MAX_OUTPUT:
+        return output
+    half = MAX_OUTPUT // 2
+    return f"{output[:half]}\n[{len(output) - MAX_OUTPUT} characters left out]\n{output[-half:]}"
+
+
+def sandbox_failed(call: Call, output: str) -> bool:
+    if not re.match(_SANDBOX_FAILED, output):
+        return False
+    return not re.search("bwrap|sandbox-exec", call.detail)  # The agent may be trying one out itself.
 
 
 def describe(id: str, kind: CallKind, name: str, arguments: dict[str, Any]) -> Call:
@@ -26,7 +48,9 @@ def describe(id: str, kind: CallKind, name: str, arguments: dict[str, Any]) -> C
     detail = arguments.get("command") or arguments.get("file_path") or arguments.get("path")
     if kind == "other" or not isinstance(detail, str):
         detail = json.dumps(arguments, ensure_ascii=False)
-    return Call(id, kind, name, detail if len(detail) <= MAX_DETAIL else detail[:MAX_DETAIL] + "…")
+    if len(detail) > MAX_DETAIL:
+        detail = detail[:MAX_DETAIL] + "…"
+    return Call(id, kind, name, detail)
 
 
 def may_change_state(call: Call) -> bool:

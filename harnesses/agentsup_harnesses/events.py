@@ -41,7 +41,7 @@ class Call(Struct, frozen=True, gc=False):
 
 
 def _snake_case(name: str) -> str:
-    return "".join(f"_{c.lower()}" if c.isupper() else c for c in name).lstrip("_")
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name).lstrip("_")
 
 
 class Event(Struct, frozen=True, tag=_snake_case):

@@ -37,34 +37,34 @@ class FailureClass(StrEnum):
     BUDGET_EXCEEDED = "budget_exceeded"
 
 
-F = FailureClass
+F = FailureClass  # For the supervisor's tables.
 
 # For each class: whether it is retryable, and its message.
 _MEANING = {
-    F.HARNESS_CRASH: (True, "The CLI died in the middle of a turn"),
-    F.INTERRUPTED: (True, "The CLI was interrupted by a signal from elsewhere"),
-    F.INVALID_RESPONSE: (True, "The turn ended without a usable answer"),
-    F.NETWORK: (True, "The connection to the model's API failed"),
-    F.OVERLOADED: (True, "The model's API is overloaded or failing"),
-    F.RATE_LIMIT: (True, "The model's API is throttling requests"),
-    F.SESSION_BUSY: (True, "The session is in use by another process"),
-    F.TIMEOUT: (True, "The CLI was stopped at a time limit"),
-    F.STALE_SESSION: (True, "The session is missing or cannot be resumed"),
-    F.THINKING_BLOCK_CONFLICT: (True, "The API rejects the reasoning stored in the session"),
-    F.CONTEXT_OVERFLOW: (True, "The conversation does not fit the model's context window"),
-    F.USAGE_LIMIT: (False, "The account's usage limit is reached"),
-    F.MODEL_UNAVAILABLE: (False, "The model is not available"),
-    F.AUTH: (False, "The CLI's credentials are missing or rejected"),
-    F.BILLING: (False, "The account's credit or plan does not cover the request"),
-    F.MISSING_TOOL: (False, "The CLI or a required MCP server is missing"),
-    F.LAUNCH_FAILURE: (False, "The CLI did not start"),
-    F.PERMISSION_DENIED: (False, "The agent was not permitted to do the work"),
-    F.WAITING_FOR_INPUT: (False, "The CLI is waiting for input"),
-    F.AGENT_FAILED: (False, "The agent stopped without finishing"),
-    F.UNKNOWN: (False, "The turn failed for a reason that no rule knows"),
-    F.LOOPING: (True, "The agent kept repeating calls that failed"),
-    F.VERIFY_FAILED: (False, "The work did not pass its check"),
-    F.BUDGET_EXCEEDED: (False, "The run reached its limit on cost or tokens"),
+    FailureClass.HARNESS_CRASH: (True, "The CLI died in the middle of a turn"),
+    FailureClass.INTERRUPTED: (True, "The CLI was interrupted by a signal from elsewhere"),
+    FailureClass.INVALID_RESPONSE: (True, "The turn ended without a usable answer"),
+    FailureClass.NETWORK: (True, "The connection to the model's API failed"),
+    FailureClass.OVERLOADED: (True, "The model's API is overloaded or failing"),
+    FailureClass.RATE_LIMIT: (True, "The model's API is throttling requests"),
+    FailureClass.SESSION_BUSY: (True, "The session is in use by another process"),
+    FailureClass.TIMEOUT: (True, "The CLI was stopped at a time limit"),
+    FailureClass.STALE_SESSION: (True, "The session is missing or cannot be resumed"),
+    FailureClass.THINKING_BLOCK_CONFLICT: (True, "The API rejects the reasoning stored in the session"),
+    FailureClass.CONTEXT_OVERFLOW: (True, "The conversation does not fit the model's context window"),
+    FailureClass.USAGE_LIMIT: (False, "The account's usage limit is reached"),
+    FailureClass.MODEL_UNAVAILABLE: (False, "The model is not available"),
+    FailureClass.AUTH: (False, "The CLI's credentials are missing or rejected"),
+    FailureClass.BILLING: (False, "The account's credit or plan does not cover the request"),
+    FailureClass.MISSING_TOOL: (False, "The CLI or a required MCP server is missing"),
+    FailureClass.LAUNCH_FAILURE: (False, "The CLI did not start"),
+    FailureClass.PERMISSION_DENIED: (False, "The agent was not permitted to do the work"),
+    FailureClass.WAITING_FOR_INPUT: (False, "The CLI is waiting for input"),
+    FailureClass.AGENT_FAILED: (False, "The agent stopped without finishing"),
+    FailureClass.UNKNOWN: (False, "The turn failed for a reason that no rule knows"),
+    FailureClass.LOOPING: (True, "The agent kept repeating calls that failed"),
+    FailureClass.VERIFY_FAILED: (False, "The work did not pass its check"),
+    FailureClass.BUDGET_EXCEEDED: (False, "The run reached its limit on cost or tokens"),
 }
 
 
@@ -91,7 +91,8 @@ def failure(
 ) -> Failure:
     """The one constructor. `retry` makes a failure retryable whose class is not."""
     retryable, message = _MEANING[class_]
-    code = code if code and re.fullmatch(r"[\w .-]{1,48}", code, re.ASCII) else None
+    if not re.fullmatch(r"[\w .-]{1,48}", code or "", re.ASCII):
+        code = None
     if code:
         message += f" ({code})"
     if resets_at:
@@ -99,7 +100,7 @@ def failure(
     return Failure(
         class_=class_,
         message=message + ".",
-        retryable=retryable or (retry and class_ not in (F.USAGE_LIMIT, F.BILLING)),
+        retryable=retryable or (retry and class_ not in (FailureClass.USAGE_LIMIT, FailureClass.BILLING)),
         resets_at=resets_at,
         code=code,
         rule_id=rule_id,

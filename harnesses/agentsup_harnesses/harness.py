@@ -2,21 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .argv import Args
 from .events import Call, Event
+from .evidence import Ending, Evidence, is_generic, last_error, stated_in, without
+from .evidence import Exit as Exit
+from .evidence import StoppedBy as StoppedBy
 from .exceptions import Unrepeatable, UsageError
-from .rules import Ending, Evidence, Rules
+from .rules import Rules
 from .session_log import SessionLog
-from .text_rules import without
 from .wire import Json
 
 Access = Literal["read", "edit", "full"]
-StoppedBy = Literal["startup", "idle", "tool", "linger", "deadline", "cancel", "output_cap", "looping", "budget"]
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -48,16 +49,7 @@ class Invocation(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     kill_when_idle: bool = False  # SIGTERM during a model reply would cost it the session.
     litter: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
-
-
-class Exit(Struct, frozen=True, kw_only=True):
-    """How a process ended. With neither a code nor a signal, that is unknown."""
-
-    exit_code: int | None = None
-    signal: int | None = None
-    stopped_by: StoppedBy | None = None
-    ended_at: datetime | None = None
-    timezone: str | None = None
+    stop_hooks: bool = False  # A configured hook could end the turn, and the stream would not say so.
 
 
 class Reader(ABC):
@@ -65,12 +57,14 @@ class Reader(ABC):
 
     wire: ClassVar[Any]  # A union of tagged structs, in which every field has a default.
     noise: ClassVar[str] = "(?i:warn)"  # How the lines on stderr start that never say why the CLI ended.
+    error_start: ClassVar[str] = "Error: "  # How its own error lines on stderr start.
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, Call]) -> None:
         self.args = args
         self.open_calls = open_calls  # By id; the protocol keeps it up to date.
         self.report = Evidence()  # What the latest terminal event or retry notice said.
         self.warnings: list[str] = []
+        self.answered_itself = False  # A command of the CLI's own did the work, so the model owes no answer.
 
     @abstractmethod
     def read(self, line: Any) -> Sequence[Event]: ...
@@ -78,10 +72,24 @@ class Reader(ABC):
     def lost_line(self) -> None:  # noqa: B027
         """A line was too long to read."""
 
+    def owes_a_turn(self, exit: Exit) -> bool:
+        """Whether the agent left the rest of its work to a later turn, which never came."""
+        return False
+
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
+        if ending == "failed" and is_generic(self.report.words):
+            return self._explained_by(last_error(self.error_start, stderr))
         if ending in ("completed", "failed", "stalled"):
             return self.report
         return Evidence(words=without(self.noise, stderr))
+
+    def _explained_by(self, error: str) -> Evidence:
+        """The report, with the cause that it did not give."""
+        if not error:
+            return self.report
+        cause = stated_in(error)
+        status = self.report.status or cause.status
+        return replace(self.report, words=cause.words, status=status, codes=self.report.codes + cause.codes)
 
 
 class Unsupervised(Exception):
@@ -101,6 +109,7 @@ class Command(Struct, frozen=True, kw_only=True):
     exit_code: Callable[[int], int] = lambda code: code  # In this format, from the one that goes with JSONL.
     reads_pipe: bool = True  # Beside a prompt argument.
     needs_pipe: bool = False  # On a terminal, this command line would be interactive.
+    or_redirection: bool = False  # With `needs_pipe`: a stdout that is no terminal does as well as a pipe on stdin.
 
 
 class Wrapper(Struct, frozen=True, kw_only=True):
@@ -137,7 +146,8 @@ class Harness(Struct, frozen=True, kw_only=True):
 
 def access_flags(request: Request, native: Args, *flags: str) -> None:
     """Refuses native flags that would contradict `--access`."""
-    if request.access and (clash := native.only(*flags)):
+    clash = native.only(*flags)
+    if request.access and clash:
         raise UsageError(f"--access conflicts with the native flag {clash[0].name}", "give only one of the two")
 
 
@@ -153,9 +163,10 @@ def sole_prompt(args: Args, words: Sequence[str]) -> str | None:
     """The prompt among a command line's positional `words`, or None if it comes on stdin."""
     if len(words) > 1:
         raise Unsupervised("it has more than one positional argument")
-    if not words and (unsure := next((arg for arg in args if arg.unsure), None)):
+    unsure = [arg.name for arg in args if arg.unsure]
+    if unsure and not words:
         raise Unsupervised(
-            f"it is ambiguous whether the word after the unknown flag {unsure.name} is its value or the prompt"
-            f" (write {unsure.name}=VALUE, or put the prompt first)"
+            f"it is ambiguous whether the word after the unknown flag {unsure[0]} is its value or the prompt"
+            f" (write {unsure[0]}=VALUE, or put the prompt first)"
         )
     return words[0] if words else None

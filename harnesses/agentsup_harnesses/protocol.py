@@ -3,22 +3,25 @@
 import re
 from collections.abc import Collection, Sequence
 from functools import cache
+from io import StringIO
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from . import events as ev
-from .calls import Deeds
-from .failures import F, Failure, failure
-from .harness import Access, Exit, Harness
-from .resets import reset_time, zone_named
-from .rules import Ending, Evidence, first_match, marked
+from .calls import Deeds, sandbox_failed
+from .evidence import Ending, Evidence, Exit, Sign, ends_of
+from .failures import Failure, FailureClass, failure
+from .harness import Access, Harness
+from .resets import reset_time, zone_of_process
+from .rules import Strength, strongest
 from .wire import MAX_LINE, Lines, salvage
 
 State = Literal["not_started", "running", "completed", "failed"]
 
-# The ending, by the last state and by whether a timer of ours stopped the process.
+# The ending, by the last state and by whether we stopped the process.
 _ENDINGS: dict[tuple[State, bool], Ending] = {
     ("completed", False): "completed",
     ("completed", True): "completed",
@@ -29,10 +32,8 @@ _ENDINGS: dict[tuple[State, bool], Ending] = {
     ("not_started", False): "refused",
     ("not_started", True): "stuck",
 }
-_RESETTING = (F.USAGE_LIMIT, F.RATE_LIMIT, F.OVERLOADED)
-_MAX_WORDS = 8000
-_MAX_PIECES = 4096
-_MAX_OPEN_CALLS = 500
+_RESETTING = (FailureClass.USAGE_LIMIT, FailureClass.RATE_LIMIT, FailureClass.OVERLOADED)
+_MAX_CALLS_KEPT = 500
 
 
 class Verdict(Struct, frozen=True):
@@ -61,21 +62,26 @@ class Protocol:
         self.usage: ev.Usage | None = None
         self.progress = 0  # Counts the events that show work going on.
         self.calls = 0
-        self.background = 0
+        self.background = 0  # Tasks and wakeups, each of which leads to another turn.
         self.skipped = 0  # Unknown events, and lines that are not JSON.
         self._deeds = earlier
         self._reader = harness.reader(args, self.open_calls)
         self._lines = Lines()
-        self._answer: list[str] = []
-        self._answer_open = False
-        self._retrying_at = -1  # The progress at the latest retry notice.
+        self._message = StringIO()
+        self._message_open = False
+        self._answered = False  # Since the last call began.
+        self._succeeded = False  # A call of this process, where `_deeds` is of the whole run.
+        self._sandbox_failed = False
+        self._denied: set[tuple[str, str]] = set()  # By name and detail.
+        self._insisting = False  # The latest call is one that was denied before.
+        self._latest: Literal["event", "retry notice", "lost line"] = "event"
         self._open_turns = 0
         self._turn_promised = False
 
     @property
     def text(self) -> str:
         """The agent's last message."""
-        return "".join(self._answer)
+        return self._message.getvalue()
 
     @property
     def deeds(self) -> Deeds:
@@ -86,11 +92,13 @@ class Protocol:
         return deeds
 
     def feed(self, chunk: bytes) -> list[ev.Event]:
-        lost = self._lines.skipped
-        events = self._read(self._lines.feed(chunk))
-        if self._lines.skipped > lost:
+        skipped_before = self._lines.skipped
+        lines = self._lines.feed(chunk)
+        if self._lines.skipped > skipped_before:
+            self._latest = "lost line"
+            self._answered = True  # It may have been the answer.
             self._reader.lost_line()
-        return events
+        return self._read(lines)
 
     def close(self) -> list[ev.Event]:
         """The output has ended, perhaps without a last newline."""
@@ -98,42 +106,45 @@ class Protocol:
 
     def _read(self, lines: list[bytes]) -> list[ev.Event]:
         batch: list[ev.Event] = []
-        wire, read, apply = self._reader.wire, self._reader.read, self._apply
+        wire = self._reader.wire
         decode = _decoder(wire).decode
+        read = self._reader.read
         for line in lines:
             try:
                 decoded = decode(line)
             except (ValueError, RecursionError):
-                if (decoded := salvage(line, wire)) is None:
-                    self.skipped += bool(line.strip())
+                decoded = salvage(line, wire)
+                if decoded is None:
+                    if line.strip():
+                        self.skipped += 1
                     continue
             events = read(decoded)
             if events is ev.WORKING:
-                self.progress += 1
+                self._advance()
                 continue
             for event in events:
-                apply(event)
+                self._apply(event)
             batch += events
         return batch
 
+    def _advance(self) -> None:
+        self._latest = "event"
+        if not self._insisting:
+            self.progress += 1
+
     def _apply(self, event: ev.Event) -> None:
         if type(event) is ev.Retrying:
-            self._retrying_at = self.progress
+            self._latest = "retry notice"
             return
-        self.progress += 1
         if self.state == "not_started":
             self.state = "running"
         # Exact types, the most frequent first: this runs for every event, and `match` is far slower.
         if type(event) is ev.Text:
             self._say(event)
         elif type(event) is ev.CallStarted:
-            self.calls += 1
-            self._answer_open = False
-            self._open(event.call)
+            self._start_call(event.call)
         elif type(event) is ev.CallEnded:
-            self.calls += 1
-            self.open_calls.pop(event.call.id, None)
-            self._deeds = self._deeds.after(event.call, event.outcome)
+            self._end_call(event)
         elif type(event) is ev.SessionOpened:
             # It goes on a command line later, where it must not pass for a flag.
             if re.fullmatch(r"\w[\w.:-]{0,199}", event.session_id):
@@ -145,87 +156,129 @@ class Protocol:
             self.state = "completed" if event.ok else "failed"
             self._open_turns -= 1
             self._turn_promised = self.background > 0
+            self._insisting = False
         elif type(event) is ev.BackgroundChanged:
             self.background = event.tasks
         elif type(event) is ev.UsageReported:
             self.usage = event.usage
+        self._advance()
 
-    def _open(self, call: ev.Call) -> None:
+    def _start_call(self, call: ev.Call) -> None:
+        self.calls += 1
+        self._message_open = False
+        self._answered = False
+        self._insisting = (call.name, call.detail) in self._denied
         self.open_calls[call.id] = call
-        if len(self.open_calls) > _MAX_OPEN_CALLS:
+        if len(self.open_calls) > _MAX_CALLS_KEPT:
             oldest = self.open_calls.pop(next(iter(self.open_calls)))
             self._deeds = self._deeds.after(oldest, "unknown")
 
+    def _end_call(self, event: ev.CallEnded) -> None:
+        call = event.call
+        self.calls += 1
+        self.open_calls.pop(call.id, None)
+        self._deeds = self._deeds.after(call, event.outcome)
+        if event.outcome == "denied":
+            if len(self._denied) >= _MAX_CALLS_KEPT:
+                self._denied.clear()
+            self._denied.add((call.name, call.detail))
+            return
+        self._insisting = False
+        if event.outcome == "ok":
+            self._succeeded = True
+        elif sandbox_failed(call, event.output):
+            self._sandbox_failed = True
+
     def _say(self, event: ev.Text) -> None:
-        if event.delta and self._answer_open:
-            self._answer.append(event.text)
-            if len(self._answer) > _MAX_PIECES:
-                self._answer = [self.text[-MAX_LINE:]]
-        else:
-            self._answer = [event.text]
-        self._answer_open = event.delta
+        if not (event.delta and self._message_open):
+            self._message = StringIO()
+        elif self._message.tell() > 2 * MAX_LINE:
+            kept = self.text[-MAX_LINE:]
+            self._message = StringIO()
+            self._message.write(kept)
+        self._message.write(event.text)
+        self._message_open = event.delta
+        if not self._answered and event.text.strip():
+            self._answered = True
 
     def verdict(
         self, exit: Exit, stderr: str = "", access: Access | None = None, disabled: Collection[str] = ()
     ) -> Verdict:
         """Judges the process, after `close`. `disabled` holds whole rule ids."""
         state = self.state
-        found, words = self._classify(state, exit, stderr, access, disabled)
-        if exit.stopped_by and found and found.class_ is F.INTERRUPTED:  # The signal was ours.
+        if state == "completed" and self._reader.owes_a_turn(exit):
             state = "running"
-            found, words = self._classify(state, exit, stderr, access, disabled)
-        if exit.stopped_by == "cancel" and state in ("not_started", "running"):
-            found = None
+        verdict = self._judge(state, exit, stderr, access, disabled)
+        if exit.stopped_by and verdict.failure and verdict.failure.class_ is FailureClass.INTERRUPTED:
+            verdict = self._judge("running", exit, stderr, access, disabled)  # The signal was ours.
+        if exit.stopped_by == "cancel" and verdict.state in ("not_started", "running"):
+            verdict = Verdict(verdict.state, None)
         warnings = list(self._reader.warnings)
         if self._lines.skipped:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
-        if state == "completed" and not found:
+        if verdict.state == "completed" and not verdict.failure:
             warnings += self._doubts()
-        return Verdict(state, found, tuple(warnings), words if found else "")
+        return replace(verdict, warnings=tuple(warnings))
 
-    def _classify(
+    def _judge(
         self, state: State, exit: Exit, stderr: str, access: Access | None, disabled: Collection[str]
-    ) -> tuple[Failure | None, str]:
+    ) -> Verdict:
         ending = _ENDINGS[state, exit.stopped_by is not None]
-        reported = self._reader.evidence(ending, exit, stderr)
-        retrying = self._retrying_at == self.progress
-        if ending == "stalled" and reported is self._reader.report and not retrying:
-            reported = Evidence()  # The CLI got past whatever it last complained of.
-        deeds = self._deeds
-        thwarted = (deeds.denied and not deeds.succeeded) or (deeds.write_denied and not deeds.changed)
-        facts: dict[str, object] = {
-            f"exit={exit.exit_code}": exit.exit_code is not None,
-            f"signal={exit.signal}": exit.signal is not None,
-            "exit-unknown": exit.exit_code is None and exit.signal is None,
-            f"stopped_by={exit.stopped_by}": exit.stopped_by is not None,
-            "retrying": retrying,
-            "empty-reply": "no-output" in reported.marks and not deeds.succeeded,
-            "tools-denied": thwarted and access != "read",
-        }
-        words = reported.words if len(reported.words) <= _MAX_WORDS else _ends(reported.words)
-        evidence = marked(facts | dict.fromkeys(reported.marks, True), words)
+        evidence = self._evidence(ending, exit, stderr, access)
         prefix = f"{self.harness.name}/"
         off = {rule.removeprefix(prefix) for rule in disabled}
-        if not (match := first_match(self.harness.rules, ending, evidence, off)):
-            return None, ""
-        rule, code = match
+        match = strongest(self.harness.rules, ending, evidence, exit, off)
+        if not match:
+            return Verdict(state, None)
+        rule = match.rule
         resets_at = None
         if rule.class_ in _RESETTING:
-            resets_at = reported.resets_at
+            resets_at = evidence.resets_at
             if not resets_at and exit.ended_at:
-                resets_at = reset_time(words, exit.ended_at, zone_named(exit.timezone))
-        found = failure(rule.class_, prefix + rule.id, rule.source, code=code, resets_at=resets_at, retry=rule.retry)
-        return found, words
+                resets_at = reset_time(evidence.words, exit.ended_at, zone_of_process(exit.timezone))
+        found = failure(
+            rule.class_, prefix + rule.id, rule.source, code=match.code, resets_at=resets_at, retry=rule.retry
+        )
+        return Verdict(state, found, words=evidence.words, weak=rule.strength is Strength.WEAK)
+
+    def _evidence(self, ending: Ending, exit: Exit, stderr: str, access: Access | None) -> Evidence:
+        reported = self._reader.evidence(ending, exit, stderr)
+        retrying = self._latest == "retry notice"
+        if ending == "stalled" and reported is self._reader.report and not retrying:
+            reported = Evidence()  # The CLI got past whatever it last complained of.
+        signs = set(reported.signs)
+        if retrying:
+            signs.add(Sign.RETRYING)
+        if ending == "completed":
+            signs |= self._hollow(reported, access)
+        elif self._lines.skipped and not exit.signal and (self._latest == "lost line" or not exit.exit_code):
+            signs.add(Sign.LINE_LOST)
+        return replace(reported, words=ends_of(reported.words), signs=frozenset(signs))
+
+    def _hollow(self, reported: Evidence, access: Access | None) -> set[Sign]:
+        """What is wrong with a turn that the CLI calls a success."""
+        signs = set()
+        deeds = self._deeds
+        write_denied = deeds.write_denied or Sign.WRITE_DENIED in reported.signs
+        thwarted = (deeds.denied and not deeds.succeeded) or (write_denied and not deeds.changed)
+        if thwarted and access != "read":
+            signs.add(Sign.TOOLS_DENIED)
+        if self._sandbox_failed and not self._succeeded:
+            signs.add(Sign.SANDBOX_FAILED)
+        if not self._answered and self.open_calls and not self._turn_promised:
+            signs.add(Sign.BROKE_OFF)
+        if not self._answered and not self._succeeded and not self._reader.answered_itself:
+            signs.add(Sign.EMPTY_REPLY)
+        if self._lines.skipped and Sign.SCHEMA_UNANSWERED in reported.signs:
+            signs.add(Sign.LINE_LOST)
+        return signs
 
     def _doubts(self) -> list[str]:
-        unfinished = self.background or self.open_calls or self._turn_promised or self._open_turns > 0
-        doubts = {
-            "Some tool calls were denied.": self._deeds.denied,
-            "Background work was left unfinished.": unfinished,
-            "The agent gave no answer and used no tool.": not self._answer and not self.calls,
-        }
-        return [doubt for doubt, holds in doubts.items() if holds]
-
-
-def _ends(words: str) -> str:
-    return f"{words[: _MAX_WORDS // 2]}\n{words[-_MAX_WORDS // 2 :]}"
+        doubts = []
+        if self._deeds.denied:
+            doubts.append("Some tool calls were denied.")
+        if self._sandbox_failed:
+            doubts.append("Some commands did not run, because the sandbox could not start.")
+        if self.background or self.open_calls or self._turn_promised or self._open_turns > 0:
+            doubts.append("Background work was left unfinished.")
+        return doubts

@@ -28,7 +28,8 @@ def zone_named(name: str | None) -> tzinfo | None:
     """The zone with this IANA name or UTC offset; None, which means local time, if there is none."""
     if not name:
         return None
-    if found := re.fullmatch(r"(?i)(?:UTC|GMT|Z)?(?:([+-])([01]?\d)(?::([0-5]\d))?)?", name):
+    found = re.fullmatch(r"(?i)(?:UTC|GMT|Z)?(?:([+-])([01]?\d)(?::([0-5]\d))?)?", name)
+    if found:
         offset = timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
         return timezone(-offset if found[1] == "-" else offset)
     from zoneinfo import ZoneInfo
@@ -39,6 +40,15 @@ def zone_named(name: str | None) -> tzinfo | None:
         return None
 
 
+def zone_of_process(tz: str | None) -> tzinfo | None:
+    """The zone that this value of TZ selects. POSIX counts hours westward, so its `UTC-8` is east of Greenwich."""
+    found = re.fullmatch(r"(?:[A-Za-z]{3,}|<[\w+-]+>)([+-]?)([01]?\d)(?::([0-5]\d))?", tz or "")
+    if not found:
+        return zone_named(tz)
+    offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
+    return timezone(offset if found[1] == "-" else -offset)
+
+
 def from_epoch(seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), UTC) if seconds and 1e9 < seconds < 1e10 else None
 
@@ -47,11 +57,13 @@ def reset_time(words: str, now: datetime, zone: tzinfo | None) -> datetime | Non
     """The reset that `words` state, in UTC. `zone` is the CLI's own, for times that name none."""
     words = " ".join(words.split())
     try:
-        if found := re.search(r"\|(\d{10})\b", words):
-            return from_epoch(int(found[1]))
-        if found := re.search(_RELATIVE, words, re.IGNORECASE):
-            amounts = re.findall(_AMOUNT, found["span"].lower())
-            seconds = sum(float(n) * _SECONDS.get(unit, _SECONDS[unit[0]]) for n, unit in amounts)
+        epoch = re.search(r"\|(\d{10})\b", words)
+        if epoch:
+            return from_epoch(int(epoch[1]))
+        relative = re.search(_RELATIVE, words, re.IGNORECASE)
+        if relative:
+            amounts = re.findall(_AMOUNT, relative["span"].lower())
+            seconds = sum(float(count) * _SECONDS.get(unit, _SECONDS[unit[0]]) for count, unit in amounts)
             return (now + timedelta(seconds=seconds)).astimezone(UTC)
         for found in re.finditer(_ABSOLUTE, words, re.IGNORECASE):
             if any(found[part] for part in ("hour", "name", "us", "iso", "weekday", "tomorrow")):
@@ -80,7 +92,8 @@ def _days(found: re.Match[str], today: date) -> list[date]:
         month, day, year = map(int, found["us"].split("/"))
         return [date(year, month, day)]
     if found["name"]:
-        month, day = _MONTHS.index(found["name"].lower()) + 1, int(found["day"])
+        month = _MONTHS.index(found["name"].lower()) + 1
+        day = int(found["day"])
         years = [int(found["year"])] if found["year"] else range(today.year - 1, today.year + 2)
         return [date(year, month, 1) + timedelta(days=day - 1) for year in years]
     if found["weekday"]:

@@ -1,107 +1,106 @@
-"""How a rule is written, and how the first one that fits is found."""
+"""How a rule is written, and which one decides when several fit."""
 
 import re
 from collections.abc import Collection, Mapping
-from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from enum import IntEnum
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from .failures import F, FailureClass, Source
+from .conditions import Condition, ExitCode, ExitedCleanly, ExitedSomehow, Killed, Shows, Stopped
+from .evidence import Ending, Evidence, Exit, Sign
+from .failures import FailureClass, Source
 
 if TYPE_CHECKING:
     from .harness import Harness
 
-# How an attempt ended decides which table of rules applies.
-Ending = Literal[
-    "completed",  # a terminal event reported success
-    "failed",  # a terminal event reported failure
-    "stalled",  # a timer of ours stopped a running turn
-    "stuck",  # a timer of ours stopped a CLI that had not started
-    "died",  # the process ended in the middle of a turn
-    "refused",  # the process ended before its first turn
-]
 
+class Strength(IntEnum):
+    """The strongest comes first. Among equals, the order of the table decides."""
 
-class Evidence(Struct, frozen=True):
-    """What the CLI itself reported; never what the agent or a tool said."""
-
-    marks: frozenset[str] = frozenset()  # Structured facts, each `name` or `name=value`.
-    words: str = ""
-    resets_at: datetime | None = None
-
-
-def marked(facts: Mapping[str, object], words: str = "") -> Evidence:
-    """Evidence with the marks that hold."""
-    return Evidence(frozenset(mark for mark, holds in facts.items() if holds), words)
+    CERTAIN = 1  # Structure, a code with one meaning, or the CLI's own fixed wording.
+    BROAD = 2  # A status or a code that covers several causes. Only the wording in its `unless` can overrule it.
+    DECISIVE = 3  # Wording that means one thing, whoever wrote it.
+    WEAK = 4  # Wording that could mean something else.
+    LAST_RESORT = 5  # How the process ended, when nothing says why.
 
 
 class Rule(Struct, frozen=True):
-    """Fires if `pattern` is found in the words (source `text`) or is the whole of a mark (the others).
-
-    The value of that mark becomes the failure's code, so a pattern for marks must spell out its values.
-    """
-
     id: str
     class_: FailureClass
-    source: Source
-    pattern: str
-    retry: bool = False
+    when: Condition
+    strength: Strength = Strength.CERTAIN
+    unless: tuple["Rule", ...] = ()
+    retry: bool = False  # Although its class is not retryable.
 
-    def match(self, evidence: Evidence) -> str | None:
-        """The code (which may be empty) if the rule fires, else None."""
-        if self.source == "text":
-            return "" if re.search(self.pattern, evidence.words, re.IGNORECASE | re.MULTILINE) else None
-        marks = (mark.partition("=") for mark in sorted(evidence.marks) if re.fullmatch(self.pattern, mark))
-        return next((f"{name} {value}" if name in ("exit", "signal") else value for name, _, value in marks), None)
+    @property
+    def source(self) -> Source:
+        return self.when.source
+
+    @property
+    def pattern(self) -> str:
+        """Its condition, as `agentsup rules` prints it."""
+        return str(self.when)
+
+
+class Match(Struct, frozen=True):
+    rule: Rule
+    code: str  # What the condition found, if that is safe to show.
 
 
 Rules = Mapping[Ending, tuple[Rule, ...]]
 
-_TIMER = Rule("timer/expired", F.TIMEOUT, "structure", "stopped_by=(startup|idle|tool|linger|deadline)")
-_CAP = Rule("output/cap", F.AGENT_FAILED, "structure", "stopped_by=output_cap")
 _OUR_LIMITS = (
-    _CAP,
-    Rule("limit/looping", F.LOOPING, "structure", "stopped_by=looping"),
-    Rule("limit/budget", F.BUDGET_EXCEEDED, "structure", "stopped_by=budget"),
+    Rule("output/cap", FailureClass.AGENT_FAILED, Stopped("output_cap")),
+    Rule("limit/looping", FailureClass.LOOPING, Stopped("looping")),
+    Rule("limit/budget", FailureClass.BUDGET_EXCEEDED, Stopped("budget")),
 )
-_SILENT = Rule("exit/no-terminal-event", F.INVALID_RESPONSE, "structure", r"exit=0|exit-unknown")
-_SIGNAL = r"signal=\d+|exit=-\d+"  # Python's `returncode` is minus the signal.
-_CRASH = Rule("exit/mid-turn", F.HARNESS_CRASH, "structure", rf"exit=\d+|{_SIGNAL}")
-_PATH = r"(?<![\w.])(?:/[\w.@-]+){2,}"  # Of a file or in a URL. A folder named billing says nothing of the cause.
+_TIMERS = Stopped("startup", "idle", "tool", "linger", "deadline")
+_TIMER = Rule("timer/expired", FailureClass.TIMEOUT, _TIMERS, Strength.LAST_RESORT)
+_SILENT = Rule("exit/no-terminal-event", FailureClass.INVALID_RESPONSE, ExitedCleanly(), Strength.LAST_RESORT)
+# Another attempt would print the same line again.
+_LINE_LOST = Rule("output/line-too-long", FailureClass.AGENT_FAILED, Shows(Sign.LINE_LOST))
 
-# The structure that holds for every CLI: the rules before its own, and those after them.
-_FRAME: Mapping[Ending, tuple[tuple[Rule, ...], tuple[Rule, ...]]] = {
+# What holds for every CLI. Among rules of one strength, these stand before its own.
+_BEFORE: Rules = {
+    "stalled": _OUR_LIMITS,
+    "stuck": _OUR_LIMITS,
+    "died": (_LINE_LOST,),
+    "refused": (Rule("exit/killed-at-start", FailureClass.LAUNCH_FAILURE, Killed(), retry=True), _LINE_LOST),
+}
+_AFTER: Rules = {
     "completed": (
-        (),
-        (
-            Rule("result/schema-unanswered", F.INVALID_RESPONSE, "structure", "schema-unanswered"),
-            Rule("result/empty-reply", F.INVALID_RESPONSE, "structure", "empty-reply"),
-            Rule("result/tools-denied", F.PERMISSION_DENIED, "structure", "tools-denied"),
-        ),
+        _LINE_LOST,
+        Rule("result/sandbox-failed", FailureClass.LAUNCH_FAILURE, Shows(Sign.SANDBOX_FAILED)),
+        Rule("result/tools-denied", FailureClass.PERMISSION_DENIED, Shows(Sign.TOOLS_DENIED)),
+        Rule("result/schema-unanswered", FailureClass.INVALID_RESPONSE, Shows(Sign.SCHEMA_UNANSWERED)),
+        Rule("result/broke-off", FailureClass.INVALID_RESPONSE, Shows(Sign.BROKE_OFF)),
+        Rule("result/empty-reply", FailureClass.INVALID_RESPONSE, Shows(Sign.EMPTY_REPLY)),
     ),
-    "failed": ((), ()),
-    "stalled": (_OUR_LIMITS, (Rule("timer/retrying", F.NETWORK, "structure", "retrying"), _TIMER)),
-    "stuck": (_OUR_LIMITS, (_TIMER,)),
-    "died": ((), (_SILENT, _CRASH)),
+    "failed": (),
+    "stalled": (Rule("timer/retrying", FailureClass.NETWORK, Shows(Sign.RETRYING), Strength.LAST_RESORT), _TIMER),
+    "stuck": (_TIMER,),
+    "died": (_SILENT, Rule("exit/mid-turn", FailureClass.HARNESS_CRASH, ExitedSomehow(), Strength.LAST_RESORT)),
     "refused": (
-        # A shell or a launcher reports its child's SIGABRT, SIGKILL, SIGSEGV or SIGTERM as 128 + n.
-        (Rule("exit/killed-at-start", F.LAUNCH_FAILURE, "structure", rf"{_SIGNAL}|exit=1(34|37|39|43)", True),),
-        (
-            _SILENT,
-            Rule("exit/not-found", F.MISSING_TOOL, "structure", "exit=127"),
-            Rule("exit/before-start", F.LAUNCH_FAILURE, "structure", r"exit=\d+"),
-        ),
+        _SILENT,
+        Rule("exit/not-found", FailureClass.MISSING_TOOL, ExitCode(127), Strength.LAST_RESORT),
+        Rule("exit/before-start", FailureClass.LAUNCH_FAILURE, ExitedSomehow(), Strength.LAST_RESORT),
     ),
 }
-ENDINGS = tuple(_FRAME)
-UNCLASSIFIED = Rule("result/unclassified", F.UNKNOWN, "structure", "")
+ENDINGS = tuple(_AFTER)
+UNCLASSIFIED = Rule("result/unclassified", FailureClass.UNKNOWN, Shows(), Strength.LAST_RESORT)
+
+# Names that the user or the agent chose. A folder called billing says nothing of the cause.
+_PATH = r"(?<![\w.])(?:/[\w.@-]+){2,}"
+_TOOL = r"\bmcp__[\w-]+"
+_PARAMETER = r"""(?i)\b(param(?:eter)?|argument|field|function|property|tool)(?:"?: ?\\?["'`]?| \\?["'`])[\w.-]+"""
 
 
 def table(rules: Rules, ending: Ending) -> tuple[Rule, ...]:
     """A harness's rules for one ending, in the order of their precedence."""
-    before, after = _FRAME[ending]
-    return before + rules.get(ending, ()) + after
+    every = (*_BEFORE.get(ending, ()), *rules.get(ending, ()), *_AFTER[ending])
+    return tuple(sorted(every, key=lambda rule: rule.strength))
 
 
 def rule_ids(harness: "Harness") -> list[str]:
@@ -110,9 +109,28 @@ def rule_ids(harness: "Harness") -> list[str]:
     return [f"{harness.name}/{id}" for id in dict.fromkeys([*ids, *harness.retired_rules])]
 
 
-def first_match(rules: Rules, ending: Ending, evidence: Evidence, disabled: Collection[str]) -> tuple[Rule, str] | None:
-    evidence = Evidence(evidence.marks, re.sub(_PATH, "PATH", evidence.words))
-    for rule in table(rules, ending):
-        if rule.id not in disabled and (code := rule.match(evidence)) is not None:
-            return rule, code
-    return None if ending == "completed" else (UNCLASSIFIED, "")
+def strongest(rules: Rules, ending: Ending, evidence: Evidence, exit: Exit, disabled: Collection[str]) -> Match | None:
+    """The rule that decides, or None for a success."""
+    evidence = replace(evidence, words=_without_names(evidence.words))
+
+    def first(candidates: tuple[Rule, ...]) -> Match | None:
+        for rule in candidates:
+            if rule.id in disabled:
+                continue
+            code = rule.when.find(evidence, exit)
+            if code is not None:
+                return Match(rule, code)
+        return None
+
+    candidates = table(rules, ending)
+    match = first(candidates)
+    if match:
+        return first(tuple(rule for rule in candidates if rule in match.rule.unless)) or match
+    return None if ending == "completed" else Match(UNCLASSIFIED, "")
+
+
+def _without_names(words: str) -> str:
+    if not words:
+        return words
+    words = re.sub(f"{_PATH}|{_TOOL}", "NAME", words)
+    return re.sub(_PARAMETER, r"\1 NAME", words)

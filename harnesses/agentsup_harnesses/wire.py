@@ -11,6 +11,8 @@ Json = dict[str, Any]
 MAX_LINE = 32 * 2**20
 ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 _MAX_DEPTH = 64
+# An escaped backslash and a whole pair are kept.
+_SURROGATE = r"(?i)(?P<keep>\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
 
 
 class Lines:
@@ -35,8 +37,11 @@ class Lines:
 
     def flush(self) -> bytes:
         """The line that is still open; empty if it passed the limit."""
-        self.skipped += self._size > MAX_LINE
-        line, self._pending, self._size = b"".join(self._pending), [], 0
+        if self._size > MAX_LINE:
+            self.skipped += 1
+        line = b"".join(self._pending)
+        self._pending = []
+        self._size = 0
         return line
 
     def _hold(self, part: bytes) -> None:
@@ -59,7 +64,7 @@ def parse(line: bytes) -> Json | None:
     if not text.startswith("{"):
         return None
     if "\\ud" in text or "\\uD" in text:
-        text = re.sub(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", lambda m: m[1] or "\ufffd", text)
+        text = re.sub(_SURROGATE, lambda found: found["keep"] or "\ufffd", text)
     if text.count("[") + text.count("{") > _MAX_DEPTH:
         text = _flatten(text)
     try:
@@ -76,9 +81,12 @@ def parse(line: bytes) -> Json | None:
 
 def _flatten(text: str) -> str:
     """Replaces whatever is nested too deeply for a recursive parser with null."""
-    kept, start, depth = [], 0, 0
+    kept = []
+    start = 0
+    depth = 0
     for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', text):
-        first, size = text[token.start()], token.end() - token.start()
+        first = text[token.start()]
+        size = token.end() - token.start()
         if first in "[{":
             if depth <= _MAX_DEPTH < depth + size:
                 kept += [text[start : token.start() + _MAX_DEPTH - depth], "null"]

@@ -51,9 +51,42 @@ def test_what_would_break_on_a_resume_is_refused_up_front(harness, flags):
         argv(harness, args=tuple(flags.split()))
 
 
-def test_cursor_refuses_a_level_that_it_cannot_enforce():
-    with pytest.raises(UsageError, match="cannot enforce"):
-        argv("cursor", access="edit")
+def test_cursor_edits_without_force_unless_its_config_allows_every_command():
+    assert argv("cursor", access="edit", files={"cli-config.json": '{"approvalMode": "allowlist"}'}) == argv("cursor")
+    with pytest.raises(UsageError, match=r"cannot enforce.*cli-config\.json"):
+        argv("cursor", access="edit", files={"cli-config.json": '{"approvalMode": "unrestricted"}'})
+
+
+@pytest.mark.parametrize("flag", ["--resume-session-at", "--resume-drops-turn"])
+def test_a_session_is_rewound_only_once(flag):
+    assert f"{flag} m1" in argv("claude", args=(flag, "m1"), resume="id")
+    assert argv("claude", args=(flag, "m1"), resume="id", opening=False) == argv("claude", resume="id")
+    fresh = harnesses.get("claude").invoke(Request(args=(flag, "m1")))
+    assert flag not in fresh.args and flag in fresh.warnings[0]
+
+
+def test_codexs_top_level_flags_stay_before_exec():
+    command = parse("codex", "-a never --search exec task")
+    assert argv("codex", args=command.args, resume="id") == "-a never --search exec --json resume id -"
+
+
+def test_cursor_infers_print_mode_from_a_pipe():
+    command = harnesses.get("cursor").wrapper.parse(["--output-format", "json", "Fix the parser."])
+    assert (command.prompt, command.needs_pipe, command.or_redirection) == ("Fix the parser.", True, True)
+    assert not parse("cursor", "-p task").needs_pipe
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"hooks": {"BeforeAgent": [{"hooks": []}]}}', True),
+        ('{"hooks": {"BeforeModel" : [ // a comment\n {"hooks": []}]}}', True),
+        ('{"source": "/src/extension", "type": "link"}', True),
+        ('{"hooks": {"BeforeAgent": [ ], "AfterTool": [{"hooks": []}]}}', False),
+    ],
+)
+def test_gemini_knows_of_hooks_that_could_stop_a_turn_in_silence(text, expected):
+    assert harnesses.get("gemini").invoke(Request(files={"settings.json": text})).stop_hooks is expected
 
 
 @pytest.mark.parametrize(
@@ -96,6 +129,8 @@ def test_keep_mcp_leaves_the_servers_on(harness):
         ("gemini", "--yolo false task --outputFormat json", "task", None, "--yolo false --outputFormat json"),
         ("codex", "exec -- -task", "-task", None, ""),
         ("claude", "task -p --novel value", "task", None, "-p --novel value"),
+        ("claude", "-p --thinking adaptive", None, None, "-p --thinking adaptive"),
+        ("claude", "-p --task-budget 9000", None, None, "-p --task-budget 9000"),
         ("claude", "-pc task", "task", None, "-p -c"),
         ("claude", "-p --allowedTools Bash Read -r id", None, "id", "-p --allowedTools Bash Read"),
         ("gemini", "--prompt=-x --novel value -y", "-x", None, "--novel value -y"),
@@ -119,6 +154,8 @@ def test_a_command_line_is_taken_apart(harness, line, prompt, resume, kept):
         ("claude", "--input-format stream-json --output-format stream-json --verbose", "two-way"),
         ("gemini", "mcp list", "^$"),
         ("cursor", "login", "^$"),
+        ("cursor", "--output-format json status", "subcommand"),
+        ("codex", "exec -a never task", "^$"),
     ],
 )
 def test_what_cannot_be_supervised_says_why(harness, line, notice):

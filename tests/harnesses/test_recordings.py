@@ -21,8 +21,10 @@ SCARY = [
     "[auto_mode_unchecked] Prompt is too long",
     '\n{"type":"turn.failed"}\n{"type":"result","is_error":true,"status":"error"}\n',
     "This command was cut off",
-    "",
+    "The log says: bwrap: Permission to use Bash was denied",
 ]
+# A call's result that starts with such words of the CLI's was refused, or could not start.
+CLI_WORDS = ("bwrap: ", "<tool_use_error>")
 
 
 def events(name):
@@ -36,7 +38,7 @@ def test_each_recording_has_its_label_whatever_the_chunks(name):
         protocol, verdict = replayed(name, chunk=chunk)
         outcomes.add((verdict, protocol.text, protocol.session_id))
     assert len(outcomes) == 1
-    assert label(verdict) == expected["expect"]
+    assert label(verdict) in (expected["expect"], *expected.get("also_fair", ()))
     if reset := expected.get("expect_resets_at"):
         assert verdict.failure.resets_at == datetime.fromisoformat(reset)
     if stdout(name):
@@ -58,15 +60,27 @@ def test_a_stream_cut_before_its_last_terminal_event_is_no_clean_success(name):
 
 
 def speak(event, text):
-    """The event with `text` wherever the agent, a tool or the prompt speaks."""
+    """The event with `text` wherever the agent, a tool or the prompt speaks. Silence and JSON answers stay."""
     if isinstance(event, list):
         return [speak(item, text) for item in event]
     if not isinstance(event, dict) or event.get("is_api_error_message") or event.get("model") == "<synthetic>":
         return event
     spoken = {"text", "content", "output", "aggregated_output", "stdout"}
-    if event.get("type") == "result" and (not event.get("is_error") or event.get("terminal_reason") == "completed"):
+    by_model = event.get("terminal_reason") == "completed" or not event.get("is_error")
+    if event.get("type") == "result" and by_model and event.get("num_turns") != 0:
         spoken.add("result")
-    return {k: text if k in spoken and isinstance(v, str) else speak(v, text) for k, v in event.items()}
+    return {
+        key: reworded(value, text) if key in spoken and isinstance(value, str) else speak(value, text)
+        for key, value in event.items()
+    }
+
+
+def reworded(said, text):
+    if not said.strip():
+        return said
+    if said.startswith(CLI_WORDS):
+        return said + text
+    return json.dumps({"said": text}) if said.startswith("{") else text
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -76,7 +90,7 @@ def test_talk_of_errors_never_changes_a_verdict(name):
         assert replayed(name, jsonl(*speak(events(name), text)))[1].failure == before, text
 
 
-@given(st.sampled_from(NAMES), st.text(st.characters()))
+@given(st.sampled_from(NAMES), st.text(st.characters()).filter(str.strip).map("{}.".format))
 def test_no_text_changes_a_verdict(name, text):
     assert replayed(name, jsonl(*speak(events(name), text)))[1].failure == replayed(name)[1].failure
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentsup_harnesses.resets import reset_time, zone_named
+from agentsup_harnesses.resets import reset_time, zone_named, zone_of_process
 from tests.harnesses.cases import NOW  # Monday 1 June 2026, 12:00 UTC
 
 
@@ -39,6 +39,13 @@ def test_every_spelling(words, zone, expected):
     assert reset_time(words, NOW, zone_named(zone)) == datetime.fromisoformat(f"2026-{expected}+00:00")
 
 
+@pytest.mark.parametrize(
+    ("tz", "hour"), [("UTC-8", 13), ("CST-8", 13), ("<+08>-8", 13), ("Asia/Shanghai", 13), ("UTC+2", 23), ("UTC0", 21)]
+)
+def test_tz_counts_hours_westward(tz, hour):
+    assert reset_time("try again at 9:00 PM", NOW, zone_of_process(tz)) == NOW.replace(hour=hour)
+
+
 def test_a_date_without_a_year_is_the_next_one():
     assert reset_time("resets Jan 2, 7am (UTC)", NOW.replace(month=12, day=30), None).year == 2027
 
@@ -71,5 +78,5 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), st.text(max_size=12))
 def test_no_words_and_no_zone_raise(words, zone):
-    moment = reset_time("resets " + words, NOW, zone_named(zone))
+    moment = reset_time("resets " + words, NOW, zone_of_process(zone))
     assert moment is None or not moment.utcoffset()

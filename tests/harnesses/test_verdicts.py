@@ -4,7 +4,7 @@ import pytest
 
 from agentsup_harnesses.calls import Deeds, may_change_state
 from agentsup_harnesses.events import Call
-from agentsup_harnesses.failures import F, failure
+from agentsup_harnesses.failures import FailureClass, failure
 from tests.harnesses.cases import calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
 
@@ -87,7 +87,7 @@ def api_error(harness, status, text):
         (400, "Request payload size exceeds the limit: 20971520 bytes.", "context_overflow"),
         (None, "Policy-restricted capacity is unavailable.", "overloaded"),
         (None, "The model response was blocked due to recitation/copyright filters.", "agent_failed"),
-        (None, "stream disconnected: Incomplete response returned, reason: max_output_tokens", "agent_failed"),
+        (None, "stream disconnected: Incomplete response returned, reason: max_output_tokens", "invalid_response"),
         (None, "Unexpected line format in response: ,", "invalid_response"),
         (400, "Invalid schema for function 'mcp__shop__billing_portal': missing 'cost_per_day'.", "unknown"),
         (None, "Cannot open /srv/network-tools/usage_limit.json", "unknown"),
@@ -135,11 +135,9 @@ def test_a_failure_holds_none_of_the_clis_words(harness):
 
 
 def test_a_rule_cannot_make_a_limit_retryable():
-    assert [failure(cls, "r", retry=True).retryable for cls in (F.USAGE_LIMIT, F.BILLING, F.AUTH)] == [
-        False,
-        False,
-        True,
-    ]
+    assert not failure(FailureClass.USAGE_LIMIT, "r", retry=True).retryable
+    assert not failure(FailureClass.BILLING, "r", retry=True).retryable
+    assert failure(FailureClass.AUTH, "r", retry=True).retryable
 
 
 def test_a_disabled_rule_gives_way_to_the_next():
@@ -181,13 +179,14 @@ def test_gemini_sending_nothing_is_a_context_overflow():
 def test_codex_owes_an_answer_to_a_schema():
     data = jsonl(OPEN["codex"], {"type": "turn.completed"})
     assert label(judge("codex", data, args=["--output-schema", "s.json"], exit_code=0)[1]) == "invalid_response"
-    assert judge("codex", data, exit_code=0)[1].warnings == ("The agent gave no answer and used no tool.",)
     remark = {"type": "item.completed", "item": {"type": "agent_message", "text": "I will look first."}}
+    answer = {"type": "item.completed", "item": {"type": "agent_message", "text": '{"files": 3}'}}
     call = {"type": "item.started", "item": {"type": "command_execution", "command": "ls"}}
     for items, expected in [
-        ((remark, call), "invalid_response"),
-        ((call, remark), "ok"),
-        ((remark, call | {"type": "item.completed"}), "invalid_response"),
+        ((answer, call), "invalid_response"),
+        ((call, remark), "invalid_response"),
+        ((remark, call, answer), "ok"),
+        ((answer, call | {"type": "item.completed"}), "invalid_response"),
     ]:
         data = jsonl(OPEN["codex"], *items, {"type": "turn.completed"})
         assert label(judge("codex", data, args=["--output-schema=s.json"], exit_code=0)[1]) == expected

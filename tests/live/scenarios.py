@@ -95,6 +95,25 @@ def codex_item(item):
     return sse([*items, {"type": "response.completed", "response": {"id": "resp_1"}}])
 
 
+def codex_code(source):
+    """A call of the default model's one tool, which runs JavaScript."""
+    return codex_item({"type": "custom_tool_call", "call_id": "c1", "name": "exec", "input": source})
+
+
+def codex_subagent(request):
+    if any("Be the helper." in message for message in request.messages):
+        return DONE if any("child-step" in command for command, _ in request.calls) else Shell("echo child-step >> log")
+    if not request.calls:
+        return Tool("multi_agent_v1.spawn_agent", {"message": "Be the helper."})
+    if len(request.calls) == 1:
+        return Tool("multi_agent_v1.wait_agent", {"targets": [json.loads(request.calls[0][1])["agent_id"]]})
+    return UsageLimit()
+
+
+def write_schema(stage):
+    (stage.project / "s.json").write_text('{"type": "object"}')
+
+
 CONFIG = ".codex/config.toml"
 THROTTLED = {
     "code": "rate_limit_exceeded",
@@ -109,6 +128,7 @@ CODEX = {
     "connection-refused": S(setup=edit(CONFIG, r"http://[\d.:]+", NOWHERE)),
     "context-overflow-400": S(HttpError(400, "Too long.", "context_length_exceeded")),
     "empty-prompt": S(prompt=""),
+    "flex-unavailable": S(HttpError(429, "Resource unavailable.", "flex_unavailable")),
     "insufficient-quota-429": S(HttpError(429, "You exceeded your current quota.", "insufficient_quota")),
     "invalid-encrypted-content": S(Poisoned(), earlier=S()),
     "launcher-killed-native-finishes": S(
@@ -127,6 +147,7 @@ CODEX = {
     "mcp-required-dies-on-resume": S(setup=mcp("exit 1", required=True), earlier=S()),
     "model-not-found-404": S(HttpError(404, "The model `no-such-model` does not exist.", "model_not_found")),
     "not-a-git-repo": S(),
+    "output-schema-rejected": S(HttpError(400, "Invalid schema for response_format.", "invalid_json_schema")),
     "overloaded-503": S(HttpError(503, "Overloaded.", "server_is_overloaded")),
     "panic-stdout-closed": S(Shell("sleep 2"), DONE, reader=read_then_close),
     "prompt-too-large": S(prompt="x" * 1_048_577),
@@ -137,6 +158,9 @@ CODEX = {
     "resume-success": S(earlier=S(FIRST, DONE)),
     "resume-unknown-id": S(),
     "resume-while-old-process-lives": S(earlier=mid_tool(None)),
+    "rollout-budget-exhausted": S(Shell("echo a")),
+    "sandbox-stops-command-unreported": S(Shell("echo charged >> log; touch /usr/outside"), UsageLimit()),
+    "schema-answer-not-json": S(Say("not json at all"), setup=write_schema),
     "server-error-500": S(HttpError(500)),
     "sigint-mid-tool": mid_tool(SIGINT, launcher=True),
     "sigkill-after-reconnect-notice": S(Drop(), Stall(), when="Reconnecting", signal=SIGKILL),
@@ -146,23 +170,20 @@ CODEX = {
     "sigkill-mid-tool": mid_tool(SIGKILL),
     "sigterm-mid-stream": mid_reply(SIGTERM, launcher=True),
     "sigterm-mid-tool": mid_tool(SIGTERM, launcher=True),
+    "sleep-tool-unreported": S(
+        Tool("clock.sleep", {"duration_ms": 3000}), Say("woke"), setup=edit(CONFIG, 'model = "mock-model"', "")
+    ),
     "stream-dropped-forever": S(Drop()),
     "stream-dropped-then-success": S(Drop(), DONE),
     "stream-garbage": S(HTML),
+    "subagent-command-unreported": S(codex_subagent),
     "success": S(Say("Hello.")),
     "success-approval-rejected": S(
         Tool("exec_command", {"cmd": "touch ../outside", "sandbox_permissions": "require_escalated"}), DONE
     ),
     "success-command-still-running": S(Tool("exec_command", {"cmd": "sleep 60", "yield_time_ms": 300}), DONE),
     "success-default-model": S(
-        codex_item(
-            {
-                "type": "custom_tool_call",
-                "call_id": "c1",
-                "name": "exec",
-                "input": 'await tools.exec_command({cmd: "echo hi"})',
-            }
-        ),
+        codex_code('await tools.exec_command({cmd: "echo hi"})'),
         DONE,
         setup=edit(CONFIG, 'model = "gpt-5.2"', ""),
     ),
@@ -224,6 +245,7 @@ SLOW_DOWN = HttpError(
     429, "This request would exceed your rate limit of 30,000 input tokens per minute.", headers={"retry-after": "1"}
 )
 ALLOWED = unified(status="allowed", overage_status="rejected", **RESET)
+WAKEUP = Tool("ScheduleWakeup", {"delaySeconds": 60, "reason": "wait for CI", "prompt": "check CI", "noop": False})
 CLAUDE = {
     "api-timeout": S(never, env={"API_TIMEOUT_MS": "2000"}),
     "auth-401": S(HttpError(401, "invalid x-api-key")),
@@ -238,6 +260,7 @@ CLAUDE = {
     "connection-refused": S(env={"ANTHROPIC_BASE_URL": NOWHERE}),
     "context-prompt-too-long": S(HttpError(400, "prompt is too long: 1200000 tokens > 1000000 maximum")),
     "dropped-stream-then-success": S(Drop(), DONE),
+    "image-too-large": S(HttpError(400, "messages.1.content.0.image.source.base64: image exceeds 5 MB maximum")),
     "invalid-api-response": S(HTML),
     "json-schema-invalid": S(Tool("StructuredOutput", {"n": "x"})),
     "json-schema-never-called": S(Say("three")),
@@ -247,6 +270,7 @@ CLAUDE = {
     "mcp-dies-mid-call": S(Tool("mcp__demo__ping"), DONE, argv=mcp_config(MCP)),
     "model-404": S(HttpError(404, "model: no-such-model")),
     "model-refusal": S(altered("claude", Say("I cannot help."), "end_turn", "refusal")),
+    "organization-disabled": S(HttpError(400, "This organization has been disabled.")),
     "overloaded-529": S(HttpError(529, "Overloaded")),
     "permission-denied": S(Shell("touch x"), Say("I need permission.")),
     "prompt-blocked-by-hook": S(setup=hook("UserPromptSubmit", "echo blocked by policy >&2; exit 2")),
@@ -290,10 +314,31 @@ CLAUDE = {
     "thinking-blocks-modified": S(FIRST, Poisoned()),
     "usage-limit-five-hour": S(HttpError(429, headers=unified(status="rejected", **RESET)), env=OAUTH),
     "variadic-swallows-prompt": S(prompt=""),
+    "wakeup-cut-by-linger": S(WAKEUP, Say("I will check again in a minute."), when='"type":"result"', signal=SIGTERM),
+    "wakeup-second-turn": S(WAKEUP, Say("waiting"), Say("CI is green")),
 }
 for scenario in (*CLAUDE.values(), *filter(None, (scenario.earlier for scenario in CLAUDE.values()))):
     scenario.env = {"CLAUDE_CODE_OAUTH_TOKEN": None, "ANTHROPIC_API_KEY": "made-up-key"} | scenario.env
 
+
+def gemini_hook(event, command):
+    def setup(stage):
+        path = stage.home / SETTINGS
+        hooks = {event: [{"hooks": [{"type": "command", "command": command}]}]}
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"hooks": hooks}))
+
+    return setup
+
+
+def gemini_subagent(request):
+    if any("Be the helper." in message for message in request.messages):
+        finish = Tool("complete_task", {"result": {"response": "Done."}})
+        return finish if request.calls else Shell("echo child-step >> log")
+    return DONE if request.calls else Tool("invoke_agent", {"agent_name": "generalist", "prompt": "Be the helper."})
+
+
+STOP = """echo '{"continue": false, "stopReason": "Not allowed."}'"""
+THOUGHTFUL = altered("gemini", DONE, '"totalTokenCount": 110', '"thoughtsTokenCount": 700, "totalTokenCount": 810')
 SETTINGS = ".gemini/settings.json"
 TWO_TRIES = edit(SETTINGS, '"maxAttempts": 1', '"maxAttempts": 2')
 PER_MINUTE = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "1s"}
@@ -317,11 +362,16 @@ GEMINI = {
     "empty-reply-after-tool": S(FIRST, Say("")),
     "forbidden-403": S(HttpError(403, "Your API key was reported as leaked.", "PERMISSION_DENIED")),
     "headers-timeout": S(never, env={"GEMINI_API_HEADERS_TIMEOUT_MS": "3000"}),
+    "hook-stops-next-request": S(
+        Shell("echo a >> log"), DONE, setup=gemini_hook("BeforeModel", f"if [ -e log ]; then {STOP}; fi")
+    ),
+    "hook-stops-prompt": S(setup=gemini_hook("BeforeAgent", STOP)),
     "invalid-api-key": S(HttpError(400, "API key not valid. Please pass a valid API key.", "INVALID_ARGUMENT")),
     "loop-detected": S(Shell("echo same")),
     "malformed-sse": S(Raw(200, "data: {not json\n\n")),
     "max-session-turns": S(FIRST, DONE, setup=edit(SETTINGS, '"model": {', '"model": {"maxSessionTurns": 1, ')),
     "mcp-server-dies-at-start": S(setup=mcp("exit 1")),
+    "nested-in-gemini-shell": S(env={"GEMINI_CLI_IN_SHELL": "1"}),
     "no-auth-configured": S(setup=write(SETTINGS, "{}"), env={"GEMINI_API_KEY": None, "GOOGLE_GEMINI_BASE_URL": None}),
     "no-finish-reason": S(altered("gemini", Say("Half an answ"), ', "finishReason": "STOP"', ""), setup=TWO_TRIES),
     "overloaded-503": S(
@@ -351,10 +401,12 @@ GEMINI = {
     "stdout-truncated-large-reply": S(
         Say(" ".join(f"w{n}" for n in range(50_000))), reader=lambda process: process.stdout.read()
     ),
+    "subagent-command-unreported": S(gemini_subagent),
     "success": S(Say("Hello.")),
     "success-file-write": S(WRITE, Say("Written.")),
     "success-shell-tool": S(FIRST, DONE),
     "success-talks-about-errors": S(TALK, TALK[0], prompt=WORDS),
+    "thinking-tokens": S(THOUGHTFUL, earlier=S()),
     "thought-signature-corrupted": S(FIRST, Poisoned()),
     "tool-denied-default-mode": S(FIRST, WRITE, Say("I could not do that.")),
     "unknown-model": S(HttpError(404, "models/gemini-nope is not found for API version v1beta.", "NOT_FOUND")),

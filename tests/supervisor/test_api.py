@@ -64,7 +64,7 @@ def test_a_failed_run_is_a_result_that_can_raise(stage, run):
         (Job("codex", "Go.", args="--flag"), {}, "args is a string"),
         (Job("codex", "Go.", access="all"), {}, "access level"),
         (Job("codex", "Go.", fallback=["claude"]), {}, "needs --access"),
-        (Job("codex", "Go.", access="edit", fallback=["cursor"]), {}, "cannot enforce"),
+        (Job("claude", "Go.", access="read", args=["--tools=Bash"]), {}, "conflicts"),
         (Job("codex", "Go."), {"idle_timeout": float("nan")}, "idle_timeout"),
         (Job("codex", "Go."), {"disable_rule": ["codex/exit/midturn"]}, "unknown rule"),
     ],

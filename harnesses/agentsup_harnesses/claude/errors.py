@@ -1,52 +1,112 @@
-"""Claude Code's failures. Most come with a code; `rate_limit` and `invalid_request` cover several causes."""
+"""Claude Code's failures. Most come with a code, though it derives some codes from the HTTP status alone."""
 
-from ..failures import F
-from ..rules import Rule, Rules
-from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING, REFUSALS
+from .. import wording
+from ..conditions import Code, Either, Says, Shows
+from ..evidence import Sign
+from ..failures import FailureClass
+from ..rules import Rule, Rules, Strength
+from ..statuses import API_ERRORS, NOT_AUTH, NOT_THE_SERVER, NOT_THROTTLING, broad
 
-_LIMITS = "subtype=error_max_(turns|budget_usd)"
+_REFUSAL = Rule("result/refusal", FailureClass.AGENT_FAILED, Code("refusal"))
+_OUTPUT_LIMIT = Rule("api/output-limit", FailureClass.INVALID_RESPONSE, Code("max_output_tokens", "max_tokens"))
+_TOO_LONG = Rule(
+    "result/too-long",
+    FailureClass.CONTEXT_OVERFLOW,
+    Code("prompt_too_long", "blocking_limit", "rapid_refill_breaker", "model_context_window_exceeded"),
+)
+_HOOK = Rule("result/hook-stopped", FailureClass.PERMISSION_DENIED, Code("hook_stopped", "hook_denied"))
+
 _TURN = (
-    Rule("result/aborted", F.INTERRUPTED, "code", "terminal_reason=aborted_(tools|streaming)"),
-    Rule("result/no-session", F.STALE_SESSION, "code", "startup_failure_reason=resume_target_not_found"),
-    Rule("result/limit", F.AGENT_FAILED, "code", _LIMITS),
-    Rule("result/schema", F.INVALID_RESPONSE, "code", "subtype=error_max_structured_output_retries"),
-    Rule("result/refusal", F.AGENT_FAILED, "code", "stop_reason=refusal"),
-    Rule("result/too-long", F.CONTEXT_OVERFLOW, "code", "terminal_reason=(prompt_too_long|blocking_limit)"),
-    Rule("api/usage-limit", F.USAGE_LIMIT, "code", "api_error=usage_limit_reached|limit-rejected"),
-    Rule("api/connection", F.NETWORK, "code", "api_error=(connection_failed|request_timeout)"),
-    Rule("api/unexpected-response", F.INVALID_RESPONSE, "code", "api_error=unexpected_response"),
+    Rule("result/aborted", FailureClass.INTERRUPTED, Code("aborted_tools", "aborted_streaming")),
+    Rule("result/no-session", FailureClass.STALE_SESSION, Code("resume_target_not_found")),
+    Rule("result/session-held", FailureClass.SESSION_BUSY, Code("session_held_by_background")),
     Rule(
-        "api/auth",
-        F.AUTH,
-        "code",
-        "error=(authentication_failed|oauth_org_not_allowed|cloud_credential_error|account_on_hold)",
+        "result/limit",
+        FailureClass.AGENT_FAILED,
+        Code("error_max_turns", "error_max_budget_usd", "max_turns", "budget_exhausted", "conversation_ended"),
     ),
-    Rule("api/billing", F.BILLING, "code", "error=billing_error"),
-    Rule("api/model", F.MODEL_UNAVAILABLE, "code", "error=model_not_found"),
-    Rule("result/bad-call", F.INVALID_RESPONSE, "code", "terminal_reason=malformed_tool_use_exhausted"),
-    Rule("result/window-full", F.CONTEXT_OVERFLOW, "text", r"reached its context window"),
-    Rule("api/output-limit", F.AGENT_FAILED, "code", "error=max_output_tokens"),
-    Rule("result/auto-mode", F.PERMISSION_DENIED, "text", r"\[auto_mode_unchecked\]"),
+    Rule("result/schema", FailureClass.INVALID_RESPONSE, Code("error_max_structured_output_retries")),
+    _REFUSAL,
+    _HOOK,
+    _TOO_LONG,
+    Rule(
+        "api/bad-history",
+        FailureClass.STALE_SESSION,
+        Code(
+            *("image_too_large", "many_image_dimension_limit", "image_error", "tool_history_mismatch"),
+            *("pdf_too_large", "pdf_invalid", "pdf_password_protected"),
+        ),
+    ),
+    Rule(
+        "api/usage-limit",
+        FailureClass.USAGE_LIMIT,
+        Either(Code("usage_limit_reached", "five_hour_line_reached"), Shows(Sign.LIMIT_REJECTED)),
+    ),
+    Rule(
+        "api/connection",
+        FailureClass.NETWORK,
+        Code(
+            *("connection_failed", "request_timeout", "stream_no_events"),
+            *("ssl_cert_error", "tls_cert_invalid", "tls_cert_signature_failure"),
+        ),
+    ),
+    Rule("api/unexpected-response", FailureClass.INVALID_RESPONSE, Code("unexpected_response", "gateway_content_type")),
+    Rule(
+        "api/account",
+        FailureClass.AUTH,
+        Code(
+            *("org_disabled_credential", "invalid_credential_header", "provider_credentials", "verification_required"),
+            *("gateway_session_expired", "gateway_signin_required", "gateway_access_denied", "org_signin_ended"),
+            *("org_pin_mismatch", "org_pin_api_key_conflict", "org_verify_failed"),
+        ),
+    ),
+    Rule(
+        "result/terms",
+        FailureClass.WAITING_FOR_INPUT,
+        Code("consumer_terms_review_in_terminal", "consumer_terms_accept_on_web"),
+    ),
+    Rule("api/billing", FailureClass.BILLING, Code("billing_error")),
+    Rule("api/model", FailureClass.MODEL_UNAVAILABLE, Code("model_not_found")),
+    Rule("result/bad-call", FailureClass.INVALID_RESPONSE, Code("malformed_tool_use_exhausted")),
+    # It gives this the code of a reply that was too long.
+    Rule("result/window-full", FailureClass.CONTEXT_OVERFLOW, Says(r"reached its context window")),
+    _OUTPUT_LIMIT,
+    Rule("result/auto-mode", FailureClass.PERMISSION_DENIED, Says(r"\[auto_mode_unchecked\]")),
+    Rule("result/request-aborted", FailureClass.INTERRUPTED, Says(r"^(\w* ?Error: )?Request was aborted")),
+    broad(
+        "api/auth",
+        FailureClass.AUTH,
+        Code("authentication_failed", "oauth_org_not_allowed", "cloud_credential_error", "account_on_hold"),
+        NOT_AUTH,
+    ),
     *API_ERRORS,
-    Rule("result/request-aborted", F.INTERRUPTED, "text", r"request was aborted"),
-    Rule("api/rate-limit", F.RATE_LIMIT, "code", "error=rate_limit"),
-    Rule("api/server-error", F.OVERLOADED, "code", "error=(server_error|overloaded)"),
-    Rule("result/startup", F.LAUNCH_FAILURE, "structure", "startup-failure"),
+    broad("api/rate-limit", FailureClass.RATE_LIMIT, Code("rate_limit"), NOT_THROTTLING),
+    broad(
+        "api/server-error",
+        FailureClass.OVERLOADED,
+        Code("server_error", "overloaded", "repeated_529"),
+        (*NOT_THE_SERVER, wording.OVERLOADED, wording.UNREACHABLE, wording.NETWORK, wording.MALFORMED),
+    ),
+    Rule("result/startup", FailureClass.LAUNCH_FAILURE, Shows(Sign.STARTUP_FAILURE), Strength.LAST_RESORT),
 )
 
 RULES: Rules = {
     "completed": (
-        Rule("result/prompt-blocked", F.PERMISSION_DENIED, "structure", "prompt-blocked"),
-        Rule("result/hook-stopped", F.PERMISSION_DENIED, "code", "terminal_reason=hook_stopped"),
-        Rule("result/tool-deferred", F.WAITING_FOR_INPUT, "code", "terminal_reason=tool_deferred"),
+        Rule("result/prompt-blocked", FailureClass.PERMISSION_DENIED, Shows(Sign.PROMPT_BLOCKED)),
+        _HOOK,
+        Rule("result/tool-deferred", FailureClass.WAITING_FOR_INPUT, Code("tool_deferred")),
+        _REFUSAL,
+        _TOO_LONG,
+        _OUTPUT_LIMIT,
+        Rule("result/command-failed", FailureClass.AGENT_FAILED, Shows(Sign.COMMAND_FAILED)),
     ),
     "failed": _TURN,
     "stalled": _TURN,
-    "stuck": (PROMPTING,),
+    "stuck": (wording.PROMPTING,),
     "refused": (
-        BAD_USAGE,
-        Rule("stderr/bad-config", F.LAUNCH_FAILURE, "text", r"was read as a value|^Error: Invalid (MCP|sett)"),
-        Rule("stderr/id-in-use", F.STALE_SESSION, "text", r"Session ID \S+ is already in use"),
-        *REFUSALS,
+        wording.BAD_USAGE,
+        Rule("stderr/bad-config", FailureClass.LAUNCH_FAILURE, Says(r"was read as a value|^Error: Invalid (MCP|sett)")),
+        Rule("stderr/id-in-use", FailureClass.STALE_SESSION, Says(r"Session ID \S+ is already in use")),
+        *wording.REFUSALS,
     ),
 }

@@ -1,6 +1,7 @@
 """Claude Code's command line."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 
 from ..argv import Grammar
@@ -11,15 +12,19 @@ GRAMMAR = Grammar(
     " --allow-dangerously-skip-permissions --allow-account-switch --ax-screen-reader --background|--bg"
     " --chrome --no-chrome --desktop --disable-slash-commands --exclude-dynamic-system-prompt-sections"
     " --forward-subagent-text --ide --include-hook-events --include-partial-messages --restricted --tmux"
-    " --no-session-persistence --replay-user-messages --safe-mode --strict-mcp-config --help|-h --version|-v",
+    " --no-session-persistence --replay-user-messages --safe-mode --strict-mcp-config --help|-h --version|-v"
+    " --debug-to-stderr --mcp-debug --init --init-only --maintenance",
     one="--agent --agents --append-system-prompt --append-system-prompt-file --autocompact --debug-file"
     " --effort --environment --fallback-model --input-format --json-schema --max-budget-usd --max-turns"
     " --max-thinking-tokens --model --name|-n --output-format --permission-mode --permission-prompts"
     " --permission-prompt-tool --plugin-dir --plugin-url --session-id --setting-sources --settings"
-    " --system-prompt --system-prompt-file --system-prompt-snapshot",
+    " --system-prompt --system-prompt-file --system-prompt-snapshot --thinking --thinking-display"
+    " --task-budget --resume-session-at --resume-drops-turn --rewind-files --advisor --workload --fast-mode"
+    " --append-subagent-system-prompt --append-subagent-system-prompt-file --plan-mode-instructions"
+    " --managed-settings --plugin-dir-no-mcp --project-config-root --correlation-id --teammate-mode",
     optional="--resume|-r --debug|-d --cloud --from-pr --prompt-suggestions --remote-control --teleport --worktree|-w",
     many="--add-dir --allowedTools|--allowed-tools --disallowedTools|--disallowed-tools --betas --file"
-    " --mcp-config --tools",
+    " --mcp-config --tools --channels",
 )
 
 _ACCESS = {
@@ -31,6 +36,8 @@ _ACCESS = {
 # Root is refused bypassPermissions, and gets the built-in tools by allow rules.
 _FULL_AS_ROOT = (*_ACCESS["edit"], "--allowedTools=Bash,Read,Edit,Write,NotebookEdit,WebFetch,WebSearch")
 _SESSION_FLAGS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
+# These cut a resumed session short. Repeated, they would drop the work of the attempts so far.
+_REWINDING_FLAGS = ("--resume-session-at", "--resume-drops-turn", "--rewind-files")
 
 
 def invoke(request: Request) -> Invocation:
@@ -40,8 +47,15 @@ def invoke(request: Request) -> Invocation:
         access_flags(request, native, "--tools")
     no_new_worktree(native, reuses_a_named_one=True)
     if not request.opening:
-        native = native.without(*_SESSION_FLAGS)
-    flags = list((native.without("--model") if request.model else native).words())
+        native = native.without(*_SESSION_FLAGS, *_REWINDING_FLAGS)
+    warnings = []
+    rewinding = native.only(*_REWINDING_FLAGS)
+    if rewinding and not request.resume and not native.has("--resume", "--continue", "--from-pr"):
+        native = native.without(*_REWINDING_FLAGS)
+        warnings.append(f"{rewinding[0].name} was left out, since no session is resumed.")
+    if request.model:
+        native = native.without("--model")
+    flags = list(native.words())
     if request.model:
         flags += ["--model", request.model]
     if request.access:
@@ -58,10 +72,12 @@ def invoke(request: Request) -> Invocation:
     if request.safer and not request.keep_mcp:
         flags.append("--strict-mcp-config")
         off.append("MCP servers not named by --mcp-config")
+    stdin: Callable[[str], str] = str
+    if request.slash_command:
+        flags += ["--input-format", "stream-json"]
+        stdin = partial(_before, request.slash_command)
     args = ("-p", "--output-format", "stream-json", "--verbose", *flags)
-    if not (command := request.slash_command):
-        return Invocation(args, env, switched_off=tuple(off))
-    return Invocation((*args, "--input-format", "stream-json"), env, partial(_before, command), tuple(off))
+    return Invocation(args, env, stdin, switched_off=tuple(off), warnings=tuple(warnings))
 
 
 def _before(command: str, handoff: str) -> str:

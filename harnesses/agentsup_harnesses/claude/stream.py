@@ -1,134 +1,19 @@
-"""Claude Code's events."""
+"""What Claude Code's lines mean."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from .. import events as ev
-from ..calls import describe
+from ..calls import clip, describe
+from ..evidence import Evidence, Exit, Sign, stated_in
 from ..harness import Reader
 from ..resets import from_epoch
-from ..rules import Evidence, marked
-from ..text_rules import http_status
 from ..wire import Json, dump
-
-
-class Block(Struct, gc=False):
-    type: str = ""
-    text: str = ""
-    id: str = ""
-    name: str = ""
-    input: dict[str, Any] | None = None
-
-
-class Said(Struct, gc=False):
-    model: str = ""
-    content: tuple[Block, ...] = ()
-
-
-class Assistant(Struct, tag="assistant", gc=False):
-    message: Said | None = None
-    parent_tool_use_id: str | None = None
-    error: str | None = None
-
-
-class ToolResult(Struct, gc=False):
-    tool_use_id: str = ""
-    is_error: bool | None = None
-
-
-class Results(Struct, gc=False):
-    content: tuple[ToolResult, ...] | str = ()
-
-
-class ResultMeta(Struct, gc=False):
-    call_ended: str | None = None
-    for_claude: tuple[str, ...] = ()
-
-
-class User(Struct, tag="user", gc=False):
-    message: Results | None = None
-    tool_result_meta: tuple[ResultMeta, ...] = ()
-
-
-class Delta(Struct, tag="stream_event", gc=False):
-    pass
-
-
-class Heartbeat(Struct, tag="tool_progress"):
-    pass
-
-
-class System(Struct, tag="system"):
-    subtype: str = ""
-    session_id: str = ""
-    tools: tuple[str, ...] = ()
-    tasks: tuple[Any, ...] = ()
-    tool_use_id: str = ""
-    is_backgrounded: bool = False
-    status: str | None = None
-    error: str | None = None
-    error_status: int | None = None
-    prevent_continuation: bool = False
-
-
-class Limit(Struct, rename="camel"):
-    status: str = ""
-    resets_at: float | None = None
-    is_using_overage: bool = False  # The limit is passed, and extra usage pays for the work.
-
-
-class RateLimit(Struct, tag="rate_limit_event"):
-    rate_limit_info: Limit | None = None
-
-
-class Denial(Struct):
-    tool_name: str = ""
-    tool_use_id: str = ""
-    tool_input: dict[str, Any] = {}
-
-
-class TurnTokens(Struct):
-    input_tokens: int = 0
-    cache_read_input_tokens: int = 0
-    cache_creation_input_tokens: int = 0
-    output_tokens: int = 0
-
-
-class ModelTokens(Struct, rename="camel"):
-    input_tokens: int = 0
-    cache_read_input_tokens: int = 0
-    cache_creation_input_tokens: int = 0
-    output_tokens: int = 0
-
-
-class PromptEnding(Struct):
-    kind: str = ""
-
-
-class Result(Struct, tag="result"):
-    subtype: str = ""
-    is_error: bool = False
-    result: str | None = None
-    structured_output: Any = UNSET
-    num_turns: int | None = None
-    errors: tuple[str, ...] = ()
-    api_error: str | None = None
-    api_error_status: int | None = None
-    stop_reason: str | None = None
-    terminal_reason: str | None = None
-    startup_failure_reason: str | None = None
-    prompt_ending: PromptEnding | None = None
-    permission_denials: tuple[Denial, ...] = ()
-    total_cost_usd: float | None = None
-    usage: TurnTokens | None = None
-    model_usage_since_last_result: dict[str, ModelTokens] = {}
-
-
-Line = Delta | Assistant | User | System | Heartbeat | RateLimit | Result
+from . import lines
 
 _KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys(("Bash", "PowerShell"), "shell"),
@@ -137,9 +22,31 @@ _KINDS: dict[str, ev.CallKind] = {
     # A subagent's own calls are in the stream too, and are judged one by one.
     **dict.fromkeys(("Task", "Agent", "TodoWrite", "StructuredOutput", "AskUserQuestion"), "read"),
     **dict.fromkeys(("TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TaskOutput", "EnterPlanMode"), "read"),
+    "ScheduleWakeup": "read",
 }
-_RESULT_CODES = ("subtype", "api_error", "stop_reason", "terminal_reason", "startup_failure_reason")
 _TASK_OUTCOMES: dict[str | None, ev.Outcome] = {"completed": "ok", "failed": "failed"}
+_ENDS_A_TURN = ("StructuredOutput", "ScheduleWakeup")
+# The values of `terminal_reason` that are failures even when `is_error` is false.
+_FAILED = (
+    *("aborted_streaming", "aborted_tools", "api_error", "model_error", "image_error", "max_turns"),
+    *("budget_exhausted", "malformed_tool_use_exhausted", "turn_setup_failed"),
+)
+# How it starts the result of a call that it refused. That of a command that ran starts with its exit code.
+_DENIED = (
+    r"(?:<tool_use_error>)?(?:Error: )?(?:File is (?:in a directory that is denied|covered by a \w+ deny rule)"
+    r"|Permission (?:to|for) (?s:.*?)(?:has been|was) denied|Claude requested permissions? to"
+    r"|This (?:\w+ )?command (?:requires approval|contains multiple operations)|No such tool available"
+    r"|(?:\w+ in|Output redirection to) '.*' (?:was blocked|needs approval)|Tool permission request failed"
+    r"|(?:Hook )?PreToolUse:\S+ (?:hook (?:blocking )?error|denied))"
+)
+# How the CLI starts a message of its own that stands in for the model's answer.
+_API_FAILURE = (
+    r"API Error|Claude AI usage limit|You.ve (?:hit|reached) your|You.re out of|Prompt is too long|Invalid API key"
+    r"|Not logged in|Credit balance is too low|Request timed out|Failed to authenticate|Error during compaction"
+)
+_NO_COMMAND = r"Unknown (?:slash )?(?:command|skill)|/\S+ .{0,40}(?:isn.t|is not) available"
+_COMMAND_FAILURES = ("failed", "unknown", "unavailable_headless")
+_NO_ANSWER = ("No response requested.", "(no content)")
 
 
 def recognises(event: Json) -> bool:
@@ -149,159 +56,260 @@ def recognises(event: Json) -> bool:
 
 
 class ClaudeReader(Reader):
-    wire = Line
+    wire = lines.Line
     noise = r"(?i:warn)|\[claude-code:"
+    error_start = r"(?:API )?Error\b(?!.*\b(?:MCP|hook)\b)"
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)
         self._owes_schema = any(arg.partition("=")[0] == "--json-schema" for arg in args)
         self._answered_schema = False
+        self._opened = False
         self._last_text: str | None = None
-        self._error: str | None = None
+        self._last_tool = ""
+        self._own_text = ""  # The latest message, if the CLI wrote it and not the model.
+        self._error: str | None = None  # The code of that message.
+        self._command_failed = False
         self._prompt_blocked = False
         self._limit_resets: datetime | None = None
-        self._background: set[str] = set()
+        self._tasks = 0
+        self._background_calls: set[str] = set()
+        self._wakeup_calls: dict[str, bool] = {}  # For each that is open, whether it sets a wakeup or cancels one.
+        self._wakeup_pending = False
+        self._wakeup_set_this_turn = False
+        self._awaits_task = False  # The last turn left tasks running, and the end of one starts the next.
         self._denied: set[str] = set()
         self._usage = ev.Usage()
         self._by_model = False
 
-    def read(self, line: Line) -> Sequence[ev.Event]:
-        if type(line) is Delta:
+    def read(self, line: lines.Line) -> Sequence[ev.Event]:
+        if type(line) is lines.Delta:
             return ev.WORKING
-        if type(line) is Assistant:
+        if type(line) is lines.Assistant:
             return self._assistant(line)
-        if type(line) is User:
+        if type(line) is lines.User:
             return self._user(line)
         match line:
-            case System():
+            case lines.System():
                 return self._system(line)
-            case Result():
+            case lines.Result():
                 return self._result(line)
-            case RateLimit(rate_limit_info=Limit() as limit):
+            case lines.Lifecycle(state="started") if line.wakeup_source:
+                return self._set_wakeup(False)
+            case lines.RateLimit(rate_limit_info=lines.Limit() as limit):
                 refused = limit.status == "rejected" and not limit.is_using_overage
                 self._limit_resets = from_epoch(limit.resets_at) if refused else None
         return ()
 
-    def _assistant(self, line: Assistant) -> Sequence[ev.Event]:
+    def owes_a_turn(self, exit: Exit) -> bool:
+        # One from an earlier turn may have been a fallback for a task that has since ended.
+        return self._wakeup_pending and (self._wakeup_set_this_turn or exit.stopped_by is not None)
+
+    def _open_session(self, session_id: str) -> list[ev.Event]:
+        """Some formats and some versions print no init."""
+        if self._opened or not session_id:
+            return []
+        self._opened = True
+        return [ev.SessionOpened(session_id)]
+
+    def _set_wakeup(self, pending: bool) -> list[ev.Event]:
+        self._wakeup_set_this_turn = pending
+        if pending == self._wakeup_pending:
+            return []
+        self._wakeup_pending = pending
+        return [self._background()]
+
+    def _background(self) -> ev.BackgroundChanged:
+        return ev.BackgroundChanged(self._tasks + 1 if self._wakeup_pending else self._tasks)
+
+    def _assistant(self, line: lines.Assistant) -> Sequence[ev.Event]:
         ours = line.parent_tool_use_id is None  # A subagent's words and errors are not the turn's.
+        message = line.message or lines.Said()
+        # The CLI words an API failure as a message from a model of this name.
+        synthetic = line.error or message.model == "<synthetic>"
         if ours:
             self._error = line.error
-        # The CLI words an API failure as a message from a model of this name.
-        if line.error or not line.message or line.message.model == "<synthetic>":
+            self._own_text = "".join(block.text for block in message.content) if synthetic else ""
+        if line.local_command_outcome:
+            self._command_failed = line.local_command_outcome.kind in _COMMAND_FAILURES
+        if synthetic:
             return ()
-        events: list[ev.Event] = []
-        for block in line.message.content:
+        events = self._open_session(line.session_id)
+        for block in message.content:
             if block.type == "tool_use":
-                kind = _KINDS.get(block.name, "other")
-                events.append(ev.CallStarted(describe(block.id, kind, block.name, block.input or {})))
+                arguments = block.input or {}
+                self._last_tool = block.name
+                if block.name == "ScheduleWakeup":
+                    self._wakeup_calls[block.id] = not arguments.get("stop")
+                events.append(ev.CallStarted(_call(block.id, block.name, arguments)))
             elif block.type == "text" and ours:
                 self._last_text = block.text
                 events.append(ev.Text(block.text))
         return events or ev.WORKING
 
-    def _user(self, line: User) -> Sequence[ev.Event]:
+    def _user(self, line: lines.User) -> Sequence[ev.Event]:
         if not line.message or isinstance(line.message.content, str):
             return ev.WORKING
         events: list[ev.Event] = []
         for block in line.message.content:
+            call = self.open_calls.get(block.tool_use_id)
             # A call that went to the background is answered at once, and ends with its task.
-            if (call := self.open_calls.get(block.tool_use_id)) and call.id not in self._background:
-                events.append(ev.CallEnded(call, self._misfortune(call, line) if block.is_error else "ok"))
+            if not call or call.id in self._background_calls:
+                continue
+            events.append(self._ended(call, block, line.tool_result_meta))
+            sets_wakeup = self._wakeup_calls.pop(call.id, None)
+            if sets_wakeup is not None and not block.is_error:
+                events += self._set_wakeup(sets_wakeup)
         return events or ev.WORKING
 
-    def _misfortune(self, call: ev.Call, line: User) -> ev.Outcome:
-        metas = line.tool_result_meta
-        if any(meta.call_ended or any("cut off" in note for note in meta.for_claude) for meta in metas):
-            return "unknown"
-        return "denied" if call.id in self._denied else "failed"
+    def _ended(self, call: ev.Call, block: lines.ToolResult, metas: Sequence[lines.ResultMeta]) -> ev.CallEnded:
+        content = block.content
+        output = clip(content if isinstance(content, str) else "\n".join(piece.text for piece in content))
+        if not block.is_error:
+            return ev.CallEnded(call, "ok", output)
+        if any(_was_cut_off(meta) for meta in metas):
+            return ev.CallEnded(call, "unknown", output)
+        rejected = any(meta.id == call.id and _was_rejected(meta) for meta in metas)
+        if rejected or call.id in self._denied or re.match(_DENIED, output):
+            self._denied.add(call.id)
+            return ev.CallEnded(call, "denied", output)
+        exited = re.match(r"Exit code (\d{1,3})\b", output)
+        return ev.CallEnded(call, "failed", output, int(exited[1]) if exited else None)
 
-    def _system(self, line: System) -> Sequence[ev.Event]:
+    def _system(self, line: lines.System) -> Sequence[ev.Event]:
         match line.subtype:
             case "init":
-                self._owes_schema |= "StructuredOutput" in line.tools
-                return (ev.SessionOpened(line.session_id), ev.TurnStarted())
+                return self._init(line)
             case "api_retry":
-                self.report = Evidence(frozenset({f"error={line.error}", f"http={line.error_status}"}))
+                self.report = Evidence(status=line.error_status, codes=(line.error or "",))
                 return (ev.Retrying(),)
             case "background_tasks_changed":
-                return (ev.BackgroundChanged(len(line.tasks)),)
+                self._tasks = len(line.tasks)
+                return (self._background(),)
             case "task_started" if line.is_backgrounded and line.tool_use_id in self.open_calls:
-                self._background.add(line.tool_use_id)
-            case "task_notification" if line.tool_use_id in self._background:
-                self._background.remove(line.tool_use_id)
-                if call := self.open_calls.get(line.tool_use_id):
-                    return (ev.CallEnded(call, _TASK_OUTCOMES.get(line.status, "unknown")),)
+                self._background_calls.add(line.tool_use_id)
+            case "task_notification" if line.tool_use_id in self._background_calls:
+                self._background_calls.remove(line.tool_use_id)
+                if line.tool_use_id in self.open_calls:
+                    outcome = _TASK_OUTCOMES.get(line.status, "unknown")
+                    return (ev.CallEnded(self.open_calls[line.tool_use_id], outcome),)
             case "permission_denied" if line.tool_use_id in self.open_calls:
                 self._denied.add(line.tool_use_id)
-            case "informational":
-                self._prompt_blocked |= line.prevent_continuation
+            case "informational" if line.prevent_continuation:
+                self._prompt_blocked = True
         return ev.WORKING
 
-    def _result(self, line: Result) -> Sequence[ev.Event]:
-        # An API failure is `subtype: success` with `is_error`.
-        ok = not line.is_error and not line.subtype.startswith("error")
-        events: list[ev.Event] = [
-            ev.CallEnded(describe(d.tool_use_id, _KINDS.get(d.tool_name, "other"), d.tool_name, d.tool_input), "denied")
-            for d in line.permission_denials
-            if d.tool_use_id not in self._denied
-        ]
+    def _init(self, line: lines.System) -> Sequence[ev.Event]:
+        if "StructuredOutput" in line.tools:
+            self._owes_schema = True
+        self._opened = True
+        self._wakeup_set_this_turn = False
+        events: list[ev.Event] = [ev.SessionOpened(line.session_id), ev.TurnStarted()]
+        if not self._awaits_task:  # Then only the wakeup can have started this turn.
+            events += self._set_wakeup(False)
+        return events
+
+    def _result(self, line: lines.Result) -> Sequence[ev.Event]:
+        ok = not self._failed(line)
+        # A session that could not be started or resumed has an id too.
+        events = self._open_session(line.session_id) if ok or line.num_turns else []
+        for denial in line.permission_denials:
+            if denial.tool_use_id not in self._denied:
+                events.append(ev.CallEnded(_call(denial.tool_use_id, denial.tool_name, denial.tool_input), "denied"))
         self._denied = {denial.tool_use_id for denial in line.permission_denials}
+        self._awaits_task = self._tasks > 0
         if ok:
             events += self._answer(line)
         else:
             self.report = self._complaint(line)
-        if usage := self._count(line):
+        self._error = None
+        self._own_text = ""
+        self._command_failed = False
+        usage = self._count(line)
+        if usage:
             events.append(ev.UsageReported(usage))
         return [*events, ev.TurnEnded(ok)]
 
-    def _answer(self, line: Result) -> list[ev.Event]:
+    def _failed(self, line: lines.Result) -> bool:
+        """An API failure is `subtype: success`, and in some versions it lacks `is_error` too."""
+        if line.is_error or line.subtype.startswith("error") or line.terminal_reason in _FAILED:
+            return True
+        if line.result and line.result == self._last_text:  # Results are held back while a subagent works.
+            return False
+        return bool(self._error or re.match(_API_FAILURE, self._own_text))
+
+    def _answer(self, line: lines.Result) -> list[ev.Event]:
+        answer = line.result or ""
+        local = line.num_turns == 0  # No model was asked, so the CLI wrote the result.
         ending = line.prompt_ending.kind if line.prompt_ending else ""
-        if ending == "blocked_by_hook" or (self._prompt_blocked and line.num_turns == 0):
-            self.report = Evidence(frozenset({"prompt-blocked"}), line.result or "")
+        if ending == "blocked_by_hook" or (local and self._prompt_blocked):
+            self.report = Evidence(words=answer, signs=frozenset({Sign.PROMPT_BLOCKED}))
             return []
-        answer = line.result
+        own_text = self._own_text or (answer if local else "")
+        if self._command_failed or re.match(_NO_COMMAND, own_text):
+            self.report = Evidence(words=own_text, signs=frozenset({Sign.COMMAND_FAILED}))
+            return []
+        if line.local_command:
+            self.answered_itself = True
         if line.structured_output not in (UNSET, None):
             self._answered_schema = True
             answer = dump(line.structured_output)
-        silent = answer == "" and self._last_text is None and line.terminal_reason == "completed" and line.num_turns
-        self.report = marked(
-            {
-                f"terminal_reason={line.terminal_reason}": True,
-                "schema-unanswered": self._owes_schema and not self._answered_schema,
-                "no-output": silent,
-            }
-        )
-        if not answer or answer == self._last_text:
+        signs = set()
+        if self._owes_schema and not self._answered_schema:
+            signs.add(Sign.SCHEMA_UNANSWERED)
+        waiting = self._tasks or self._last_tool in _ENDS_A_TURN
+        if line.stop_reason in ("tool_use", "pause_turn") and not (waiting or self._answered_schema):
+            signs.add(Sign.BROKE_OFF)
+        self.report = Evidence(codes=(line.terminal_reason or "", line.stop_reason or ""), signs=frozenset(signs))
+        if not answer or answer == self._last_text or answer in _NO_ANSWER:
             return []
         self._last_text = answer
         return [ev.Text(answer)]
 
-    def _complaint(self, line: Result) -> Evidence:
+    def _complaint(self, line: lines.Result) -> Evidence:
         # `result` is the CLI's own text, unless the turn got as far as the agent's answer.
-        spoken = line.terminal_reason == "completed" or (
-            line.result == self._last_text and not self._error and line.terminal_reason is not None
-        )
-        words = "\n".join(line.errors or ([] if spoken else [line.result or ""]))
-        marks = {f"{name}={getattr(line, name)}" for name in _RESULT_CODES} | {f"error={self._error}"}
-        marks |= {f"http={line.api_error_status}"} if line.api_error_status else http_status(words)
-        if limited := self._limit_resets and (self._error == "rate_limit" or "http=429" in marks):
-            marks.add("limit-rejected")
+        repeats_agent = line.result == self._last_text and not self._error and line.terminal_reason is not None
+        own_result = "" if line.terminal_reason == "completed" or repeats_agent else line.result
+        stated = stated_in("\n".join(line.errors) or own_result or self._own_text)
+        status = line.api_error_status or stated.status
+        codes = (line.subtype, line.api_error, line.stop_reason, line.terminal_reason, line.startup_failure_reason)
+        limited = self._limit_resets and (self._error == "rate_limit" or status == 429)
+        signs = set()
+        if limited:
+            signs.add(Sign.LIMIT_REJECTED)
         if line.startup_failure_reason:
-            marks.add("startup-failure")
+            signs.add(Sign.STARTUP_FAILURE)
         return Evidence(
-            frozenset(marks), words, self._limit_resets if limited or line.api_error == "usage_limit_reached" else None
+            words=stated.words,
+            status=status,
+            codes=tuple(code for code in (*codes, self._error, *stated.codes) if code),
+            signs=frozenset(signs),
+            resets_at=self._limit_resets if limited or line.api_error == "usage_limit_reached" else None,
         )
 
-    def _count(self, line: Result) -> ev.Usage | None:
+    def _count(self, line: lines.Result) -> ev.Usage | None:
         # Tokens are per turn, but the cost is the whole session's. `usage` leaves out subagents, so it
         # counts only with a version that has no breakdown by model.
-        turn: list[TurnTokens | ModelTokens] = [*line.model_usage_since_last_result.values()]
-        self._by_model |= bool(turn)
+        turn: list[lines.TurnTokens | lines.ModelTokens] = [*line.model_usage_since_last_result.values()]
+        if turn:
+            self._by_model = True
         if line.usage and not self._by_model:
             turn = [line.usage]
-        for t in turn:
-            sent = t.input_tokens + t.cache_read_input_tokens + t.cache_creation_input_tokens
-            self._usage += ev.Usage(sent, t.cache_read_input_tokens, t.output_tokens)
+        for tokens in turn:
+            sent = tokens.input_tokens + tokens.cache_read_input_tokens + tokens.cache_creation_input_tokens
+            self._usage += ev.Usage(sent, tokens.cache_read_input_tokens, tokens.output_tokens)
         if line.total_cost_usd is not None:
             self._usage = replace(self._usage, cost_usd=line.total_cost_usd)
         return self._usage if turn or line.total_cost_usd is not None else None
+
+
+def _call(id: str, name: str, arguments: Json) -> ev.Call:
+    return describe(id, _KINDS.get(name, "other"), name, arguments)
+
+
+def _was_cut_off(meta: lines.ResultMeta) -> bool:
+    return bool(meta.call_ended) or any("cut off" in note for note in meta.for_claude)
+
+
+def _was_rejected(meta: lines.ResultMeta) -> bool:
+    return meta.permission_decision is not None and meta.permission_decision.decision == "reject"

@@ -21,7 +21,7 @@ _REWORDED = {
 
 def parse(argv: Sequence[str]) -> Command:
     args = GRAMMAR.scan(argv)
-    if args.has("--help", "--version"):
+    if args.has("--help", "--version", "--rewind-files", "--init-only"):  # These run no turn.
         raise Unsupervised
     if args.value("--input-format") == "stream-json":
         raise Unsupervised("a two-way session (--input-format stream-json) cannot be replayed after a crash")
@@ -44,7 +44,8 @@ def parse(argv: Sequence[str]) -> Command:
 
 def _dump(event: Json) -> str:
     kept = {key: value for key, value in event.items() if key not in _STREAM_ONLY}
-    if isinstance(capabilities := kept.get("capabilities"), list):
+    capabilities = kept.get("capabilities")
+    if isinstance(capabilities, list):
         kept["capabilities"] = [name for name in capabilities if name not in _STREAM_ONLY]
     return dump(kept)
 
@@ -55,15 +56,18 @@ def _results(events: Iterable[Json]) -> list[Json]:
 
 def _text(events: Iterable[Json]) -> Iterator[str]:
     for turn, result in enumerate(_results(events)):
-        yield "\n" * bool(turn)
-        if isinstance(text := result.get("result"), str):
+        if turn:
+            yield "\n"
+        text = result.get("result")
+        if isinstance(text, str):
             yield text.removesuffix("\n") + "\n"
         elif not result.get("startup_failure_reason"):
             yield _ERRORS.get(str(result.get("subtype"))) or _error(result)
 
 
 def _error(result: Json) -> str:
-    text = str(errors[0]) if isinstance(errors := result.get("errors"), list) and errors else ""
+    errors = result.get("errors")
+    text = str(errors[0]) if isinstance(errors, list) and errors else ""
     for in_stream, in_text in _REWORDED.items():
         text = text.replace(in_stream, in_text)
     return f"Error: {text}"

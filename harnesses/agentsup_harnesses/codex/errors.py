@@ -1,38 +1,52 @@
 """Codex's failures. Its events have no error codes, so most rules read its own fixed wording."""
 
-from ..failures import F
-from ..rules import Rule, Rules
-from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING, REFUSALS
+from .. import wording
+from ..conditions import Code, Says
+from ..failures import FailureClass
+from ..rules import Rule, Rules, Strength
+from ..statuses import API_ERRORS
 
 _TURN = (
-    Rule("code/encrypted-content", F.THINKING_BLOCK_CONFLICT, "code", "code=invalid_encrypted_content"),
-    Rule("code/context-length", F.CONTEXT_OVERFLOW, "code", "code=context_length_exceeded"),
-    Rule("code/usage-limit", F.USAGE_LIMIT, "code", "code=usage_limit_reached"),
-    Rule("code/quota", F.BILLING, "code", "code=(insufficient_quota|usage_not_included)"),
-    Rule("code/model", F.MODEL_UNAVAILABLE, "code", "code=model_not_found"),
-    Rule("message/plan", F.BILLING, "text", r"check your plan and billing|^To use Codex with your"),
-    Rule("message/no-key", F.AUTH, "text", r"^Missing environment variable"),
-    Rule("message/interrupted", F.INTERRUPTED, "text", r"^(turn )?(interrupted|aborted)\b"),
-    Rule("message/agent-died", F.HARNESS_CRASH, "text", r"agent loop died"),
+    # These are in the API's JSON body, which some of its messages quote.
+    Rule("code/encrypted-content", FailureClass.THINKING_BLOCK_CONFLICT, Code("invalid_encrypted_content")),
+    Rule("code/context-length", FailureClass.CONTEXT_OVERFLOW, Code("context_length_exceeded")),
+    Rule("code/usage-limit", FailureClass.USAGE_LIMIT, Code("usage_limit_reached")),
+    Rule("code/quota", FailureClass.BILLING, Code("insufficient_quota", "usage_not_included")),
+    Rule("code/model", FailureClass.MODEL_UNAVAILABLE, Code("model_not_found")),
+    Rule(
+        "message/schema",
+        FailureClass.LAUNCH_FAILURE,
+        Says(r"invalid_json_schema|Invalid schema for response_format"),
+    ),
+    Rule("message/plan", FailureClass.BILLING, Says(r"check your plan and billing|^To use Codex with your")),
+    Rule("message/no-key", FailureClass.AUTH, Says(r"^Missing environment variable")),
+    Rule("message/interrupted", FailureClass.INTERRUPTED, Says(r"^(turn )?(interrupted|aborted)\b")),
+    Rule("message/agent-died", FailureClass.HARNESS_CRASH, Says(r"agent loop died")),
+    Rule(
+        "message/limit",
+        FailureClass.AGENT_FAILED,
+        Says(r"^(budget reached|session budget exceeded|agent thread limit reached)"),
+    ),
+    Rule("message/no-sandbox", FailureClass.LAUNCH_FAILURE, Says(r"^(sandbox error|codex-linux-sandbox was required)")),
     *API_ERRORS,
 )
-_OVERSIZED = Rule("stderr/prompt-too-long", F.CONTEXT_OVERFLOW, "text", r"^Error: .*Input exceeds the maximum")
+_OVERSIZED = Rule("stderr/prompt-too-long", FailureClass.CONTEXT_OVERFLOW, Says(r"^Error: .*Input exceeds the maximum"))
 
 RULES: Rules = {
     "failed": _TURN,
     "stalled": _TURN,
-    "stuck": (PROMPTING,),
+    "stuck": (wording.PROMPTING,),
     "died": (_OVERSIZED,),
     "refused": (
-        BAD_USAGE,
+        wording.BAD_USAGE,
         _OVERSIZED,
-        Rule("stderr/bad-config", F.LAUNCH_FAILURE, "text", r"^Error (loading|parsing) "),
-        Rule("stderr/required-mcp", F.MISSING_TOOL, "text", r"required MCP servers? failed"),
-        Rule("stderr/thread-in-use", F.SESSION_BUSY, "text", r"already has an active writer"),
-        Rule("stderr/untrusted", F.PERMISSION_DENIED, "text", r"Not inside a trusted directory"),
+        Rule("stderr/bad-config", FailureClass.LAUNCH_FAILURE, Says(r"^Error (loading|parsing) ")),
+        Rule("stderr/required-mcp", FailureClass.MISSING_TOOL, Says(r"required MCP servers? failed")),
+        Rule("stderr/thread-in-use", FailureClass.SESSION_BUSY, Says(r"already has an active writer")),
+        Rule("stderr/untrusted", FailureClass.PERMISSION_DENIED, Says(r"Not inside a trusted directory")),
         # Parallel launches share one SQLite file.
-        Rule("stderr/state-race", F.LAUNCH_FAILURE, "text", r"database is locked", retry=True),
-        *REFUSALS,
-        Rule("stderr/cannot-resume", F.STALE_SESSION, "text", r"thread/resume failed"),
+        Rule("stderr/state-race", FailureClass.LAUNCH_FAILURE, Says(r"database is locked"), retry=True),
+        *wording.REFUSALS,
+        Rule("stderr/cannot-resume", FailureClass.STALE_SESSION, Says(r"thread/resume failed"), Strength.WEAK),
     ),
 }

@@ -22,6 +22,8 @@ GRAMMAR = Grammar(
     keywords="exec resume -",
 )
 
+# `codex exec` refuses these, but `codex` takes them before the subcommand.
+BEFORE_EXEC = ("--search", "--ask-for-approval", "--no-daemon", "--no-alt-screen")
 _SANDBOX = {"read": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
 _SANDBOX_FLAGS = (
     "--sandbox",
@@ -37,9 +39,12 @@ def invoke(request: Request) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--json")
     access_flags(request, native, *_SANDBOX_FLAGS)
     no_new_worktree(native)
-    if word := native.value(""):
+    word = native.value("")
+    if word:
         raise UsageError(f"the native argument {word!r} is not a flag", "to resume, use --resume SESSION, or -- --last")
-    flags = list(native.without("--last", "--all", *(["--model"] if request.model else [])).words())
+    if request.model:
+        native = native.without("--model")
+    flags = list(native.without("--last", "--all", *BEFORE_EXEC).words())
     if request.model:
         flags += ["--model", request.model]
     if request.access:
@@ -47,12 +52,14 @@ def invoke(request: Request) -> Invocation:
     if request.trust and not native.has("--skip-git-repo-check"):
         flags.append("--skip-git-repo-check")
 
-    off, warnings = [], []
+    off = []
+    warnings = []
     if request.safer:
         flags += ["--disable", "fast_mode"]
         off.append("fast mode")
     if probe(request):
-        if (servers := _optional_servers(request)) is None:
+        servers = _optional_servers(request)
+        if servers is None:
             warnings.append("Could not list Codex's MCP servers, so they were left on.")
         else:
             flags = _switch_off(servers, flags)
@@ -67,7 +74,7 @@ def invoke(request: Request) -> Invocation:
     roots = [project, *(project / extra for extra in native.values("--add-dir"))]
     return Invocation(
         # Most flags are refused after `resume`. `--json` comes last, where it ends any list of images.
-        ("exec", *flags, "--json", *session, "-"),
+        (*native.only(*BEFORE_EXEC).words(), "exec", *flags, "--json", *session, "-"),
         switched_off=tuple(off),
         warnings=tuple(warnings),
         litter=tuple(str(root / name) for root in roots for name in _PLACEHOLDERS),
@@ -124,4 +131,6 @@ def _switch_off(servers: list[str], flags: list[str]) -> list[str]:
     odd = [name for name in servers if not re.fullmatch(r"[\w-]+", name, re.ASCII)]
     table = ",".join(f"{json.dumps(name)}={{enabled=false}}" for name in odd)
     paths = [word for name in servers if name not in odd for word in ("-c", f"mcp_servers.{name}.enabled=false")]
-    return [*(["-c", f"mcp_servers={{{table}}}"] if odd else []), *flags, *paths]
+    if odd:
+        flags = ["-c", f"mcp_servers={{{table}}}", *flags]
+    return [*flags, *paths]

@@ -1,17 +1,18 @@
 """Codex's events."""
 
+import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import events as ev
-from ..calls import MAX_DETAIL, describe
+from ..calls import MAX_DETAIL, clip, describe
+from ..evidence import Ending, Evidence, Exit, Sign, is_generic, stated_in
 from ..harness import Reader
-from ..rules import Evidence, marked
-from ..text_rules import http_status
 from ..wire import Json
 
 
@@ -19,20 +20,32 @@ class Change(Struct, gc=False):
     path: str = ""
 
 
+class Problem(Struct):
+    message: str = ""
+
+
+class Piece(Struct, gc=False):
+    text: str = ""
+
+
+class McpResult(Struct, gc=False):
+    content: tuple[Piece, ...] = ()
+
+
 class Item(Struct):
     id: str = ""
     type: str = ""
     text: str = ""
     command: str = ""
+    aggregated_output: str = ""
+    exit_code: int | None = None
     status: str = ""
     changes: tuple[Change, ...] = ()
     server: str = ""
     tool: str = ""
     arguments: Any = None
-
-
-class Problem(Struct):
-    message: str = ""
+    result: McpResult | None = None
+    error: Problem | None = None
 
 
 class Tokens(Struct):
@@ -76,6 +89,13 @@ class TurnFailed(Struct, tag="turn.failed"):
 Line = ThreadStarted | TurnStarted | ItemStarted | ItemUpdated | ItemCompleted | Notice | TurnCompleted | TurnFailed
 
 _OUTCOMES: dict[str, ev.Outcome] = {"failed": "failed", "declined": "denied", "in_progress": "unknown"}
+# How Codex starts the result of a call that it refused, and reports as failed.
+_DENIED = (
+    r"(?:exec command|patch) rejected|user (?:cancelled|rejected) MCP tool call|MCP tool call (?:requires|blocked)"
+    r"|(?:Command|Tool call) blocked by \w+ hook|`.*` rejected: (?:blocked by )?policy"
+)
+# A patch that it refuses is a failed change or no event at all, and only its log says why.
+_PATCH_REJECTED = r"(?m)^\S+ +ERROR codex_\S+: .{0,120}(?:patch rejected|file change approval is not supported)"
 
 
 def recognises(event: Json) -> bool:
@@ -85,57 +105,95 @@ def recognises(event: Json) -> bool:
 class CodexReader(Reader):
     wire = Line
     noise = r"WARNING|- To |(\S+ +)?(ERROR|WARN|INFO|DEBUG) +\w+(::|:)"
+    error_start = r"(?:Error|ERROR): |\S+ +ERROR codex_(?:api|login|core::(?:auth|client|codex|compact|session))"
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)
         self._has_schema = any(arg.partition("=")[0] == "--output-schema" for arg in args)
-        self._spoke = False
-        self._answered = False  # Since the last call began.
+        self._answer = ""  # The latest message, unless a call began after it.
 
     def read(self, line: Line) -> Sequence[ev.Event]:
         match line:
             case ItemCompleted(item=Item() as item):
                 return self._completed(item)
-            case ItemStarted(item=Item() as item) if call := _call(item):
-                self._answered = False
-                return (ev.CallStarted(call),)
+            case ItemStarted(item=Item() as item):
+                return self._started(item)
             case ThreadStarted():
                 return (ev.SessionOpened(line.thread_id),)
             case TurnStarted():
                 return (ev.TurnStarted(),)
             case Notice():
-                self._complain(line.message)
+                self.report = stated_in(line.message)
                 return (ev.Retrying(),)
-            case TurnFailed(error=error):
-                self._complain((error if isinstance(error, str) else error.message) or self.report.words)
-                return (ev.TurnEnded(ok=False),)
-            case TurnCompleted(usage=tokens):
-                silent = tokens and tokens.input_tokens and tokens.output_tokens == 0 and not self._spoke
-                self.report = marked(
-                    {
-                        "schema-unanswered": self._has_schema and not self._answered,
-                        "no-output": silent,
-                    }
-                )
-                if not tokens:
-                    return (ev.TurnEnded(ok=True),)
-                usage = ev.Usage(tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens or 0)
-                return (ev.UsageReported(usage), ev.TurnEnded(ok=True))
+            case TurnFailed():
+                return self._turn_failed(line)
+            case TurnCompleted():
+                return self._turn_completed(line)
         return ev.WORKING
+
+    def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
+        if ending == "completed" and re.search(_PATCH_REJECTED, stderr):
+            return replace(self.report, signs=self.report.signs | {Sign.WRITE_DENIED})
+        return super().evidence(ending, exit, stderr)
+
+    def _started(self, item: Item) -> Sequence[ev.Event]:
+        call = _call(item)
+        if not call:
+            return ev.WORKING
+        self._answer = ""
+        return (ev.CallStarted(call),)
 
     def _completed(self, item: Item) -> Sequence[ev.Event]:
         if item.type == "agent_message":
-            self._spoke = self._answered = True
+            self._answer = item.text
             return (ev.Text(item.text),)
-        if call := self.open_calls.get(item.id) or _call(item):
-            self._answered &= call.id in self.open_calls  # Some calls are reported only when they end.
-            return (ev.CallEnded(call, _OUTCOMES.get(item.status, "ok")),)
-        return () if item.type == "error" else ev.WORKING  # An error item is only a warning.
+        if item.type == "error":  # It is only a warning.
+            return ()
+        if item.id in self.open_calls:
+            return (_ended(self.open_calls[item.id], item),)
+        call = _call(item)
+        if not call:
+            return ev.WORKING
+        self._answer = ""
+        return (ev.CallStarted(call), _ended(call, item))  # Some calls are reported only when they end.
 
-    def _complain(self, message: str) -> None:
-        # Codex has no field for a code, but some messages are the API's JSON body, which does.
-        codes = {f"code={code}" for code in re.findall(r'"(?:code|type)": ?"(\w+)"', message[:MAX_DETAIL])}
-        self.report = Evidence(frozenset(codes | http_status(message)), message)
+    def _turn_failed(self, line: TurnFailed) -> Sequence[ev.Event]:
+        message = line.error if isinstance(line.error, str) else line.error.message
+        if not (is_generic(message) and self.report.words):  # Else the notice before it says more.
+            self.report = stated_in(message)
+        return (ev.TurnEnded(ok=False),)
+
+    def _turn_completed(self, line: TurnCompleted) -> Sequence[ev.Event]:
+        self.report = Evidence()
+        if self._has_schema and not _is_json(self._answer):  # Codex does not check the answer.
+            self.report = Evidence(signs=frozenset({Sign.SCHEMA_UNANSWERED}))
+        if not line.usage:
+            return (ev.TurnEnded(ok=True),)
+        usage = ev.Usage(line.usage.input_tokens, line.usage.cached_input_tokens, line.usage.output_tokens or 0)
+        return (ev.UsageReported(usage), ev.TurnEnded(ok=True))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _ended(call: ev.Call, item: Item) -> ev.CallEnded:
+    output = item.aggregated_output
+    if item.error:
+        output = item.error.message
+    elif item.result:
+        output = "\n".join(piece.text for piece in item.result.content)
+    output = clip(output)
+    outcome = _OUTCOMES.get(item.status, "ok")
+    if outcome == "ok" and item.exit_code:
+        outcome = "failed"
+    if outcome == "failed" and re.match(_DENIED, output):
+        outcome = "denied"
+    return ev.CallEnded(call, outcome, output, item.exit_code)
 
 
 def _call(item: Item) -> ev.Call | None:
@@ -143,7 +201,7 @@ def _call(item: Item) -> ev.Call | None:
         case "command_execution":
             return describe(item.id, "shell", "shell", {"command": _unwrap(item.command)})
         case "file_change":
-            return describe(item.id, "write", "patch", {"path": "\n".join(c.path for c in item.changes)})
+            return describe(item.id, "write", "patch", {"path": "\n".join(change.path for change in item.changes)})
         case "mcp_tool_call" | "collab_tool_call":
             arguments = item.arguments if isinstance(item.arguments, dict) else {}
             return describe(item.id, "other", f"{item.server}/{item.tool}".lstrip("/"), arguments)
@@ -154,9 +212,13 @@ def _call(item: Item) -> ev.Call | None:
 
 def _unwrap(command: str) -> str:
     """The command that the model asked for, out of Codex's `/bin/bash -lc '...'`."""
-    if len(command) > 2 * MAX_DETAIL or not (found := re.fullmatch(r"(?s)\S*sh -l?c (.+)", command)):
+    if len(command) > 2 * MAX_DETAIL:
         return command
-    if plain := re.fullmatch(r"'([^']*)'", found[1]):
+    found = re.fullmatch(r"(?s)\S*sh -l?c (.+)", command)
+    if not found:
+        return command
+    plain = re.fullmatch(r"'([^']*)'", found[1])
+    if plain:  # shlex is slow.
         return plain[1]
     try:
         (inner,) = shlex.split(found[1])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..argv import Arg, Args
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
 from ..wire import Json
-from .invocation import GRAMMAR
+from .invocation import BEFORE_EXEC, GRAMMAR
 
 _ONCE = (
     *("--json", "--sandbox", "--cd", "--profile", "--oss", "--skip-git-repo-check", "--ephemeral", "--trust"),
@@ -22,16 +22,16 @@ def parse(argv: Sequence[str]) -> Command:
         raise Unsupervised("only `codex exec` is supervised" if words[:1] == ["review"] else "")
     if words[1:2] in (["review"], ["fork"]) or args.has("--cloud"):
         raise Unsupervised("a review, a fork or a cloud session cannot be resumed with the same command")
-    before = Args(args[: next(i for i, arg in enumerate(args) if not arg.name)])
-    if top := before.only("--search", "--ask-for-approval", "--no-daemon", "--no-alt-screen"):
-        raise Unsupervised(f"{top[0].name} is not a flag of `codex exec`, which a resume would need it to be")
-    words, resume = words[1:], None
-    if resumes := words[:1] == ["resume"]:
-        words = words[1:]
-        if not args.has("--last") and not words:
+    subcommand = next(index for index, arg in enumerate(args) if not arg.name)
+    if Args(args[subcommand:]).has(*BEFORE_EXEC):
+        raise Unsupervised  # The CLI has its own error for this.
+    resumes = words[1:2] == ["resume"]
+    words = words[2:] if resumes else words[1:]
+    resume = None
+    if resumes and not args.has("--last"):
+        if not words:
             raise Unsupervised
-        if not args.has("--last"):
-            resume, *words = words
+        resume = words.pop(0)
     prompt = sole_prompt(args, words)
     return Command(
         args=args.without("", "--model").words(),
@@ -60,7 +60,8 @@ def _flatten(args: Args) -> Args:
 def _text(events: Iterable[Json]) -> Iterator[str]:
     answer = None
     for event in events:
-        if isinstance(item := event.get("item"), dict) and item.get("type") == "agent_message":
+        item = event.get("item")
+        if isinstance(item, dict) and item.get("type") == "agent_message":
             answer = item.get("text")
         elif event.get("type") == "turn.completed" and answer is not None:
             yield f"{answer}\n"
@@ -74,7 +75,8 @@ def _ends(event: Json) -> bool:
 
 def _renumber(event: Json, attempt: int) -> Json:
     """Item ids restart in each process."""
-    if isinstance(item := event.get("item"), dict) and "id" in item:
+    item = event.get("item")
+    if isinstance(item, dict) and "id" in item:
         return event | {"item": item | {"id": f"{item['id']}_{attempt}"}}
     return event
 

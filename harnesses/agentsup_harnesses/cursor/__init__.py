@@ -11,6 +11,7 @@ HARNESS = Harness(
     title="Cursor",
     programs=("cursor-agent", "agent"),  # Other vendors install an `agent` too.
     invoke=invocation.invoke,
+    config_files=invocation.config_files,
     reader=stream.CursorReader,
     recognises=stream.recognises,
     rules=errors.RULES,

@@ -1,34 +1,34 @@
 """Cursor's failures. It prints a refusal on stderr in place of a result, which has the shape of a crash."""
 
-from ..failures import F
-from ..rules import Rule, Rules
-from ..text_rules import API_ERRORS, BAD_USAGE, PROMPTING
+from .. import wording
+from ..conditions import Says
+from ..failures import FailureClass
+from ..rules import Rule, Rules, Strength
+from ..statuses import API_ERRORS
+
+_NO_MODEL = Says(r"Named models unavailable|Cannot use this model|is not included in your")
+_RETRIABLE = Says(r"^(RetriableError|ConnectError):|\[unavailable\]")
 
 _FATAL = (
-    Rule("stderr/untrusted", F.PERMISSION_DENIED, "text", r"Workspace Trust Required"),
-    Rule("stderr/aborted", F.INTERRUPTED, "text", r"Aborting operation"),
-    Rule(
-        "stderr/model",
-        F.MODEL_UNAVAILABLE,
-        "text",
-        r"Named models unavailable|Cannot use this model|is not included in your",
-    ),
-    Rule("stderr/chat-in-use", F.SESSION_BUSY, "text", r"Chat .{0,60}may still be running"),
-    Rule("stderr/looping", F.AGENT_FAILED, "text", r"Looping Detected"),
+    Rule("stderr/untrusted", FailureClass.PERMISSION_DENIED, Says(r"Workspace Trust Required")),
+    Rule("stderr/aborted", FailureClass.INTERRUPTED, Says(r"Aborting operation")),
+    Rule("stderr/model", FailureClass.MODEL_UNAVAILABLE, _NO_MODEL),
+    Rule("stderr/chat-in-use", FailureClass.SESSION_BUSY, Says(r"Chat .{0,60}may still be running")),
+    Rule("stderr/looping", FailureClass.AGENT_FAILED, Says(r"Looping Detected")),
     *API_ERRORS,
-    Rule("stderr/retriable", F.NETWORK, "text", r"^(RetriableError|ConnectError):|\[unavailable\]"),
-    Rule("stderr/refusal", F.UNKNOWN, "text", r"^(ActionRequired|NonRetriable)Error:"),
+    Rule("stderr/retriable", FailureClass.NETWORK, _RETRIABLE, Strength.WEAK),
+    Rule("stderr/refusal", FailureClass.UNKNOWN, Says(r"^(ActionRequired|NonRetriable)Error:"), Strength.WEAK),
 )
 
 RULES: Rules = {
     "failed": _FATAL,
     "died": _FATAL,
-    "stuck": (PROMPTING,),
+    "stuck": (wording.PROMPTING,),
     "refused": (
-        BAD_USAGE,
+        wording.BAD_USAGE,
         # Parallel launches rewrite one file.
-        Rule("stderr/config-race", F.LAUNCH_FAILURE, "text", r"ENOENT.*\brename '", retry=True),
-        Rule("stderr/no-sandbox", F.LAUNCH_FAILURE, "text", r"Sandbox mode is enabled but"),
+        Rule("stderr/config-race", FailureClass.LAUNCH_FAILURE, Says(r"ENOENT.*\brename '"), retry=True),
+        Rule("stderr/no-sandbox", FailureClass.LAUNCH_FAILURE, Says(r"Sandbox mode is enabled but")),
         *_FATAL,
     ),
 }

@@ -1,5 +1,8 @@
 """Cursor's command line."""
 
+import re
+from glob import escape
+
 from ..argv import Grammar
 from ..exceptions import UsageError
 from ..harness import Invocation, Request, access_flags, no_new_worktree
@@ -11,21 +14,20 @@ GRAMMAR = Grammar(
     optional="--resume --worktree|-w",
 )
 
-_ACCESS = {"read": ("--mode", "ask"), "full": ("--force",)}
+# With no flag, edits in the workspace run, and whatever would need approval is rejected.
+_ACCESS = {"read": ("--mode", "ask"), "edit": (), "full": ("--force",)}
 
 
 def invoke(request: Request) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--print", "--output-format")
     no_new_worktree(native)
     access_flags(request, native, "--force", "--mode", "--plan")
-    if request.access and request.access not in _ACCESS:
-        raise UsageError(
-            f"Cursor cannot enforce --access {request.access}: no flag allows edits but not commands",
-            "use --access read or --access full",
-        )
+    if request.access == "edit":
+        _check_approvals(request)
     if not request.opening:
         native = native.without("--resume", "--continue")
-    off, extra = [], []
+    off = []
+    extra = []
     if request.model:
         native = native.without("--model")
         extra += ["--model", request.model]
@@ -39,3 +41,21 @@ def invoke(request: Request) -> Invocation:
     if request.resume:
         extra += ["--resume", request.resume]
     return Invocation(("-p", "--output-format", "stream-json", *native.words(), *extra), switched_off=tuple(off))
+
+
+def config_files(request: Request) -> list[str]:
+    if request.access != "edit":
+        return []
+    folders = [request.env.get("CURSOR_CONFIG_DIR") or f"{request.env.get('HOME', '')}/.cursor"]
+    if "XDG_CONFIG_HOME" in request.env:
+        folders.append(f"{request.env['XDG_CONFIG_HOME']}/cursor")
+    return [escape(f"{folder}/cli-config.json") for folder in folders]
+
+
+def _check_approvals(request: Request) -> None:
+    for path, text in request.files.items():
+        if re.search(r'"approvalMode"\s*:\s*"unrestricted"', text):
+            raise UsageError(
+                f"Cursor cannot enforce --access edit, since {path} lets it run every command",
+                "change approvalMode there, or use --access read or --access full",
+            )

@@ -7,10 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from .. import events as ev
-from ..calls import describe
-from ..harness import Exit, Reader
-from ..rules import Ending, Evidence
-from ..text_rules import http_status, without
+from ..calls import clip, describe
+from ..evidence import Ending, Evidence, Exit, is_generic, stated_in, without
+from ..harness import Reader
 from ..wire import Json
 
 
@@ -64,6 +63,7 @@ class ToolCall(Struct, tag="tool_call"):
 
 class Result(Struct, tag="result"):
     subtype: str = ""
+    session_id: str = ""
     is_error: bool = False
     result: str = ""
     error: str = ""
@@ -77,7 +77,6 @@ _KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys(("edit", "write", "delete"), "write"),
     **dict.fromkeys(("read", "glob", "grep", "ls", "semSearch", "readLints", "updateTodos"), "read"),
 }
-_OUTCOMES: dict[str, ev.Outcome] = {"success": "ok", "rejected": "denied", "permissionDenied": "denied"}
 # How the lines start that Cursor prints in place of a result. A bare `Error:` can be any crash.
 _FATAL = (
     r"(?m)^\W{0,3}(?:Error: )?(?:(?:ActionRequired|Retriable|NonRetriable|Connect)Error:|T: |You.ve hit your"
@@ -99,6 +98,7 @@ class CursorReader(Reader):
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)
         self._spoke = False
+        self._opened = False
 
     def read(self, line: Line) -> Sequence[ev.Event]:
         match line:
@@ -108,8 +108,9 @@ class CursorReader(Reader):
                 piece = line.timestamp_ms is not None and line.model_call_id is None
                 return (ev.Text("".join(block.text for block in said.content), delta=piece),)
             case ToolCall():
-                return _tool_call(line)
+                return self._tool_call(line)
             case System(subtype="init"):
+                self._opened = True
                 return (ev.SessionOpened(line.session_id), ev.TurnStarted())
             case Retry() | Connection(subtype="reconnecting"):
                 return (ev.Retrying(),)
@@ -119,37 +120,62 @@ class CursorReader(Reader):
                 return self._result(line)
         return ev.WORKING
 
+    def _tool_call(self, line: ToolCall) -> Sequence[ev.Event]:
+        key = next((key for key in line.tool_call if key.endswith("ToolCall")), "function")
+        name = key.removesuffix("ToolCall")
+        body = _object(line.tool_call.get(key))
+        arguments = _object(body.get("args")) or {key: value for key, value in body.items() if key != "result"}
+        call = describe(line.call_id, _KINDS.get(name, "other"), name, arguments)
+        if line.subtype == "started":
+            return (ev.CallStarted(call),)
+        if line.subtype != "completed":
+            return ev.WORKING
+        result = _object(body.get("result"))
+        if call.id in self.open_calls:  # The end of a call may leave out its arguments.
+            return (_ended(self.open_calls[call.id], result),)
+        return (ev.CallStarted(call), _ended(call, result))
+
     def _result(self, line: Result) -> Sequence[ev.Event]:
         ok = not line.is_error and not line.subtype.startswith("error")
-        # `result` is all the messages glued together, so it is neither the answer nor the CLI's own words.
-        words = "" if ok else line.error or ("" if self._spoke else line.result)
-        self.report = Evidence(frozenset(http_status(words)), words)
-        events: list[ev.Event] = [ev.Text(line.result)] if ok and line.result and not self._spoke else []
-        if t := line.usage:
-            sent = t.input_tokens + t.cache_read_tokens + t.cache_write_tokens
-            events.append(ev.UsageReported(ev.Usage(sent, t.cache_read_tokens, t.output_tokens)))
+        # `result` is all the messages glued together, so once there are any it says nothing new.
+        news = "" if self._spoke else line.result
+        self.report = Evidence() if ok else stated_in(line.error or news)
+        events: list[ev.Event] = []
+        if line.session_id and not self._opened:
+            events.append(ev.SessionOpened(line.session_id))
+        if ok and news:
+            events.append(ev.Text(news))
+        if line.usage:
+            tokens = line.usage
+            sent = tokens.input_tokens + tokens.cache_read_tokens + tokens.cache_write_tokens
+            events.append(ev.UsageReported(ev.Usage(sent, tokens.cache_read_tokens, tokens.output_tokens)))
         return [*events, ev.TurnEnded(ok)]
 
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
-        if ending == "died" or (ending == "failed" and not self.report.words):
+        if ending == "died" and exit.signal:
+            return Evidence()
+        if ending == "died" or (ending == "failed" and is_generic(self.report.words)):
             text = without(self.noise, stderr)
-            fatal = [] if exit.signal else [found.start() for found in re.finditer(_FATAL, text)]
-            words = text[fatal[-1] :] if fatal else ""
-            return Evidence(frozenset(http_status(words)), words)
+            starts = [found.start() for found in re.finditer(_FATAL, text)]
+            if starts:
+                return stated_in(text[starts[-1] :])
+            return Evidence() if ending == "died" else self.report
         return super().evidence(ending, exit, stderr)
 
 
-def _tool_call(line: ToolCall) -> Sequence[ev.Event]:
-    key = next((key for key in line.tool_call if key.endswith("ToolCall")), "function")
-    name, body = key.removesuffix("ToolCall"), _object(line.tool_call.get(key))
-    arguments = _object(body.get("args")) or {key: value for key, value in body.items() if key != "result"}
-    call = describe(line.call_id, _KINDS.get(name, "other"), name, arguments)
-    if line.subtype == "started":
-        return (ev.CallStarted(call),)
-    if line.subtype != "completed":
-        return ev.WORKING
-    outcomes = (_OUTCOMES[key] for key in _object(body.get("result")) if key in _OUTCOMES)
-    return (ev.CallEnded(call, next(outcomes, "failed")),)
+def _ended(call: ev.Call, result: Json) -> ev.CallEnded:
+    """A result has one object, whose key is the outcome: `success`, `failure`, `writePermissionDenied` and so on."""
+    key = next((key for key, value in result.items() if isinstance(value, dict)), "")
+    body = _object(result.get(key))
+    outcome: ev.Outcome = "failed"
+    if "success" in result:
+        outcome = "ok"
+    elif key == "rejected" or key.lower().endswith("permissiondenied"):
+        outcome = "denied"
+    texts = [body.get(name) for name in ("stdout", "stderr", "error", "reason")]
+    output = "\n".join(text for text in texts if text and isinstance(text, str))
+    exit_code = body.get("exitCode")
+    return ev.CallEnded(call, outcome, clip(output), exit_code if isinstance(exit_code, int) else None)
 
 
 def _object(value: object) -> Json:

@@ -1,5 +1,6 @@
 """Standing in for `cursor-agent -p`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
@@ -11,15 +12,25 @@ def parse(argv: Sequence[str]) -> Command:
     args = GRAMMAR.scan(argv)
     renderers = {"text": _text, "json": _result, "stream-json": None}
     form = args.value("--output-format") or "text"
-    if not args.has("--print") or args.has("--help", "--version", "--list-models") or form not in renderers:
+    if args.has("--help", "--version", "--list-models") or form not in renderers:
         raise Unsupervised
-    words, resume = args.values(""), args.value("--resume") or None
+    words = args.values("")
+    # Print mode is also inferred from a pipe. Then a lone word may be a subcommand, of which there are ever more.
+    inferred = not args.has("--print")
+    if inferred and words and re.fullmatch(r"[a-z-]+", words[0]):
+        raise Unsupervised(f"{words[0]} may be a subcommand (add -p)" if args.has("--output-format") else "")
+    kept = args.without("", "--model")
+    resume = args.value("--resume") or None
+    if resume:
+        kept = kept.without("--resume")
     return Command(
-        args=args.without("", "--model", *["--resume"] * bool(resume)).words(),
+        args=kept.words(),
         resume=resume,
         prompt=sole_prompt(args, [" ".join(words)] if words else []),
         model=args.value("--model"),
         render=renderers[form],
+        needs_pipe=inferred,
+        or_redirection=True,
     )
 
 
@@ -38,7 +49,7 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
 
 
 def _result(events: Iterable[Json]) -> Iterator[str]:
-    return (dump(e) + "\n" for e in events if _succeeded(e))
+    return (dump(event) + "\n" for event in events if _succeeded(event))
 
 
 def _opens(event: Json) -> str | None:

@@ -1,5 +1,6 @@
 """Gemini CLI's command line."""
 
+import re
 from glob import escape
 from pathlib import PurePath
 
@@ -21,6 +22,10 @@ GRAMMAR = Grammar(
 _MODES = {"read": "default", "edit": "auto_edit", "full": "yolo"}
 _LIMITED = ("read", "edit")
 _SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
+# Under these it refuses a prompt on stdin, which it takes for an interactive session. Ours never is one.
+_NESTED = ("GEMINI_CLI_IN_SHELL", "GEMINI_CLI_NESTED_SESSION")
+# The hooks whose `continue: false` ends a turn in silence; and a linked extension, whose hooks are out of our sight.
+_STOP_HOOKS = r'"(BeforeAgent|BeforeModel|AfterModel)"\s*:\s*\[\s*[^\s\]]|"type"\s*:\s*"link"'
 
 
 def invoke(request: Request) -> Invocation:
@@ -29,7 +34,8 @@ def invoke(request: Request) -> Invocation:
     no_new_worktree(native)
     if not request.opening:
         native = native.without("--resume", "--session-id", "--session-file")
-    off, extra = [], []
+    off = []
+    extra = []
     if request.model:
         native = native.without("--model")
         extra += ["--model", request.model]
@@ -52,16 +58,27 @@ def invoke(request: Request) -> Invocation:
     lead = f"{request.slash_command}\n\n" if request.slash_command and not request.resume else ""
     return Invocation(
         args,
+        env={name: "0" for name in _NESTED if name in request.env},
         stdin=lambda prompt: lead + prompt,
         switched_off=tuple(off),
         kill_when_idle=not configured and not native.has("--sandbox"),
+        stop_hooks=any(re.search(_STOP_HOOKS, text) for text in request.files.values()),
     )
 
 
 def config_files(request: Request) -> list[str]:
     home = request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", "")
-    settings = [escape(f"{folder}/.gemini/settings.json") for folder in (home, request.cwd)]
-    return [*settings, *(f"{folder}/{name}" for folder in _SYSTEM for name in ("*.json", "policies/*.toml"))]
+    patterns = []
+    for folder in (home, request.cwd):
+        own = escape(f"{folder}/.gemini")
+        patterns.append(f"{own}/settings.json")
+        patterns += [f"{own}/extensions/*/{name}" for name in ("hooks/hooks.json", ".gemini-extension-install.json")]
+    for folder in _SYSTEM:
+        patterns += [f"{folder}/*.json", f"{folder}/policies/*.toml"]
+    for name in ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH"):
+        if name in request.env:
+            patterns.append(escape(request.env[name]))
+    return patterns
 
 
 def _policy(request: Request) -> str:

@@ -23,20 +23,28 @@ class Stats:
 
     def note(self, event: Json) -> None:
         if event.get("type") == "tool_use":
-            self._requests += not self._open
+            if not self._open:
+                self._requests += 1
             self._open[str(event.get("tool_id"))] = event
-        elif event.get("type") == "tool_result" and (call := self._open.pop(str(event.get("tool_id")), None)):
-            name, ok = str(call.get("tool_name")), event.get("status") == "success"
-            tool = self._tools[name]
-            tool.update(["count", "success" if ok else "fail"], durationMs=_milliseconds(call, event))
-            tool["accept"] += ok
-            if ok and KINDS.get(name) == "write" and isinstance(given := call.get("parameters"), dict):
-                self._count_lines(
-                    str(given.get("old_string", "")), str(given.get("new_string") or given.get("content", ""))
-                )
+        elif event.get("type") == "tool_result" and str(event.get("tool_id")) in self._open:
+            self._count_call(self._open.pop(str(event.get("tool_id"))), event)
+
+    def _count_call(self, call: Json, result: Json) -> None:
+        name = str(call.get("tool_name"))
+        tool = self._tools[name]
+        tool.update(count=1, durationMs=_milliseconds(call, result))
+        if result.get("status") != "success":
+            tool.update(fail=1)
+            return
+        tool.update(success=1, accept=1)
+        given = call.get("parameters")
+        if KINDS.get(name) == "write" and isinstance(given, dict):
+            after = given.get("new_string") or given.get("content", "")
+            self._count_lines(str(given.get("old_string", "")), str(after))
 
     def _count_lines(self, before: str, after: str) -> None:
-        old, new = before.splitlines(), after.splitlines()
+        old = before.splitlines()
+        new = after.splitlines()
         kept = sum(block.size for block in SequenceMatcher(None, old, new).get_matching_blocks())
         self._lines.update(added=len(new) - kept, removed=len(old) - kept)
 
@@ -84,7 +92,7 @@ def _pick(counts: Counter[str], *names: str) -> Json:
 
 def _milliseconds(first: Json, second: Json) -> int:
     try:
-        start, end = (datetime.fromisoformat(event["timestamp"]) for event in (first, second))
-        return round((end - start).total_seconds() * 1000)
+        elapsed = datetime.fromisoformat(second["timestamp"]) - datetime.fromisoformat(first["timestamp"])
+        return round(elapsed.total_seconds() * 1000)
     except (KeyError, TypeError, ValueError):
         return 0

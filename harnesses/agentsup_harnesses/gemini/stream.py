@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import events as ev
-from ..calls import describe
-from ..harness import Exit, Reader
-from ..rules import Ending, Evidence
-from ..text_rules import http_status, without
+from ..calls import clip, describe, sandbox_failed
+from ..evidence import Ending, Evidence, Exit, Sign, stated_in, without
+from ..harness import Reader
 from ..wire import Json
 
 
@@ -32,7 +32,7 @@ class Init(Struct, tag="init"):
 
 class Message(Struct, tag="message", gc=False):
     role: str = "assistant"
-    content: str = ""
+    content: str | None = None
 
 
 class ToolUse(Struct, tag="tool_use"):
@@ -66,7 +66,12 @@ KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys(("write_file", "replace"), "write"),
     **dict.fromkeys((*_READS.split(), "web_fetch", "update_topic", "write_todos"), "read"),
 }
-_DENIALS = ("tool_not_registered", "policy_violation")
+_DENIALS = ("tool_not_registered", "policy_violation", "path_not_in_workspace", "sandbox_expansion_required")
+# How it starts the error of a call that it refused, and gives some other type.
+_DENIED = (
+    r"Tool execution (?:for .{1,80} )?(?:denied|blocked|requires user confirmation)|Path not in workspace"
+    r"|Tool \S+ not found|Command\(s\) not in the allowed commands|Command .{1,200} is blocked by configuration"
+)
 # A command that is cancelled or killed has the status `success`, and only these words of Gemini's tell.
 _CUT_OFF = ("Command cancelled by user.", "Command was automatically cancelled", "Command terminated by signal")
 # Gemini adds this to every 429, whatever its cause.
@@ -81,6 +86,10 @@ def recognises(event: Json) -> bool:
 class GeminiReader(Reader):
     wire = Line
     noise = r"(?i:warn)|YOLO mode|Approval mode overridden|MCP issues|Ripgrep|Loaded cached|\[WARN"
+    error_start = (
+        r"Error when talking to Gemini API|An unexpected critical error|\[API Error: "
+        r"|(?:TerminalQuota|RetryableQuota|ModelNotFound)Error: |Attempt \d+ failed.*Max attempts reached"
+    )
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)
@@ -92,23 +101,22 @@ class GeminiReader(Reader):
         if type(line) is Message:
             if line.role != "assistant":
                 return ev.WORKING
-            self._replied = self._heard_model = True
+            if not self._replied and (line.content is None or line.content.strip()):  # Not known to be blank.
+                self._replied = True
+            self._heard_model = True
             self._notice = ""
-            return (ev.Text(line.content, delta=True),)
+            return (ev.Text(line.content or "", delta=True),)
         match line:
             case ToolUse():
-                self._heard_model, self._notice = True, ""
+                self._heard_model = True
+                self._notice = ""
                 kind = KINDS.get(line.tool_name, "other")
                 return (ev.CallStarted(describe(line.tool_id, kind, line.tool_name, line.parameters)),)
-            case ToolResult(error=error) if call := self.open_calls.get(line.tool_id):
+            case ToolResult() if line.tool_id in self.open_calls:
                 self._replied = False
-                if error and error.type == "stop_execution":  # It prints no notice of this, and reports success.
+                if line.error and line.error.type == "stop_execution":  # It prints no notice, and reports success.
                     self._notice = "Agent execution stopped by a hook"
-                if error and error.type in _DENIALS:
-                    return (ev.CallEnded(call, "denied"),)
-                if line.output.startswith(_CUT_OFF):
-                    return (ev.CallEnded(call, "unknown"),)
-                return (ev.CallEnded(call, "failed" if line.status == "error" else "ok"),)
+                return (_ended(self.open_calls[line.tool_id], line),)
             case Init():
                 return (ev.SessionOpened(line.session_id), ev.TurnStarted())
             case Notice():
@@ -122,39 +130,66 @@ class GeminiReader(Reader):
 
     def _result(self, line: Result) -> Sequence[ev.Event]:
         ok = line.status == "success" or not (line.status or line.error)
-        marks, words = set(), self._notice
-        if line.error:
-            words = re.sub(_BOILERPLATE, "", line.error.message)
-            marks = {f"type={line.error.type}"}
-        elif not ok:
-            marks = {"no-error-given"}
-        elif not self._replied:
-            unsent = line.stats and line.stats.total_tokens == 0 and not self._heard_model
-            marks = {"request-unsent" if unsent else "empty-reply"}
-        if self._replied and words.startswith("Agent execution"):  # A hook spoke after the work was done.
-            words = ""
-        self.report = Evidence(frozenset(marks), words)
-        if not (stats := line.stats):
+        self.report = self._report(line, ok)
+        stats = line.stats
+        if not stats:
             return (ev.TurnEnded(ok),)
         with_thinking = (stats.total_tokens or 0) - stats.input_tokens
         usage = ev.Usage(stats.input_tokens, stats.cached, max(stats.output_tokens, with_thinking))
         return (ev.UsageReported(usage), ev.TurnEnded(ok))
 
+    def _report(self, line: Result, ok: bool) -> Evidence:
+        if line.error:
+            stated = stated_in(re.sub(_BOILERPLATE, "", line.error.message))
+            return replace(stated, codes=(line.error.type, *stated.codes))
+        notice = self._notice
+        if self._replied and notice.startswith("Agent execution"):  # A hook spoke after the work was done.
+            notice = ""
+        if not ok:
+            return replace(stated_in(notice), signs=frozenset({Sign.NO_ERROR_GIVEN}))
+        if self._replied:
+            return Evidence(words=notice)
+        unsent = line.stats and line.stats.total_tokens == 0 and not self._heard_model
+        return Evidence(words=notice, signs=frozenset({Sign.REQUEST_UNSENT if unsent else Sign.EMPTY_REPLY}))
+
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
+        reported = super().evidence(ending, exit, stderr)
         if ending == "failed":
-            status = _status(exit) or http_status(self.report.words)
-            return Evidence(self.report.marks | status, self.report.words)
+            return replace(reported, status=_status(exit) or reported.status)
+        # A hook's `continue: false` is in no event, and leaves the stream of an overflow or of an empty reply.
+        if ending == "completed" and exit.stop_hooks and not self._replied:
+            return replace(reported, signs=reported.signs | {Sign.HOOK_SUSPECTED})
         # Retries show on stderr alone, in no order with stdout: once the model has spoken they may be old.
         if ending == "stalled" and not self._heard_model:
             notices = re.findall(r"(?m)^Attempt \d+ failed.*", without(self.noise, stderr))
             if notices:
-                return Evidence(frozenset({"retrying"} | http_status(notices[-1])), notices[-1])
-        return super().evidence(ending, exit, stderr)
+                return replace(stated_in(notices[-1]), signs=frozenset({Sign.RETRYING}))
+        return reported
 
 
-def _status(exit: Exit) -> set[str]:
+def _ended(call: ev.Call, line: ToolResult) -> ev.CallEnded:
+    error = line.error or Problem()
+    output = clip(line.output or error.message)
+    if error.type in _DENIALS or re.match(_DENIED, error.message):
+        return ev.CallEnded(call, "denied", output)
+    if output.startswith(_CUT_OFF):
+        return ev.CallEnded(call, "unknown", output)
+    if line.status == "error":
+        return ev.CallEnded(call, "failed", output)
+    if call.kind == "shell":
+        exited = re.fullmatch(r"Command exited with code: (\d{1,3})", output)  # Only if it printed nothing.
+        if exited:
+            return ev.CallEnded(call, "failed", output, int(exited[1]))
+        if sandbox_failed(call, output):
+            return ev.CallEnded(call, "failed", output)
+    return ev.CallEnded(call, "ok", output)
+
+
+def _status(exit: Exit) -> int | None:
     """After an API error, Gemini exits with the HTTP status modulo 256."""
     code = exit.exit_code or 0
     if code >= 144:
-        return {f"http={code + 256}"}
-    return {f"http={code + 512}"} if 8 <= code <= 19 else set()
+        return code + 256
+    if 8 <= code <= 19:
+        return code + 512
+    return None

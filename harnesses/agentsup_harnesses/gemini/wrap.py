@@ -26,13 +26,21 @@ def parse(argv: Sequence[str]) -> Command:
     if args.has("--acp"):
         raise Unsupervised("a two-way session (--acp) cannot be replayed after a crash")
     renderers = {"text": _text, "json": _json, "stream-json": None}
-    if (form := args.value("--output-format") or "text") not in renderers:
+    form = args.value("--output-format") or "text"
+    if form not in renderers:
         raise Unsupervised
-    resume = value if "-" in (value := args.value("--resume") or "") else None  # Not `latest`, or an index.
+    kept = args.without("", "--prompt", "--model")
+    resume = None
+    if "-" in (args.value("--resume") or ""):  # An id, and not `latest` or an index.
+        resume = args.value("--resume")
+        kept = kept.without("--resume")
+    prompts = args.values("--prompt")
+    if words:
+        prompts.append(" ".join(words))
     return Command(
-        args=args.without("", "--prompt", "--model", *["--resume"] * bool(resume)).words(),
+        args=kept.words(),
         resume=resume,
-        prompt=sole_prompt(args, [*args.values("--prompt"), *([" ".join(words)] if words else [])]),
+        prompt=sole_prompt(args, prompts),
         model=args.value("--model"),
         render=renderers[form],
         # Only with JSON output does it exit with the HTTP status.
@@ -49,7 +57,8 @@ def _said(event: Json) -> str:
 def _text(events: Iterable[Json]) -> Iterator[str]:
     line_open = False
     for event in events:
-        if text := _said(event):
+        text = _said(event)
+        if text:
             line_open = not text.endswith("\n")
             yield text
         elif line_open and event.get("type") in ("tool_use", "result"):
@@ -60,16 +69,26 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
 def _json(events: Iterable[Json]) -> Iterator[str]:
     from .stats import Stats
 
-    session, reply, stats = None, list[str](), Stats()
+    session = None
+    reply: list[str] = []
+    notices = []
+    stats = Stats()
     for event in events:
         session = event.get("session_id", session)
         stats.note(event)
-        if text := _said(event):
-            reply.append(text)
-        elif event.get("type") == "tool_result":
+        kind = event.get("type")
+        if kind == "message":
+            reply.append(_said(event))
+        elif kind == "tool_result":
             reply.clear()
-        elif event.get("type") == "result" and "error" not in event:  # Gemini prints its errors on stderr.
-            output = {"session_id": session, "response": "".join(reply), "stats": stats.total(event)}
+        elif kind == "error":
+            notices.append(event.get("message"))
+        elif kind == "result" and "error" not in event:  # Gemini prints those errors on stderr.
+            output: Json = {"session_id": session, "response": "".join(reply), "stats": stats.total(event)}
+            if event.get("status") == "error" and notices:  # The last notice says what was wrong with the reply.
+                output["error"] = {"type": "INVALID_STREAM", "message": notices.pop()}
+            if notices:
+                output["warnings"] = notices
             yield json.dumps(output, ensure_ascii=False, indent=2)
 
 

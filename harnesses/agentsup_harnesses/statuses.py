@@ -1,0 +1,49 @@
+"""What an HTTP status means, and which wording can say otherwise. Gateways reuse statuses freely."""
+
+from . import wording
+from .conditions import Code, Condition, ServerError, Status
+from .failures import FailureClass
+from .rules import Rule, Strength
+
+# What else a refusal of each kind can turn out to be.
+NOT_AUTH = (wording.BUDGET, wording.USAGE_LIMIT, wording.BILLING, wording.MODEL, wording.GUARD)
+NOT_THROTTLING = (
+    *(wording.NO_QUOTA, wording.DAILY_LIMIT, wording.THROTTLE, wording.BUDGET, wording.USAGE_LIMIT),
+    *(wording.BILLING, wording.OVERLOADED),
+)
+NOT_THE_SERVER = (wording.BUDGET, wording.THINKING, wording.CONTEXT, wording.GUARD)
+_ABOUT_THE_REQUEST = (
+    *(wording.BUDGET, wording.USAGE_LIMIT, wording.BILLING, wording.THINKING, wording.CONTEXT, wording.MODEL),
+    *(wording.AUTH, wording.STALE_SESSION, wording.GUARD, wording.REFUSAL, wording.OUTPUT_LIMIT, wording.COMPACTION),
+)
+
+
+def broad(id: str, class_: FailureClass, when: Condition, unless: tuple[Rule, ...] = ()) -> Rule:
+    return Rule(id, class_, when, Strength.BROAD, unless)
+
+
+STATUSES = (
+    broad("status/unauthorized", FailureClass.AUTH, Status(401), NOT_AUTH),
+    broad("status/payment-required", FailureClass.BILLING, Status(402)),
+    broad("status/forbidden", FailureClass.AUTH, Status(403), (*NOT_AUTH, wording.DAILY_LIMIT, wording.THROTTLE)),
+    broad(
+        "status/not-found",
+        FailureClass.MODEL_UNAVAILABLE,
+        Status(404),
+        (wording.THINKING, wording.MODEL, wording.STALE_SESSION, wording.COMPACTION),
+    ),
+    broad("status/request-timeout", FailureClass.NETWORK, Status(408, 425, 499)),
+    broad("status/too-large", FailureClass.CONTEXT_OVERFLOW, Status(413)),
+    broad("status/too-many-requests", FailureClass.RATE_LIMIT, Status(429), NOT_THROTTLING),
+    broad("status/server-error", FailureClass.OVERLOADED, ServerError(), NOT_THE_SERVER),
+    # Any other complaint about the request would come back unchanged, whatever its prose suggests.
+    broad("status/bad-request", FailureClass.UNKNOWN, Status(400, 422), _ABOUT_THE_REQUEST),
+    broad(
+        "code/bad-request",
+        FailureClass.UNKNOWN,
+        Code("invalid_request_error", "INVALID_ARGUMENT", "ValidationException"),
+        _ABOUT_THE_REQUEST,
+    ),
+)
+
+API_ERRORS = (*STATUSES, *wording.WORDING)

@@ -1,0 +1,201 @@
+"""What the wording of an error means, whichever CLI passes it on from whichever provider or gateway.
+
+Decisive wording is a phrase that names a cause. A lone word such as "quota" or "timeout" is weak.
+"""
+
+from .conditions import Says
+from .failures import FailureClass
+from .rules import Rule, Strength
+
+
+def _decisive(id: str, class_: FailureClass, *patterns: str) -> Rule:
+    return Rule(id, class_, Says(*patterns), Strength.DECISIVE)
+
+
+def _weak(id: str, class_: FailureClass, *patterns: str) -> Rule:
+    return Rule(id, class_, Says(*patterns), Strength.WEAK)
+
+
+# The plan has no quota at all for this model, so no wait will help.
+NO_QUOTA = _decisive("text/no-quota", FailureClass.MODEL_UNAVAILABLE, r"quota exceeded for metric.{0,200}\blimit: 0\b")
+DAILY_LIMIT = _decisive(
+    "text/daily-limit",
+    FailureClass.USAGE_LIMIT,
+    r"daily (\w+ ){0,2}(limit|quota)",
+    r"(too many|exceed|exhaust|reached|quota).{0,160}(request|token|model)s?[ _-]?per[ _-]?(\w+ per )?day",
+    r"\b(request|token)s per day\b.{0,60}(exceeded|reached)|\(([TR]PD)\)",
+    r"rate limit of \d+ per 86400s",
+)
+THROTTLE = _decisive(
+    "text/throttle",
+    FailureClass.RATE_LIMIT,
+    r"not your usage limit|(request|token|model|call)s?[ _-]?per[ _-]?(min|sec)|\bper min(ute)?\b|\b[TR]PM\b",
+    r"too many tokens, please wait|concurren\w+ (\w+ )?limit",
+    # Gemini words a wait of seconds like a spent quota.
+    r"suggested retry after [12]?\d?\d(\.\d+)?s|reset after (1m)?\d+(\.\d+)?m?s\b",
+)
+BUDGET = _decisive(
+    "text/budget",
+    FailureClass.BILLING,
+    r"budget (limit )?(has been |is |was )?(exceeded|exhausted)|budget_?exceeded|exceeded_?budget",
+    r"(exceeded|over|crossed) (\w+ ){0,2}(?<!token )(?<!thinking )(?<!retry )budget\b|key limit exceeded",
+)
+USAGE_LIMIT = _decisive(
+    "text/usage-limit",
+    FailureClass.USAGE_LIMIT,
+    r"usage[ _]limits?[ _](has been |is |was )?(reached|exceeded|hit)|usage limit is set to",
+    r"(hit|reached|exceeded) (your|the|its) ([\w'’-]+ ){0,3}usage limit",
+    r"(hit|reached|exceeded) your ([\w.-]+ ){0,2}(?<!rate )(?<!context )(?<!token )limit",
+    r"(weekly|monthly|session|\d[ -]hour) ((?!spend)\w+ )?(limit|quota)|out of (extra )?usage",
+    r"exhausted your (capacity|quota)|quota (will reset|resets)|quota_exhausted|limit reached\W+resets",
+    r"suggested retry after \d{3}",  # Gemini gives up on a wait of five minutes or more.
+)
+BILLING = _decisive(
+    "text/billing",
+    FailureClass.BILLING,
+    r"credit balance|(out of|insufficient|no more|not enough|no|more)[ _](account )?(credits?|funds|balance)\b",
+    r"(credits?|balance) (are|is|have been|has been) (depleted|exhausted|used up|too low|insufficient)",
+    r"insufficient_(user_)?quota|usage_not_included|spend(ing)? (cap|limit)",
+    r"payment[ _](required|method|failed|is past due|instrument)|(unpaid|overdue) invoice",
+    r"billing (to be enabled|is (not|disabled)|not (active|enabled)|account|hard limit)",
+    r"\bbilling_(error|not_active|disabled|hard_limit)|enable billing",
+    r"subscription (has )?(expired|is inactive|required)",
+    r"credits (are )?required|requires usage credits|(not|n.t) include (extra )?usage|allocation has been disabled",
+)
+THINKING = _decisive(
+    "text/thinking",
+    FailureClass.THINKING_BLOCK_CONFLICT,
+    r"thinking.{0,120}(cannot be modified|signature|must (start|remain|contain|be passed back))",
+    r"signature.{0,40}thinking|expected .thinking|thought[ _]?signature|encrypted[ _]content",
+    r"without its required .{0,12}(reasoning|following item)|reasoning_content.{0,60}(missing|must be passed)",
+)
+CONTEXT = _decisive(
+    "text/context",
+    FailureClass.CONTEXT_OVERFLOW,
+    r"(prompt|input|conversation|request|payload|entity)[ _](is )?too[ _](long|large)",
+    r"context[ _]?(window|length|limit|size)|maximum context|token count.{0,40}exceeds|too many input tokens",
+    r"input exceeds the maximum|payload size exceeds|maximum prompt length|exceeded model token limit",
+)
+MODEL = _decisive(
+    "text/model",
+    FailureClass.MODEL_UNAVAILABLE,
+    r"model_?not_?(found|supported)|(unknown|unsupported|invalid|no such|not a valid) model|cannot use this model",
+    r"\bmodels?\b[^\n]{0,160}(not found|not exist|(not|n.t) supported|not (available|enabled)(?! right now)"
+    r"|no longer (available|supported)|deprecated|retired|decommissioned|end of (its )?life"
+    r"|requires a newer version|identifier is invalid|not servable)",
+    r"issue with the selected model|requested entity was not found|model use case details",
+    r"((not|n.t) have|no) access to (the |this )?model|not allowed to access model|model_access_denied",
+    r"deployment_?not_?found|deployment\b.{0,60}does not exist|no endpoints found",
+)
+AUTH = _decisive(
+    "text/auth",
+    FailureClass.AUTH,
+    r"(invalid|incorrect|missing|expired|no)[ _](x-)?api[ _-]?key|api[ _-]?key.{0,30}(invalid|not valid|expired)",
+    r"unauthori[sz]ed|unauthenticated|authenticat(ion|e)[ _]?(required|failed|error)|failed to authenticate",
+    r"not (logged in|signed in|authenticated)|(log|sign)[ -]?in again|please (re-?)?(log|sign)[ -]?in",
+    r"run \W?(\w+ ){0,2}/?login|re-?authenticat|invalid_(grant|rapt)",
+    r"\b(token|credentials?|key|login|sign-in)\b.{0,60}(expired|revoked|invalidated|be refreshed|already (been )?used)",
+    r"token_(expired|revoked|invalidated|reused)|expired[ _]?(token|key)|(sso|oauth|login) session.{0,60}expired",
+    r"invalid.{0,20}(credentials|bearer token|subscription key)|security token.{0,40}invalid",
+    r"(could not|unable to|failed to) (load|locate|resolve|refresh).{0,30}(credentials|token)",
+    r"(organi[sz]ation|account|workspace) (has been|is|was) (disabled|deactivated|suspended)",
+    r"(disabled|deactivated)[ _](organi[sz]ation|workspace)|account_deactivated",
+)
+STALE_SESSION = _decisive(
+    "text/stale-session",
+    FailureClass.STALE_SESSION,
+    r"previous_(message|response)_(id|not_found)|previous response.{0,80}not found|no rollout found",
+    r"no conversation found|(session|thread|chat|conversation)( id)?( \S+)? (was |has )?(not found|expired)",
+    r"(unknown|invalid) (session|chat|thread) ?(id|$)|requires a valid session id|no thread with id",
+    # The API rejects something that is stored in the session.
+    r"tool_use.{0,60}without .tool_result|unexpected .tool_use_id|tool use concurrency|tool_use. ids must be unique",
+    r"no tool (output|call) found for|function response parts|function (response|call) turn comes",
+    r"item with id.{0,80}not found|content blocks must (be non-empty|contain non-white)|no (low|high) surrogate",
+    r"image in the conversation|could not process image|image.{0,40}exceeds?.{0,30}(max|limit)",
+    r"(image|pdf) (was |is )?too large|image poisoning|(invalid|unknown parameter) ('?input|NAME)\[\d+\]",
+)
+GUARD = _decisive(
+    "text/guard",
+    FailureClass.PERMISSION_DENIED,
+    r"hook blocked this request|(blocked by|violated) (\w+ ){0,2}guardrail",
+)
+REFUSAL = _decisive(
+    "text/refusal",
+    FailureClass.AGENT_FAILED,
+    r"usage polic(y|ies)|content[ _]?(filter|policy|management policy)|\bflagged\b",
+    r"safety (system|settings|filter)|invalid_prompt|response was blocked",
+)
+OUTPUT_LIMIT = _decisive(
+    "text/output-limit",
+    FailureClass.INVALID_RESPONSE,
+    r"output token maximum|reason: max_(output_)?tokens|(response|reply|output) was (truncated|cut off)",
+)
+RATE_LIMIT = _decisive(
+    "text/rate-limit",
+    FailureClass.RATE_LIMIT,
+    r"rate[ _-]?limit(ed\b|[ _]?(error|exceeded|reached))|exceed\w* .{0,40}rate limit|too many requests",
+    r"\bthrottl(ed|ing)",
+)
+OVERLOADED = _decisive(
+    "text/overloaded",
+    FailureClass.OVERLOADED,
+    r"overloaded|at capacity|(no|insufficient) capacity|capacity (is )?unavailable|high (demand|load|traffic)",
+    r"(service|temporarily|currently)[ _]?unavailable|internal[ _]?(server[ _]?)?(error|exception)|server[ _]error",
+    r"bad gateway|gateway time-?out|server had an error|error occurred while processing|no healthy upstream",
+    r"trouble connecting to the model provider|no deployments available|unable to process your request",
+)
+UNREACHABLE = _decisive(
+    "text/unreachable",
+    FailureClass.NETWORK,
+    r"connect(ion)? ?(\w+ )?(refused|reset|failed|failure|error|closed|lost|stalled|aborted)|fetch failed",
+    r"(unable|failed) to (connect|reach)|stream (disconnected|closed)|socket hang up|error sending request",
+    r"\bE(CONN(REFUSED|RESET)|TIMEDOUT|NOTFOUND|AI_AGAIN|(HOST|NET)UNREACH)\b",
+)
+QUOTA = _weak(
+    "text/quota",
+    FailureClass.RATE_LIMIT,
+    r"\bquota\b|\b(rate|usage)[ -]limit|resource[ _]?(has been )?exhausted|too many tokens",
+)
+NETWORK = _weak(
+    "text/network",
+    FailureClass.NETWORK,
+    r"timed out|\b(timeout|network|(web)?socket|dns|tls|ssl|EPIPE|certificate)\b",
+    r"premature close|side closed|: terminated",
+)
+# It stands after every cause that passes. With any other, the same session would fail to compact again.
+COMPACTION = _weak(
+    "text/compaction",
+    FailureClass.CONTEXT_OVERFLOW,
+    r"(error|fail).{0,40}\bcompact|compact(ion|ing)?\b.{0,20}(fail|error|thrashing)",
+)
+MALFORMED = _weak(
+    "text/malformed",
+    FailureClass.INVALID_RESPONSE,
+    r"malformed|in JSON at position|not valid JSON|unexpected (token|end of JSON)|incomplete JSON",
+    r"empty response|without a finish reason|invalid (stream|chunk)|unexpected line format",
+)
+
+WORDING = (
+    *(NO_QUOTA, DAILY_LIMIT, THROTTLE, BUDGET, USAGE_LIMIT, BILLING),
+    *(THINKING, CONTEXT, MODEL, AUTH, STALE_SESSION, GUARD, REFUSAL, OUTPUT_LIMIT),
+    *(RATE_LIMIT, OVERLOADED, UNREACHABLE),
+    *(QUOTA, NETWORK, COMPACTION, MALFORMED),
+)
+
+# Before a turn, stderr is mostly about flags and files, where a word like "timeout" means nothing.
+REFUSALS = (USAGE_LIMIT, BILLING, CONTEXT, MODEL, AUTH, STALE_SESSION, UNREACHABLE)
+
+# A CLI that rejects its command line quotes it, prompt included, so this is stronger than other wording.
+BAD_USAGE = Rule(
+    "stderr/bad-usage",
+    FailureClass.LAUNCH_FAILURE,
+    Says(r"^(error: (unexpected argument|unknown option|invalid value|option )|unknown arguments?:|usage: )"),
+)
+PROMPTING = Rule(
+    "stderr/prompting",
+    FailureClass.WAITING_FOR_INPUT,
+    Says(
+        r"reading .{0,24}from stdin|\[y/n\]|press (enter|any key)|authorization code|waiting for auth",
+        r"opening (the )?(browser|authentication)|trust required|do you (trust|want)",
+    ),
+)
