@@ -10,7 +10,7 @@ from agentsup.testing import Say, Tool
 from agentsup.testing.apis import DIALECTS
 from tests.helpers import ROOT, wait_for
 from tests.live.subagents import CODE_MODE, DELEGATE, shell, with_subagent
-from tests.live.test_session_logs import BUSY, FAILING, STOPPED, kill_when_busy
+from tests.live.test_session_logs import BUSY, FAILING, STOPPED, kill_when_busy, stopped_unreported
 from tests.session_logs.launching import Launch
 
 SAMPLES = {
@@ -47,6 +47,8 @@ def test_record(stage, sample):
     asked_by_first = len(stage.api.requests)
     second = Launch(stage, name, model=model, resume=first.session_id, access="edit" if name == "codex" else "full")
     second.end()
+    if name == "codex":
+        stopped_unreported(stage, second)
 
     folder = ROOT / "tests/session_logs" / sample
     shutil.rmtree(folder, ignore_errors=True)

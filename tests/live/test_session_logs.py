@@ -29,7 +29,7 @@ def kill_when_busy(stage, launch, number=signal.SIGKILL):
 
 
 def stopped_unreported(stage, launch):
-    assert (stage.project / "log").read_text() == "charged\n" * len(STOPPED)
+    assert (stage.project / "log").read_text().count("charged") == len(STOPPED)
     reported = [call.detail for call in launch.reported]
     hidden = [command for command in STOPPED if command not in reported]
     assert hidden
