@@ -127,7 +127,3 @@ class SessionLog(Struct, frozen=True, kw_only=True):
 def folder_pattern(cwd: str, *parts: str) -> str:
     """A pattern for just this folder. A CLI takes a relative one to start at its working directory."""
     return escape(str(PurePath(cwd, *parts)))
-
-
-def excerpt(output: str) -> str:
-    return output if len(output) <= 2000 else f"{output[:1000]}…{output[-1000:]}"

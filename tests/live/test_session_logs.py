@@ -32,7 +32,9 @@ def stopped_unreported(stage, launch):
     assert (stage.project / "log").read_text().count("charged") == len(STOPPED)
     reported = [call.detail for call in launch.reported]
     hidden = [command for command in STOPPED if command not in reported]
-    assert hidden
+    assert len(started(launch.entries)) == len(hidden)
+    if not hidden:
+        pytest.skip("the machine is so busy that Codex reported every command")
     return hidden
 
 

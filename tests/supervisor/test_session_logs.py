@@ -168,6 +168,18 @@ def test_a_subagent_without_its_file_makes_the_log_incomplete(tmp_path):
     assert "only in part" in log.problem
 
 
+def test_a_deleted_file_is_a_problem_only_if_it_had_entries(tmp_path):
+    sample = Sample("gemini", tmp_path)
+    stub = sample.main.with_name(sample.main.name.replace("session-", "session-1-"))
+    stub.write_text(sample.main.read_text().partition("\n")[0] + "\n")
+    log = sample.reader()
+    log.poll()
+    stub.unlink()
+    assert (log.poll(), log.problem) == ([], None)
+    sample.main.unlink()
+    assert (log.poll(), log.problem) == ([], "Gemini CLI's session log was deleted")
+
+
 def test_another_chat_whose_id_starts_alike_is_left_out(tmp_path):
     sample = Sample("gemini", tmp_path)
     expected = sample.entries()

@@ -12,9 +12,9 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ..calls import describe
+from ..calls import clip, describe
 from ..events import Call, CallEnded, CallStarted, Outcome
-from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, excerpt, folder_pattern
+from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
 from ..wire import parse
 from .invocation import GRAMMAR
 
@@ -206,9 +206,9 @@ class CodexParser(Parser):
         exit_code = result.get("exit_code")
         if [call.id for call in calls] == [f"{script_id}/only"] and isinstance(exit_code, int) and exit_code:
             del self._doubts[calls[0].id]
-            return [CallStarted(calls[0]), CallEnded(calls[0], "failed", excerpt(str(result.get("output"))), exit_code)]
+            return [CallStarted(calls[0]), CallEnded(calls[0], "failed", clip(str(result.get("output"))), exit_code)]
         for call in calls:
-            self._doubts[call.id] = CallEnded(call, "unknown", excerpt(printed))
+            self._doubts[call.id] = CallEnded(call, "unknown", clip(printed))
         return ()
 
     def _completed(self, item: Item) -> Sequence[Entry]:
@@ -220,7 +220,7 @@ class CodexParser(Parser):
         in_script = item.id.startswith(_IN_SCRIPT)
         if in_script and call.kind == "shell":
             self._settle_script_command(call)
-        ended = CallEnded(call, _OUTCOMES.get(item.status, "unknown"), excerpt(item.aggregated_output), item.exit_code)
+        ended = CallEnded(call, _OUTCOMES.get(item.status, "unknown"), clip(item.aggregated_output), item.exit_code)
         if item.id in self._open:
             return [replace(ended, call=self._open.pop(item.id))]
         return [CallStarted(call), ended] if in_script and self._is_subagent else []
@@ -286,14 +286,14 @@ def _ending(call: Call, answer: str) -> CallEnded | None:
     if call.name == "sleep":
         return CallEnded(call, "ok")
     if not has_output:  # Codex refused it, could not start it, or was interrupted.
-        return CallEnded(call, "unknown" if "aborted" in heading else "failed", excerpt(answer))
+        return CallEnded(call, "unknown" if "aborted" in heading else "failed", clip(answer))
     if "\nProcess running" in heading:
         return None
     status = re.search(r"(?m)^Process exited with code (-?\d{1,9})$", heading)
     if not status:
-        return CallEnded(call, "unknown", excerpt(output))
+        return CallEnded(call, "unknown", clip(output))
     exit_code = int(status[1])
-    return CallEnded(call, "failed" if exit_code else "ok", excerpt(output), exit_code)
+    return CallEnded(call, "failed" if exit_code else "ok", clip(output), exit_code)
 
 
 def _files(env: Mapping[str, str], cwd: str, thread_id: str) -> list[str]:

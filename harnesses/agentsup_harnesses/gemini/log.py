@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from ..calls import describe
+from ..calls import clip, describe
 from ..events import Call, CallEnded, CallStarted, Outcome
-from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, excerpt, folder_pattern
+from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
 from .stream import KINDS
 
 
@@ -112,10 +112,10 @@ def _ended(call: Call, tool_call: ToolCall) -> CallEnded:
     response = next(responses, Response())
     if tool_call.status != "success":
         outcome = "denied" if re.match(_DENIED, response.error) else _OUTCOMES[tool_call.status]
-        return CallEnded(call, outcome, excerpt(response.error or response.output))
+        return CallEnded(call, outcome, clip(response.error or response.output))
     if call.kind == "shell":
         return _command_ended(call, response.output, tool_call.result_display)
-    return CallEnded(call, "ok", excerpt(response.output))
+    return CallEnded(call, "ok", clip(response.output))
 
 
 def _command_ended(call: Call, told: str, shown: object) -> CallEnded:
@@ -125,8 +125,8 @@ def _command_ended(call: Call, told: str, shown: object) -> CallEnded:
     start = len(shown) if isinstance(shown, str) and text.startswith(shown) else 0
     trailer = re.compile(rf"{_TRAILER}\Z").search(text, start)
     if not trailer:  # It was cancelled, timed out or went to the background.
-        return CallEnded(call, "unknown", excerpt(text))
-    output = excerpt(text[: trailer.start()])
+        return CallEnded(call, "unknown", clip(text))
+    output = clip(text[: trailer.start()])
     if trailer[2]:
         return CallEnded(call, "unknown", output)
     exit_code = int(trailer[1] or 0)

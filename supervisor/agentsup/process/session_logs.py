@@ -157,6 +157,7 @@ class _File:
         self._tail = b""  # The last bytes read. If they change, the file was rewritten.
         self._read_through: tuple[int, int] | None = None  # Its size and time when it was last read to its end.
         self._error: str | None = None
+        self._gave_entries = False
 
     @property
     def problem(self) -> str | None:
@@ -175,6 +176,12 @@ class _File:
             if version == self._read_through:
                 return b""
             chunk = self._read(limit)
+        except FileNotFoundError:
+            if self._gave_entries:
+                self._error = "was deleted"
+            else:  # On a resume, Gemini begins a second file and deletes it again.
+                self.parser.active = False
+            return b""
         except OSError as error:
             self._error = f"cannot be read: {error.strerror}"
             return b""
@@ -206,7 +213,10 @@ class _File:
         lines = self._lines.feed(chunk)
         if self._lines.skipped > skipped:
             self.parser.lost_line()
-        return [entry for line in lines for entry in self.parser.feed(line)]
+        entries = [entry for line in lines for entry in self.parser.feed(line)]
+        if entries:
+            self._gave_entries = True
+        return entries
 
     def finish(self, reported: Collection[Call]) -> list[Entry]:
         return [*self.parse(b"\n"), *self.parser.finish(reported)]
