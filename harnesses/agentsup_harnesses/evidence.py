@@ -82,16 +82,27 @@ _GENERIC = (
     r"|\b(an?|the|api|unknown|unexpected|critical|errors?|has|occurred|turn|request|execution|during|failed"
     r"|undefined|null|codex|claude|gemini)\b"
 )
+_UPSTREAM_REFUSALS = (401, 402, 403, 404, 413)
 _MAX_WORDS = 8000
 
 
 def stated_in(words: str) -> Evidence:
     """An error's text, with the status and the codes that it states."""
     words = ends_of(words)
-    found = re.search(_STATUS, words)
-    status = int(found[1] or found[2]) if found else None
+    status = next(iter(_statuses(words)), None)
     codes = tuple(in_json or class_name for in_json, class_name in re.findall(_CODE, words))
     return Evidence(words=words, status=status, codes=codes)
+
+
+def past_gateway(status: int | None, words: str) -> int | None:
+    """A gateway passes its upstream's refusal on as a 429 or a 5xx, and quotes the status that it got."""
+    if status and (status == 429 or status >= 500):
+        return next((quoted for quoted in _statuses(words) if quoted in _UPSTREAM_REFUSALS), status)
+    return status
+
+
+def _statuses(words: str) -> list[int]:
+    return [int(after_word or before_reason) for after_word, before_reason in re.findall(_STATUS, words)]
 
 
 def ends_of(words: str) -> str:

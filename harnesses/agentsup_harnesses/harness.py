@@ -134,7 +134,6 @@ class Harness(Struct, frozen=True, kw_only=True):
     invoke: Callable[[Request], Invocation]
     reader: type[Reader]
     rules: Rules = {}
-    retired_rules: tuple[str, ...] = ()  # Released ids that no longer name a rule.
     recognises: Callable[[Json], bool] = lambda event: False
     wrapper: Wrapper | None = None
     probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from . import events as ev
 from .calls import Deeds, sandbox_failed
-from .evidence import Ending, Evidence, Exit, Sign, ends_of
+from .evidence import Ending, Evidence, Exit, Sign, ends_of, past_gateway
 from .failures import Failure, FailureClass, failure
 from .harness import Access, Harness
 from .resets import reset_time, zone_of_process
@@ -253,7 +253,8 @@ class Protocol:
             signs |= self._hollow(reported, access)
         elif self._lines.skipped and not exit.signal and (self._latest == "lost line" or not exit.exit_code):
             signs.add(Sign.LINE_LOST)
-        return replace(reported, words=ends_of(reported.words), signs=frozenset(signs))
+        words = ends_of(reported.words)
+        return replace(reported, words=words, status=past_gateway(reported.status, words), signs=frozenset(signs))
 
     def _hollow(self, reported: Evidence, access: Access | None) -> set[Sign]:
         """What is wrong with a turn that the CLI calls a success."""

@@ -104,9 +104,9 @@ def table(rules: Rules, ending: Ending) -> tuple[Rule, ...]:
 
 
 def rule_ids(harness: "Harness") -> list[str]:
-    """Every id that `--disable-rule` accepts for this harness. Those of retired rules stay valid."""
+    """Every id that `--disable-rule` accepts for this harness. A released id must stay among them."""
     ids = [rule.id for ending in ENDINGS for rule in table(harness.rules, ending)]
-    return [f"{harness.name}/{id}" for id in dict.fromkeys([*ids, *harness.retired_rules])]
+    return [f"{harness.name}/{id}" for id in dict.fromkeys(ids)]
 
 
 def strongest(rules: Rules, ending: Ending, evidence: Evidence, exit: Exit, disabled: Collection[str]) -> Match | None:

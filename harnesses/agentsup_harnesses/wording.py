@@ -85,7 +85,7 @@ MODEL = _decisive(
     r"|requires a newer version|identifier is invalid|not servable)",
     r"issue with the selected model|requested entity was not found|model use case details",
     r"((not|n.t) have|no) access to (the |this )?model|not allowed to access model|model_access_denied",
-    r"deployment_?not_?found|deployment\b.{0,60}does not exist|no endpoints found",
+    r"deployment_?not_?found|deployment\b.{0,60}does not exist|no endpoints found|no healthy deployments",
 )
 AUTH = _decisive(
     "text/auth",
@@ -100,6 +100,8 @@ AUTH = _decisive(
     r"(could not|unable to|failed to) (load|locate|resolve|refresh).{0,30}(credentials|token)",
     r"(organi[sz]ation|account|workspace) (has been|is|was) (disabled|deactivated|suspended)",
     r"(disabled|deactivated)[ _](organi[sz]ation|workspace)|account_deactivated",
+    r"failed to (log|sign) ?in|account is not eligible|IneligibleTier|lack a .{0,40}licen[cs]e",
+    r"(location|country|territory) (is )?not supported|unsupported_country",
 )
 STALE_SESSION = _decisive(
     "text/stale-session",
@@ -112,7 +114,8 @@ STALE_SESSION = _decisive(
     r"no tool (output|call) found for|function response parts|function (response|call) turn comes",
     r"item with id.{0,80}not found|content blocks must (be non-empty|contain non-white)|no (low|high) surrogate",
     r"image in the conversation|could not process image|image.{0,40}exceeds?.{0,30}(max|limit)",
-    r"(image|pdf) (was |is )?too large|image poisoning|(invalid|unknown parameter) ('?input|NAME)\[\d+\]",
+    r"(image|pdf) (was |is )?too large|image poisoning",
+    r"\b(messages|contents|input)(\.\d+[.:]|\[\d+\])|parameter NAME\[\d+\]",  # It names a place in the history.
 )
 GUARD = _decisive(
     "text/guard",
@@ -173,6 +176,7 @@ MALFORMED = _weak(
     FailureClass.INVALID_RESPONSE,
     r"malformed|in JSON at position|not valid JSON|unexpected (token|end of JSON)|incomplete JSON",
     r"empty response|without a finish reason|invalid (stream|chunk)|unexpected line format",
+    r"without a current message|unexpected event order|failed to parse .{0,20}response|no messages returned",
 )
 
 WORDING = (

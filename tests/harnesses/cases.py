@@ -60,3 +60,29 @@ def calls(harness, data):
         elif isinstance(event, CallEnded):
             log.end(1, event)
     return list(log.entries)
+
+
+OPEN = {
+    "codex": {"type": "thread.started", "thread_id": "s"},
+    "claude": {"type": "system", "subtype": "init", "session_id": "s"},
+    "gemini": {"type": "init", "session_id": "s"},
+    "cursor": {"type": "system", "subtype": "init", "session_id": "s"},
+}
+
+
+def api_error(harness, status, text):
+    """The verdict on an API error, wrapped as each CLI wraps it."""
+    opening, stderr, code = OPEN[harness], "", 1
+    if harness == "codex":
+        events = [
+            {"type": "turn.failed", "error": {"message": f"unexpected status {status}: {text}" if status else text}}
+        ]
+    elif harness == "claude":
+        result = {"is_error": True, "api_error_status": status, "result": f"API Error: {text}"}
+        events = [{"type": "result", "subtype": "success", **result}]
+    elif harness == "gemini":
+        events = [{"type": "result", "status": "error", "error": {"type": "Error", "message": f"[API Error: {text}]"}}]
+        code = (status or 1) % 256
+    else:
+        events, stderr = [], f"NonRetriableError: {f'HTTP {status} ' * bool(status)}{text}"
+    return judge(harness, jsonl(opening, *events), stderr, exit_code=code)[1]

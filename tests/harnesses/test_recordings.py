@@ -24,7 +24,7 @@ SCARY = [
     "The log says: bwrap: Permission to use Bash was denied",
 ]
 # A call's result that starts with such words of the CLI's was refused, or could not start.
-CLI_WORDS = ("bwrap: ", "<tool_use_error>")
+CLI_WORDS = ("bwrap: ", "\nthread 'main' panicked", "Failed to create unified", "<tool_use_error>", "<local-command-")
 
 
 def events(name):

@@ -5,33 +5,8 @@ import pytest
 from agentsup_harnesses.calls import Deeds, may_change_state
 from agentsup_harnesses.events import Call
 from agentsup_harnesses.failures import FailureClass, failure
-from tests.harnesses.cases import calls, jsonl, judge, label, replayed, stdout
+from tests.harnesses.cases import OPEN, api_error, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
-
-OPEN = {
-    "codex": {"type": "thread.started", "thread_id": "s"},
-    "claude": {"type": "system", "subtype": "init", "session_id": "s"},
-    "gemini": {"type": "init", "session_id": "s"},
-    "cursor": {"type": "system", "subtype": "init", "session_id": "s"},
-}
-
-
-def api_error(harness, status, text):
-    """The verdict on an API error, wrapped as each CLI wraps it."""
-    opening, stderr, code = OPEN[harness], "", 1
-    if harness == "codex":
-        events = [
-            {"type": "turn.failed", "error": {"message": f"unexpected status {status}: {text}" if status else text}}
-        ]
-    elif harness == "claude":
-        result = {"is_error": True, "api_error_status": status, "result": f"API Error: {text}"}
-        events = [{"type": "result", "subtype": "success", **result}]
-    elif harness == "gemini":
-        events = [{"type": "result", "status": "error", "error": {"type": "Error", "message": f"[API Error: {text}]"}}]
-        code = (status or 1) % 256
-    else:
-        events, stderr = [], f"NonRetriableError: {f'HTTP {status} ' * bool(status)}{text}"
-    return judge(harness, jsonl(opening, *events), stderr, exit_code=code)[1]
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
@@ -93,6 +68,26 @@ def api_error(harness, status, text):
         (None, "Cannot open /srv/network-tools/usage_limit.json", "unknown"),
         (400, "Unsupported parameter: timeout.", "unknown"),
         (None, "Something new.", "unknown"),
+        (400, "Unknown parameter: 'cost_per_day'.", "unknown"),
+        (None, "Unknown parameter: 'cost_per_day'.", "unknown"),
+        (None, "Unsupported parameter: 'timeout'", "unknown"),
+        (400, "Invalid value: the daily limit must be a number.", "unknown"),
+        (None, "Your session has expired. Please sign in.", "auth"),
+        (None, "The SSO session associated with this profile has expired.", "auth"),
+        (None, "Session abc not found", "stale_session"),
+        (None, "upstream responded with 502", "overloaded"),
+        (None, "<html><h1>503 Service Temporarily Unavailable</h1></html>", "overloaded"),
+        (None, "error code: 522", "overloaded"),
+        (None, "The filter returned 500 items.", "unknown"),
+        (500, "Upstream failed: HTTP 401", "auth"),
+        (500, "prompt is too long: 210000 tokens", "context_overflow"),
+        (429, "The engine is currently overloaded.", "overloaded"),
+        (None, "Error running remote compact task: an odd reply", "context_overflow"),
+        (400, "Error running remote compact task: Unknown parameter: 'tier'.", "context_overflow"),
+        (404, "Error running remote compact task: Not Found", "context_overflow"),
+        (503, "Error running remote compact task: try later", "overloaded"),
+        (None, "Error running remote compact task: request timed out", "network"),
+        (None, "Error during compaction: You've hit your usage limit.", "usage_limit"),
     ],
 )
 def test_one_cause_has_one_class_on_every_harness(harness, status, text, expected):

@@ -46,6 +46,7 @@ _API_FAILURE = (
 )
 _NO_COMMAND = r"Unknown (?:slash )?(?:command|skill)|/\S+ .{0,40}(?:isn.t|is not) available"
 _COMMAND_FAILURES = ("failed", "unknown", "unavailable_headless")
+_COMMAND_STDERR = "<local-command-stderr>"
 _NO_ANSWER = ("No response requested.", "(no content)")
 
 
@@ -69,7 +70,7 @@ class ClaudeReader(Reader):
         self._last_tool = ""
         self._own_text = ""  # The latest message, if the CLI wrote it and not the model.
         self._error: str | None = None  # The code of that message.
-        self._command_failed = False
+        self._command_error = ""  # Why a slash command failed.
         self._prompt_blocked = False
         self._limit_resets: datetime | None = None
         self._tasks = 0
@@ -130,8 +131,8 @@ class ClaudeReader(Reader):
         if ours:
             self._error = line.error
             self._own_text = "".join(block.text for block in message.content) if synthetic else ""
-        if line.local_command_outcome:
-            self._command_failed = line.local_command_outcome.kind in _COMMAND_FAILURES
+        if line.local_command_outcome and line.local_command_outcome.kind in _COMMAND_FAILURES:
+            self._command_error = self._own_text
         if synthetic:
             return ()
         events = self._open_session(line.session_id)
@@ -148,7 +149,11 @@ class ClaudeReader(Reader):
         return events or ev.WORKING
 
     def _user(self, line: lines.User) -> Sequence[ev.Event]:
-        if not line.message or isinstance(line.message.content, str):
+        if not line.message:
+            return ev.WORKING
+        if isinstance(line.message.content, str):
+            if line.message.content.startswith(_COMMAND_STDERR):
+                self._command_error = line.message.content
             return ev.WORKING
         events: list[ev.Event] = []
         for block in line.message.content:
@@ -224,7 +229,7 @@ class ClaudeReader(Reader):
             self.report = self._complaint(line)
         self._error = None
         self._own_text = ""
-        self._command_failed = False
+        self._command_error = ""
         usage = self._count(line)
         if usage:
             events.append(ev.UsageReported(usage))
@@ -239,16 +244,11 @@ class ClaudeReader(Reader):
         return bool(self._error or re.match(_API_FAILURE, self._own_text))
 
     def _answer(self, line: lines.Result) -> list[ev.Event]:
+        unasked = self._why_unasked(line)
+        if unasked:
+            self.report = unasked
+            return []
         answer = line.result or ""
-        local = line.num_turns == 0  # No model was asked, so the CLI wrote the result.
-        ending = line.prompt_ending.kind if line.prompt_ending else ""
-        if ending == "blocked_by_hook" or (local and self._prompt_blocked):
-            self.report = Evidence(words=answer, signs=frozenset({Sign.PROMPT_BLOCKED}))
-            return []
-        own_text = self._own_text or (answer if local else "")
-        if self._command_failed or re.match(_NO_COMMAND, own_text):
-            self.report = Evidence(words=own_text, signs=frozenset({Sign.COMMAND_FAILED}))
-            return []
         if line.local_command:
             self.answered_itself = True
         if line.structured_output not in (UNSET, None):
@@ -265,6 +265,21 @@ class ClaudeReader(Reader):
             return []
         self._last_text = answer
         return [ev.Text(answer)]
+
+    def _why_unasked(self, line: lines.Result) -> Evidence | None:
+        """What kept the prompt from the model, unless a command of the CLI's own answered it."""
+        local = line.num_turns == 0  # Then the CLI wrote the result.
+        ending = line.prompt_ending.kind if line.prompt_ending else ""
+        if ending == "blocked_by_hook" or (local and self._prompt_blocked):
+            return Evidence(words=line.result or "", signs=frozenset({Sign.PROMPT_BLOCKED}))
+        if local and self._command_error:
+            denied = "permission check failed" in self._command_error
+            sign = Sign.PROMPT_BLOCKED if denied else Sign.COMMAND_FAILED
+            return Evidence(words=self._command_error, signs=frozenset({sign}))
+        own_text = (line.result or "") if local else self._own_text
+        if re.match(_NO_COMMAND, own_text):
+            return Evidence(words=own_text, signs=frozenset({Sign.COMMAND_FAILED}))
+        return None
 
     def _complaint(self, line: lines.Result) -> Evidence:
         # `result` is the CLI's own text, unless the turn got as far as the agent's answer.

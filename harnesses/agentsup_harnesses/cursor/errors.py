@@ -7,7 +7,8 @@ from ..rules import Rule, Rules, Strength
 from ..statuses import API_ERRORS
 
 _NO_MODEL = Says(r"Named models unavailable|Cannot use this model|is not included in your")
-_RETRIABLE = Says(r"^(RetriableError|ConnectError):|\[unavailable\]")
+_RETRIABLE = Says(r"^(Error: )?(RetriableError|ConnectError|T):|\[unavailable\]")
+_REFUSED = Says(r"^(Error: )?(ActionRequired|NonRetriable)Error:")
 
 _FATAL = (
     Rule("stderr/untrusted", FailureClass.PERMISSION_DENIED, Says(r"Workspace Trust Required")),
@@ -17,7 +18,7 @@ _FATAL = (
     Rule("stderr/looping", FailureClass.AGENT_FAILED, Says(r"Looping Detected")),
     *API_ERRORS,
     Rule("stderr/retriable", FailureClass.NETWORK, _RETRIABLE, Strength.WEAK),
-    Rule("stderr/refusal", FailureClass.UNKNOWN, Says(r"^(ActionRequired|NonRetriable)Error:"), Strength.WEAK),
+    Rule("stderr/refusal", FailureClass.UNKNOWN, _REFUSED, Strength.WEAK),
 )
 
 RULES: Rules = {
