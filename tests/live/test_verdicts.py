@@ -34,6 +34,16 @@ def test_a_local_command_of_claudes_is_a_success_only_if_it_worked(stage, prompt
     assert not stage.api.requests
 
 
+@pytest.mark.parametrize(("access", "expected"), [("full", "agent_failed"), ("edit", "permission_denied")])
+def test_a_skill_whose_preamble_fails_never_reaches_the_model(stage, access, expected):
+    skill = stage.project / ".claude/skills/probe/SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text("---\nname: probe\ndescription: A probe\n---\n!`sh ./check.sh`\n\nReport that.\n")
+    (stage.project / "check.sh").write_text("echo broken >&2; exit 42")
+    assert outcome(run_sync(stage.job("claude", "/probe", access=access), policy=ONCE)) == expected
+    assert not stage.api.requests
+
+
 def test_a_wakeup_outlasts_the_linger_timer_and_a_timer_that_ends_it_is_a_timeout(stage):
     stage.model = in_turn(WAKEUP, Say("I will check again in a minute."))
     result = run_sync(stage.job("claude", "Go."), policy=Policy(max_attempts=1, linger=0.1, tool_timeout=5))
