@@ -57,6 +57,7 @@ class History:
         return replace(
             ledger,
             effects=ledger.effects or self._ledger.effects,
+            unreliable=self._ledger.unreliable,
             calls=tuple(self._calls.entries),
             omitted=self._calls.omitted,
             files=tuple(self._calls.files),
