@@ -1,4 +1,4 @@
-"""Disk space ahead of a CLI's output. We cannot see a write of the CLI's fail, so we see to it that none does."""
+"""Disk space ahead of a growing file. We cannot see a write of the CLI's fail, so we see to it that none does."""
 
 import errno
 import os
@@ -41,7 +41,8 @@ class Room:
         return self._refused and bool(_allocator()(self._fd, max(size(self._fd), self._reserved_to), _NEARLY_NONE))
 
     def release(self) -> None:
-        """Once the writers are gone. What is given back makes room for the journal's last records."""
+        """Gives back what was not used. Nobody else may be writing."""
+        self._reserved_to = 0
         with suppress(OSError):
             os.ftruncate(self._fd, size(self._fd))
 

@@ -8,6 +8,8 @@ from typing import Self
 import msgspec
 
 from ..events import RunStarted
+from ..process.poller import size
+from ..process.room import Room
 from ..recovery.records import Record
 from .home import StoreError, writing
 
@@ -103,12 +105,16 @@ class Writer:
                 pass
         self._end = reader.offset
         self._fd = os.open(folder / FILE, os.O_WRONLY)
+        self._room = Room(self._fd)  # So that a disk that fills up can still be named, and the loss put on record.
 
     def append(self, record: Record, sync: bool) -> None:
         """With `sync` it blocks, and the record and all before it survive a power cut."""
         line = msgspec.json.encode(record) + b"\n"
         with writing(self._folder):
-            os.ftruncate(self._fd, self._end)  # A torn line.
+            if size(self._fd) != self._end:  # A torn line.
+                os.ftruncate(self._fd, self._end)
+                self._room.release()
+            self._room.keep()
             written = 0
             while written < len(line):
                 written += os.pwrite(self._fd, line[written:], self._end + written)
@@ -117,4 +123,5 @@ class Writer:
         self._end += len(line)
 
     def close(self) -> None:
+        self._room.release()
         os.close(self._fd)

@@ -96,10 +96,12 @@ def _hand_over(report: "Fields", line: int, inbox: Inbox) -> bool:
 def _stand_in(orders: "Fields", report: "Fields") -> None:
     """Does what a supervisor that is dead or suspended cannot."""
     import json  # It takes as long to import as the rest of the keeper takes to start.
+    from contextlib import suppress
 
     if not report["empty"]:
         os.chdir("/")
         os.waitpid(os.posix_spawn(orders["sweeper"][0], orders["sweeper"], orders["sweeper_env"]), 0)
     if orders["note"]:
-        with open(orders["note"], "w") as file:
+        # The run may be deleted or its disk full, and a traceback of ours would pass for the CLI's stderr.
+        with suppress(OSError), open(orders["note"], "w") as file:
             json.dump(report, file)
