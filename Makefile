@@ -4,13 +4,18 @@ CLIS := tests/live/clis
 TEMPORAL := .tools/temporal/bin/temporal
 GIT_LFS := .tools/git-lfs/bin/git-lfs
 
-.PHONY: demo test test-git test-live test-temporal lint record bench
+.PHONY: demo test test-lowest test-git test-live test-temporal lint record bench
 
 demo: .venv/core
 	$(BIN)/agentsup demo
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 4
+
+# The tests again, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: .tools/lowest/installed $(TEMPORAL)
+	.tools/lowest/bin/pytest -q -n 4
+	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" .tools/lowest/bin/pytest -q -n 2 tests/temporal
 
 # The workspace tests again, with the newest git and with Git LFS.
 test-git: .venv/dev $(GIT_LFS)
@@ -47,6 +52,12 @@ bench: .venv/bench
 
 .venv/temporal: .venv/dev
 	$(BIN)/pip install -q -e '.[temporal]'
+	touch $@
+
+.tools/lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > $(@D)/constraints.txt
+	$(@D)/bin/pip install -q -c $(@D)/constraints.txt -e '.[dev,temporal,bench]'
 	touch $@
 
 $(CLIS)/node_modules/.installed: $(CLIS)/package.json
