@@ -14,12 +14,21 @@ from tests.helpers import agentsup, classes, finish, script, start, until_busy, 
 STRAYS = """
 setsid sleep 300 &
 ( ( sleep 300 & ) & )
-env -i HOME="$HOME" setsid sleep 300 &
+env -i HOME="$HOME" sleep 300 &
+[ -n "$AGENTSUP_NO_SUBREAPER" ] || env -i HOME="$HOME" setsid sleep 300 &  # Only a subreaper can find this one.
 sh -c 'trap "" TERM; sleep 300; :' &
 sh -c 'trap "sleep 300 & sleep 300 &" TERM; sleep 300 & wait; wait' &
 sh -c 'kill -STOP $$; sleep 300' &
 """
 ONCE = Policy(max_attempts=1, grace=0.2)
+
+
+@pytest.fixture(autouse=True, params=["subreaper", "elsewhere"])
+def system(request, stage, monkeypatch):
+    """Every test also takes the path of the systems that have no subreaper."""
+    if request.param == "elsewhere":
+        stage.env["AGENTSUP_NO_SUBREAPER"] = "1"
+        monkeypatch.setenv("AGENTSUP_NO_SUBREAPER", "1")
 
 
 @pytest.fixture
@@ -106,6 +115,7 @@ def test_a_run_leaks_no_descriptor(stage):
     assert len(os.listdir("/proc/self/fd")) <= len(before)
 
 
+@pytest.mark.parametrize("system", ["subreaper"], indirect=True)
 def test_floods_take_bounded_memory(stage):
     call = '{"type":"item.completed","item":{"id":"&","type":"command_execution","command":"make &"}}'
     body = f"begin; head -c 150M /dev/zero >&2; head -c 150M /dev/zero; echo; seq 50000 | sed 's/.*/{call}/'; end"
@@ -118,6 +128,8 @@ print(result.text, open("/proc/self/status").read().split("VmHWM:")[1].split()[0
 
 def test_a_cli_is_told_to_stop_before_its_tool_is(stage):
     tool = """sh -c 'trap "echo tool >> order; exit" TERM; touch busy; while :; do sleep 0.05; done'"""
+    if "AGENTSUP_NO_SUBREAPER" in stage.env:  # Groups are signalled whole. The real CLIs give a tool its own.
+        tool = f"setsid {tool}"
     cli = script(stage, f"trap 'sleep 0.2; echo cli >> order; exit' TERM; begin; {tool} & wait")
     stage.when((stage.project / "busy").exists, lambda: runs.find(stage.state, "last").ask_to_stop())
     run_sync(stage.job("codex", "Go.", executable=cli), policy=Policy(grace=60))
