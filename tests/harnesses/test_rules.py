@@ -199,6 +199,12 @@ def test_claudes_code_for_any_403_gives_way_to_decisive_wording():
     assert label(claude_result("authentication_failed", api_error_status=403, result=text)()) == "model_unavailable"
 
 
+@pytest.mark.parametrize(("cause", "expected"), [("529 Overloaded", "overloaded"), ("no summary", "context_overflow")])
+def test_claudes_failed_compaction_needs_a_new_session_unless_its_cause_passes(cause, expected):
+    text = f"Prompt is too long · automatic compaction failed: {cause}"
+    assert label(claude_result(terminal_reason="prompt_too_long", result=text)()) == expected
+
+
 def gemini_fails(message, stderr):
     return gemini_result("error", stderr=stderr, error={"message": f"[API Error: {message}]"})
 

@@ -13,6 +13,8 @@ _TOO_LONG = Rule(
     "result/too-long",
     FailureClass.CONTEXT_OVERFLOW,
     Code("prompt_too_long", "blocking_limit", "rapid_refill_breaker", "model_context_window_exceeded"),
+    # A compaction that failed for a reason that passes can be tried again in the same session.
+    unless=(wording.THROTTLE, wording.USAGE_LIMIT, wording.RATE_LIMIT, wording.OVERLOADED, wording.UNREACHABLE),
 )
 _HOOK = Rule("result/hook-stopped", FailureClass.PERMISSION_DENIED, Code("hook_stopped", "hook_denied"))
 
