@@ -171,7 +171,7 @@ CODEX = {
     "sigterm-mid-stream": mid_reply(SIGTERM, launcher=True),
     "sigterm-mid-tool": mid_tool(SIGTERM, launcher=True),
     "sleep-tool-unreported": S(
-        Tool("clock.sleep", {"duration_ms": 3000}), Say("woke"), setup=edit(CONFIG, 'model = "mock-model"', "")
+        Tool("clock.sleep", {"duration_ms": 3000}), Say("woke"), setup=edit(CONFIG, r"(?m)^model = .*", "")
     ),
     "stream-dropped-forever": S(Drop()),
     "stream-dropped-then-success": S(Drop(), DONE),
