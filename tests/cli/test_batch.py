@@ -3,6 +3,7 @@ import resource
 import shutil
 import signal
 import threading
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -184,7 +185,7 @@ def test_a_job_whose_run_was_pruned_gets_no_bare_prompt(stage, steps):
     batch(stage)
     agentsup(stage, "prune", "--older-than=0")
     assert batch(stage, "--retry-failed", "--after-effects=stop")[1] == {"a": "failed"} and len(stage.launches()) == 1
-    assert batch(stage, "--retry-failed")[1] == {"a": "succeeded"}
+    assert batch(stage, "--retry-failed", "--after-effects=handoff")[1] == {"a": "succeeded"}
     assert "Check the workspace" in stage.api.requests[-1].messages[0]
 
 
@@ -205,3 +206,31 @@ def test_a_job_finished_by_resume_is_finished_even_without_its_directory(stage, 
     agentsup(stage, "prune", "--older-than=0")
     shutil.rmtree(stage.project / "tree")
     assert batch(stage)[1] == {"a": "succeeded"} and len(stage.launches()) == 2
+
+
+def test_several_arguments_in_one_string_are_refused(stage):
+    (entry,) = jobs.read(write(stage, {"id": "a", "prompt": "a", "args": "--oss"}), {})
+    assert entry.job.args == ("--oss",)
+    with pytest.raises(UsageError, match="line 1: args") as refusal:
+        jobs.read(write(stage, {"id": "a", "prompt": "a", "args": "--max-turns 3"}), {})
+    assert "a list" in refusal.value.hint
+
+
+def test_a_tilde_is_the_home_directory(stage, monkeypatch):
+    monkeypatch.setenv("HOME", str(stage.home))
+    (entry,) = jobs.read(write(stage, {"id": "a", "prompt": "a", "cwd": "~", "executable": "~/codex"}), {})
+    assert (entry.job.cwd, entry.job.executable) == (str(stage.home), (str(stage.home / "codex"),))
+
+
+@pytest.mark.parametrize("shape", ["[[%s[]]]", '{"id": 1, "args": [%s[]]}'])
+def test_a_heap_of_arrays_is_refused_before_it_is_built(tmp_path, monkeypatch, shape):
+    monkeypatch.setattr(jobs, "MAX_FILE", 2**23)
+    (tmp_path / "jobs").write_text(shape % ("[]," * 2_000_000))
+    tracemalloc.start()
+    try:
+        with pytest.raises(UsageError, match="line 1"):
+            jobs.read(tmp_path / "jobs", {})
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 5 * (tmp_path / "jobs").stat().st_size

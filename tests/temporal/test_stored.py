@@ -9,10 +9,11 @@ import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from agentsup.batch.temporal.workflow import JobWorkflow, Order, Progress
+from agentsup.batch.temporal.payloads import Order, Progress
+from agentsup.batch.temporal.workflow import JobWorkflow
 from tests.helpers import wait_for
 from tests.stored.samples import SAMPLES, holds, relocated
-from tests.temporal.test_temporal import Cluster
+from tests.temporal.cluster import Cluster
 
 STORED = SAMPLES / "v1-temporal"
 

@@ -2,54 +2,73 @@
 
 import fcntl
 import os
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
+
+from msgspec import Struct
 
 from ..store.home import try_lock
 from .jobs import Entry
 
 
+class _Use(Struct, frozen=True):
+    path: Path
+    alone: bool
+
+    def excludes(self, other: "_Use") -> bool:
+        return (self.alone or other.alone) and _overlap(self.path, other.path)
+
+
 class Directories:
+    """Any thread may use it."""
+
     def __init__(self) -> None:
-        self._in_use: list[tuple[Path, bool]] = []
+        self._uses: list[_Use] = []
+        self._lock = threading.Lock()
 
     @contextmanager
     def claim(self, entry: Entry) -> Iterator[bool]:
         """Whether the job may work now. Other processes are kept out of the directory itself, not of those in it."""
-        path, alone = use = Path(str(entry.job.cwd)).resolve(), bool(entry.policy.rollback)
-        if any((alone or theirs) and _overlap(path, other) for other, theirs in self._in_use):
+        use = _Use(_directory(entry), alone=bool(entry.policy.rollback))
+        if not self._add(use):
             yield False
             return
-        self._in_use.append(use)
-        try:
-            with _locked(path, fcntl.LOCK_EX if alone else fcntl.LOCK_SH) as free:
-                yield free
-        finally:
-            self._in_use.remove(use)
+        with ExitStack() as held:
+            held.callback(self._remove, use)
+            yield _lock_out_others(use, held)
+
+    def _add(self, use: _Use) -> bool:
+        with self._lock:
+            if any(use.excludes(other) for other in self._uses):
+                return False
+            self._uses.append(use)
+            return True
+
+    def _remove(self, use: _Use) -> None:
+        with self._lock:
+            self._uses.remove(use)
 
 
-@contextmanager
-def _locked(path: Path, how: int) -> Iterator[bool]:
-    fd, free = None, True
-    try:
-        fd = os.open(path, os.O_RDONLY)
-        free = try_lock(fd, how)
-    except OSError:  # It has gone, which the job will report; or its file system has no locks.
-        pass
-    try:
-        yield free
-    finally:
-        if fd is not None:
-            os.close(fd)
+def _lock_out_others(use: _Use, held: ExitStack) -> bool:
+    with suppress(OSError):  # It has gone, which the job will report; or its file system has no locks.
+        fd = os.open(use.path, os.O_RDONLY)
+        held.callback(os.close, fd)
+        return try_lock(fd, fcntl.LOCK_EX if use.alone else fcntl.LOCK_SH)
+    return True
 
 
 def shared_by_writers(entries: Iterable[Entry]) -> Path | None:
     """A directory in which two jobs may write at once, if there is one."""
     writers = (entry for entry in entries if entry.job.access != "read" and not entry.policy.rollback)
-    paths = sorted(Path(str(entry.job.cwd)).resolve() for entry in writers)
+    paths = sorted(map(_directory, writers))
     return next((outer for outer, inner in pairwise(paths) if _overlap(outer, inner)), None)
+
+
+def _directory(entry: Entry) -> Path:
+    return Path(os.path.realpath(str(entry.job.cwd)))
 
 
 def _overlap(one: Path, other: Path) -> bool:

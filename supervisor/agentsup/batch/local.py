@@ -2,125 +2,199 @@
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentsup_harnesses.exceptions import Error
+
 from ..engine.loop import supervise
 from ..engine.progress import Latest
-from ..job import Job
-from ..recovery.ledger import LOST, Ledger
+from ..recovery.ledger import LOST
 from ..result import Result
-from ..store.home import Claims
-from ..store.runs import OwnedRun, Run, RunBusy, by_id, new_id
-from .common import Finished, Parked, is_final
+from ..store.home import StoreError
+from ..store.runs import OwnedRun, RunBusy
+from .common import Listener, Parked, is_fatal, is_final, result_of_error
 from .directories import Directories
-from .jobs import Entry
-from .state import State
+from .jobs import Entry, JobId, admitted
+from .options import Options, directory_warning, unheeded
+from .recall import recall
+from .state import VERSION, Saved, State, to_store
 
 _ASK_AGAIN = 0.2  # Seconds until we look again at jobs that another process holds.
 
 
 class _Work(Struct, frozen=True):
+    entry: Entry
     run: OwnedRun
-    job: Job
-    inherited: Ledger | None
+    saved: Saved
 
 
 class Batch:
-    def __init__(self, home: Path, name: str, finished: Finished, retry_failed: bool = False) -> None:
-        self.running: dict[str | int, Latest] = {}
-        self.cancelled: dict[str | int, Result] = {}
+    """Each entry goes through `prepare` before `run` gets it."""
+
+    def __init__(self, home: Path, name: str, jobs: int, stagger: float, retry_failed: bool) -> None:
+        self.running: dict[JobId, Latest] = {}
         self.parked = Parked()
-        self._home, self._name, self._finished, self._retry_failed = home, name, finished, retry_failed
         self._state = State(home, name)
+        self._slots = trio.Semaphore(jobs)
+        self._stagger = stagger
+        self._retry_failed = retry_failed
         self._directories = Directories()
         self._earlier: dict[str, Result | None] = {}
-        self._scope = trio.CancelScope()
+        self._warnings: list[str] = []
 
-    async def run(self, entries: Sequence[Entry], jobs: int, stagger: float) -> None:
-        with self._scope:
-            pending: deque[Entry] = deque()
-            for entry in entries:
-                self._earlier[entry.key] = result = saved.result if (saved := self._state.load(entry.key)) else None
-                if result and is_final(result, self._retry_failed):
-                    await self._report(entry, result, earlier=True)
-                else:
-                    pending.append(entry)
-            await self._schedule(pending, trio.Semaphore(jobs), stagger)
+    def prepare(self, entry: Entry) -> Entry:
+        """The job with the options that it will run with."""
+        try:
+            past = recall(self._state, entry)
+        except StoreError:  # The job will meet it again, and fail alone.
+            return entry
+        if not past:
+            return admitted(entry)
+        self._earlier[entry.key] = past.result
+        resumed = past.applied_to(entry)
+        moved = directory_warning(entry, str(resumed.job.cwd))
+        if moved:
+            self._warnings.append(moved)
+        if is_final(past.result, self._retry_failed):
+            return resumed  # It need not be able to run any more: its directory may have been cleared away.
+        for flag in unheeded(entry, resumed):
+            self._warnings.append(f"{flag} does not apply to the jobs that were interrupted")
+        return admitted(resumed)
 
-    async def _schedule(self, pending: deque[Entry], slots: trio.Semaphore, stagger: float) -> None:
-        held: list[Entry] = []
+    async def run(self, entries: Sequence[Entry], listener: Listener, stop: trio.Event) -> None:
+        """`stop` cancels the running jobs and starts no more. A required job that fails sets it."""
+        self._listener = listener
+        self._stop = stop
+        await trio.to_thread.run_sync(self._state.create)
+        for warning in self._warnings + await trio.to_thread.run_sync(self._state.edit_warnings, entries):
+            await listener.warn(warning)
+        pending: deque[Entry] = deque()
+        for entry in entries:
+            result = self._earlier.get(entry.key)
+            if result and is_final(result, self._retry_failed):
+                await trio.to_thread.run_sync(self._catch_up, entry)
+                await self._report(entry, result, earlier=True)
+            else:
+                pending.append(entry)
         async with trio.open_nursery() as nursery:
-            while pending or held:
-                if not pending:
-                    await trio.sleep(_ASK_AGAIN)
-                    pending, held = deque(held), []
-                await slots.acquire()
-                entry = pending.popleft()
-                with ExitStack() as claims:
-                    claims.callback(slots.release)
-                    # A required job that is parked goes on to fail, without a launch.
-                    if self.parked.holds(entry) and not entry.required:
-                        continue
-                    if not (work := self._claim(entry, claims)):
-                        held.append(entry)
-                    elif isinstance(work, Result):
-                        await self._report(entry, work, earlier=True)
-                    else:
-                        nursery.start_soon(self._work, entry, work, claims.pop_all())
-                        await trio.sleep(stagger)
+            await self._schedule(pending, nursery)
+
+    async def _schedule(self, pending: deque[Entry], nursery: trio.Nursery) -> None:
+        held: list[Entry] = []
+        while pending or held:
+            if not pending:
+                await self._pause(_ASK_AGAIN)
+                pending.extend(held)
+                held.clear()
+            await self._slots.acquire()
+            if self._stop.is_set():
+                return
+            entry = pending.popleft()
+            if self.parked.holds(entry) and not entry.required:  # A required one goes on to fail, without a launch.
+                self._slots.release()
+            elif await nursery.start(self._take, entry):
+                await self._pause(self._stagger if entry.id in self.running else 0)
+            else:
+                held.append(entry)
+
+    async def _pause(self, seconds: float) -> None:
+        with trio.move_on_after(seconds):
+            await self._stop.wait()
+
+    async def _take(self, entry: Entry, task_status: trio.TaskStatus[bool]) -> None:
+        """Sees to one job in a slot that has been acquired. It starts with False if the job must wait."""
+        claims = ExitStack()
+        try:
+            try:
+                work = await trio.to_thread.run_sync(self._claim, entry, claims)
+            except (Error, OSError) as error:
+                await self._report(entry, result_of_error(entry, "", error), earlier=False)
+                task_status.started(True)
+                return
+            if isinstance(work, _Work):
+                self.running[entry.id] = Latest()
+                task_status.started(True)
+                await self._report(work.entry, await self._supervise(work), earlier=False)
+            else:
+                if work:
+                    await self._report(entry, work, earlier=True)
+                task_status.started(work is not None)
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(claims.close)
+            self._slots.release()
 
     def _claim(self, entry: Entry, claims: ExitStack) -> _Work | Result | None:
         """The job's work; or its result, if it has ended elsewhere; or None, if it must wait."""
-        if not claims.enter_context(closing(Claims(self._home))).take(f"job {self._name} {entry.key}"):
+        if not self._state.take(entry.key, claims):
             return None
-        saved = self._state.load(entry.key)
-        if saved and saved.result and saved.result != self._earlier[entry.key]:
-            return saved.result
-        stored = by_id(self._home, saved.run_id if saved else new_id())
-        job, pruned = _job(entry, stored), saved and not stored.path.exists()
-        if not claims.enter_context(self._directories.claim(replace(entry, job=job))):
+        past = recall(self._state, entry)
+        if past and self._has_ended_meanwhile(entry, past.result):
+            return past.result
+        if past:
+            entry = past.applied_to(entry)
+        if not claims.enter_context(self._directories.claim(entry)):
             return None
+        lost = past.lost if past else False
         try:
-            run = claims.enter_context(OwnedRun.create(self._home, stored.id))
+            # A run whose journal is gone is not used again: the folders of its attempts would be in the way.
+            reused = past.run.id if past and (past.has_record or not lost) else None
+            run = claims.enter_context(OwnedRun.create(self._state.home, reused))
         except RunBusy:
             return None
-        if (result := run.result()) and is_final(result, self._retry_failed):
-            self._state.save(entry.key, entry.id, run, result)  # The last batch died before it could.
-            return result
-        self._state.save(entry.key, entry.id, run)
-        return _Work(run, job, LOST if pruned else None)
+        options = to_store(Options(entry.job, entry.policy))
+        saved = Saved(VERSION, entry.id, run.id, options=options, notify=entry.notify, lost=lost)
+        run.keep_notify_command(entry.notify)
+        self._state.link(entry.key, run)
+        self._state.save(entry.key, saved)
+        return _Work(entry, run, saved)
 
-    async def _work(self, entry: Entry, work: _Work, claims: ExitStack) -> None:
-        with claims:
-            latest = self.running[entry.id] = Latest()
-            try:
-                result = await supervise(
-                    work.run, work.job, entry.policy, inherited=work.inherited, barred=self.parked, on_progress=latest
-                )
-            except trio.Cancelled:
-                if latest.progress.result:
-                    self.cancelled[entry.id] = latest.progress.result
-                raise
-            finally:
-                del self.running[entry.id]
+    def _has_ended_meanwhile(self, entry: Entry, result: Result | None) -> bool:
+        return result is not None and result.status != "cancelled" and result != self._earlier.get(entry.key)
+
+    def _catch_up(self, entry: Entry) -> None:
+        """Saves what only the job's run knows, as when a batch died just after the job ended."""
+        with ExitStack() as claims, suppress(StoreError):
+            past = recall(self._state, entry)
+            if not past or (past.saved.result == past.result and past.saved.options):
+                return
+            if past.options and self._state.take(entry.key, claims):
+                whole = replace(past.saved, id=entry.id, result=past.result, options=to_store(past.options))
+                self._state.save(entry.key, whole)
+
+    async def _supervise(self, work: _Work) -> Result:
+        entry = work.entry
+        try:
+            result = await supervise(
+                work.run,
+                entry.job,
+                entry.policy,
+                inherited=LOST if work.saved.lost else None,
+                barred=self.parked,
+                stop=self._stop,
+                on_progress=self.running[entry.id],
+            )
+        except* (Error, OSError) as errors:
+            result = result_of_error(entry, work.run.id, errors)
+        else:
             self.parked.learn(result)
-            self._state.save(entry.key, entry.id, work.run, result)
-            await self._report(entry, result, earlier=False)
+            await self._save(work, result)
+        finally:
+            del self.running[entry.id]
+        return result
+
+    async def _save(self, work: _Work, result: Result) -> None:
+        try:
+            await trio.to_thread.run_sync(self._state.save, work.entry.key, replace(work.saved, result=result))
+        except StoreError as error:
+            await self._listener.warn(f"the end of job {work.entry.id} could not be saved: {error}")
 
     async def _report(self, entry: Entry, result: Result, earlier: bool) -> None:
-        if not await self._finished(entry, result, earlier):
-            self._scope.cancel()
-            await trio.lowlevel.checkpoint()
-
-
-def _job(entry: Entry, run: Run) -> Job:
-    """A job stays in the directory where it began, and a half-climbed ladder keeps its targets too."""
-    if not run.begun():
-        return entry.job
-    begun = run.start().job
-    return replace(entry.job, cwd=begun.cwd) if run.status() == "failed" else begun
+        if is_fatal(entry, result):
+            self._stop.set()
+        await self._listener.finished(entry, result, earlier)

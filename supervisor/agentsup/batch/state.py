@@ -1,53 +1,176 @@
-"""What a batch remembers: a small file for each job, which outlasts the pruning of its run."""
+"""What a batch remembers: a small file for each job, which outlasts the pruning of its run. All of it blocks."""
 
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
+
+from agentsup_harnesses.exceptions import UsageError
 
 from ..result import Result
-from ..store.home import StoreError, Versioned, folder, replace_file, writing
-from ..store.runs import OwnedRun
+from ..store import runs
+from ..store.home import Claims, StoreError, Versioned, folder, replace_file, writing
+from ..store.runs import OwnedRun, Run, RunBusy
+from .jobs import Entry, JobId, batch_id
+from .options import Options
 
 VERSION = 1
+ON_TEMPORAL = "-temporal"  # After a batch's id: what the submitting machine notes of its jobs on Temporal.
 _LINK = "job"  # In a run's folder: where its job's file is, under `batches`.
 
 
 class Saved(Versioned, frozen=True):
-    id: str | int
+    id: JobId
     run_id: str
     result: Result | None = None
+    options: Options | None = None  # Without the prompt, which the line has.
+    notify: str | None = None
+    lost: bool = False  # The job has had attempts whose record is gone.
 
 
 class State:
     def __init__(self, home: Path, batch: str) -> None:
-        self._home, self._batch = home, batch
+        self.home = home
+        self._batch = batch
+        self._folder = home / "batches" / batch
+
+    def create(self) -> None:
+        with writing(self.home):
+            folder(folder(self.home, "batches"), self._batch)
+
+    def take(self, key: str, held: ExitStack) -> bool:
+        """Claims a job against every other batch, until `held` is closed."""
+        with writing(self.home):
+            return held.enter_context(closing(Claims(self.home))).take(self._claim_name(key))
 
     def load(self, key: str) -> Saved | None:
-        path = self._home / "batches" / self._batch / f"{key}.json"
+        path = self._path(key)
         try:
-            if (version := msgspec.json.decode(data := path.read_bytes(), type=Versioned).version) > VERSION:
+            data = path.read_bytes()
+            version = msgspec.json.decode(data, type=Versioned).version
+            if version > VERSION:
                 raise StoreError(f"{path} has version {version}, which is newer", "upgrade agentsup")
             return msgspec.json.decode(data, type=Saved)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError) as error:
+            run_id = self._linked_runs.get(f"{self._batch}/{key}")
+            if run_id:  # The run has all that matters.
+                return Saved(VERSION, "", run_id)
             raise StoreError(f"cannot read {path}: {error}", "delete it to run its job afresh") from error
 
-    def succeeded(self, key: str) -> bool:
-        return bool((saved := self.load(key)) and saved.result and saved.result.status == "succeeded")
+    def save(self, key: str, saved: Saved) -> None:
+        """Once this returns, even a power cut cannot make the job look new."""
+        self.create()
+        replace_file(self._path(key), msgspec.json.encode(saved))
+        with suppress(OSError), ExitStack() as held:  # Some file systems cannot sync a directory.
+            fd = os.open(self._folder, os.O_RDONLY)
+            held.callback(os.close, fd)
+            os.fsync(fd)
 
-    def save(self, key: str, id: str | int, run: OwnedRun, result: Result | None = None) -> None:
-        with writing(self._home):
-            (run.path / _LINK).write_text(f"{self._batch}/{key}")
-            path = folder(folder(self._home, "batches"), self._batch) / f"{key}.json"
-        replace_file(path, msgspec.json.encode(Saved(VERSION, id, run.id, result)))
+    def link(self, key: str, run: OwnedRun) -> None:
+        if _link_of(run) != f"{self._batch}/{key}":
+            replace_file(run.path / _LINK, f"{self._batch}/{key}".encode())
+
+    def superseded(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Saved]]:
+        """What is known of these jobs from before their lines were edited."""
+        by_id = {str(entry.id): entry for entry in entries}
+        for key in self.keys() - {entry.key for entry in entries}:
+            with suppress(StoreError):
+                saved = self.load(key)
+                if saved and str(saved.id) in by_id:
+                    yield by_id[str(saved.id)], saved
+
+    def edit_warnings(self, entries: Sequence[Entry]) -> list[str]:
+        begun = self.keys()
+        again = {str(entry.id) for entry, saved in self.superseded(entries) if saved.result and entry.key not in begun}
+        return [f"job {name} had ended, but its line has changed, so it runs again" for name in sorted(again)]
+
+    def keys(self) -> set[str]:
+        return {path.stem for path in self._folder.glob("*.json")}
+
+    def check_idle(self) -> None:
+        for key in self.keys():
+            with ExitStack() as held:
+                if not self.take(key, held):
+                    raise RunBusy("the batch is running", "stop it first")
+
+    def drop(self) -> None:
+        with writing(self.home), suppress(FileNotFoundError):
+            shutil.rmtree(self._folder)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}.json"
+
+    def _claim_name(self, key: str) -> str:
+        return f"job {self._batch} {key}"
+
+    @cached_property
+    def _linked_runs(self) -> dict[str, str]:
+        """The latest run of each job."""
+        return {_link_of(run): run.id for run in reversed(runs.every(self.home))}
+
+
+def to_store(options: Options) -> Options:
+    return replace(options, job=replace(options.job, prompt=""))
+
+
+def options_of(run: Run) -> Options:
+    start = run.start()
+    return Options(start.job, start.policy)
+
+
+def _link_of(run: Run) -> str:
+    try:
+        return (run.path / _LINK).read_text()
+    except (OSError, ValueError):
+        return ""
+
+
+def _job_of(run: Run) -> tuple[State, str, Saved] | None:
+    batch, _, key = _link_of(run).partition("/")
+    if not key:
+        return None
+    state = State(run.home, batch)
+    with suppress(StoreError):
+        saved = state.load(key)
+        if saved and saved.run_id == run.id:
+            return state, key, saved
+    return None
+
+
+def job_id(run: Run) -> JobId | None:
+    """None unless the run is the job of a batch on this machine that still has its state."""
+    found = _job_of(run)
+    if not found:
+        return None
+    _, _, saved = found
+    return None if saved.id == "" else saved.id
 
 
 def tell_batch(run: OwnedRun, result: Result) -> None:
-    """For a run that has been finished by hand, in case it is a batch's job."""
-    if not (link := run.path / _LINK).exists():
-        return
-    batch, _, key = link.read_text().partition("/")
-    state = State(run.home, batch)
-    if key and (saved := state.load(key)) and saved.run_id == run.id:
-        state.save(key, saved.id, run, result)
+    """For a run that has been resumed by hand, in case it is a batch's job."""
+    found = _job_of(run)
+    if found:
+        state, key, saved = found
+        state.save(key, replace(saved, result=result, options=to_store(options_of(run)), notify=run.notify_command()))
+
+
+def forget(home: Path, job_file: Path, dry: bool = False) -> int:
+    """Drops the state of a file's batch, so that every job is new, and returns how many it knew. The runs stay."""
+    name = batch_id(job_file)
+    states = [State(home, name), State(home, name + ON_TEMPORAL)]
+    known = sum(len(state.keys()) for state in states)
+    if not known:
+        raise UsageError(f"there is no state of a batch of {job_file}", "a batch is known by its file's path")
+    for state in states:
+        state.check_idle()
+    if not dry:
+        for state in states:
+            state.drop()
+    return known

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import cycle
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -26,47 +27,64 @@ class Tally(Struct, frozen=True):
 
 
 def play(jobs: int, at_once: int, seed: int, crash_rate: float = 0.1) -> Tally:
-    steps, asked = Steps(2), Counter[int]()
+    steps = Steps(2)
+    asked = Counter[int]()
+    asked_when_reported: dict[int, int] = {}
     to_crash = set(random.Random(seed).sample(range(jobs), round(jobs * crash_rate)))
 
     def model(request: Request) -> Reply:
-        asked[number := int(request.messages[-1].partition("Job ")[2].partition(":")[0])] += 1
+        number = int(request.messages[-1].partition("Job ")[2].partition(":")[0])
+        asked[number] += 1
         if number in to_crash and steps.next_step(request) == 2:
             to_crash.remove(number)
             return Crash()
         return steps(request)
 
-    with Stage(model) as stage, (stage.root / "jobs.jsonl").open("w") as file:
-        for number, harness in zip(range(jobs), cycle(harnesses.REGISTRY)):
-            (cwd := stage.project / str(number)).mkdir()
-            line = {"id": number, "harness": harness, "prompt": f"Job {number}: {steps.task}", "cwd": str(cwd)}
-            print(json.dumps(line), file=file, flush=True)
-        argv = [sys.executable, "-m", "agentsup", "batch", file.name, f"-j{at_once}", "--json", "-q", "--stagger=0"]
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        reported: dict[int, int] = {}  # How often each job had asked by then.
+    with Stage(model) as stage:
+        path = _write_jobs(stage, jobs, steps.task)
+        argv = [sys.executable, "-m", "agentsup", "batch", str(path), f"-j{at_once}", "--json", "-q", "--stagger=0"]
+        cpu_before = _cpu_of_children()
         for kill_at in (jobs // 3, 2 * jobs // 3, None):
             with subprocess.Popen(argv, env=stage.env, stdout=subprocess.PIPE) as batch:
                 for result in map(json.loads, batch.stdout or ()):
                     if result["status"] == "succeeded":
-                        reported.setdefault(result["id"], asked[result["id"]])
-                    if kill_at and len(reported) >= kill_at:
+                        asked_when_reported.setdefault(result["id"], asked[result["id"]])
+                    if kill_at and len(asked_when_reported) >= kill_at:
                         batch.kill()
                         break
-        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        cpu = _cpu_of_children() - cpu_before
         counts = [steps.counts(stage.project / str(number)) for number in range(jobs)]
         return Tally(
-            unfinished=sum(number not in reported or not all(counts[number]) for number in range(jobs)),
-            run_again=sum(asked[number] != then for number, then in reported.items()),
+            unfinished=sum(number not in asked_when_reported or not all(counts[number]) for number in range(jobs)),
+            run_again=sum(asked[number] != then for number, then in asked_when_reported.items()),
             repeated_steps=sum(max(count - 1, 0) for job in counts for count in job),
             orphans=len(stage.processes()),
             cpu_each=cpu / jobs,
         )
 
 
+def _write_jobs(stage: Stage, jobs: int, task: str) -> Path:
+    """Each has a directory of its own, and the harnesses take turns."""
+    path = stage.root / "jobs.jsonl"
+    with path.open("w") as file:
+        for number, harness in zip(range(jobs), cycle(harnesses.REGISTRY)):
+            cwd = stage.project / str(number)
+            cwd.mkdir()
+            line = {"id": number, "harness": harness, "prompt": f"Job {number}: {task}", "cwd": str(cwd)}
+            print(json.dumps(line), file=file)
+    return path
+
+
+def _cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def figures(seed: int) -> Iterator[Figure]:
     costs = []
     for jobs in (100, 1000):
-        tally, what = play(jobs, 50, seed), f"{jobs:,} jobs at -j 50"
+        tally = play(jobs, 50, seed)
+        what = f"{jobs:,} jobs at -j 50"
         yield judged(f"{what}: unfinished", tally.unfinished, "jobs", under=1)
         yield judged(f"{what}: finished and run again", tally.run_again, "jobs", under=1)
         yield judged(f"{what}: left behind", tally.orphans, "processes", under=1)

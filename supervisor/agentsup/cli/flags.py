@@ -60,11 +60,10 @@ def given(args: Namespace) -> Settings:
     return {name: value for name, value in vars(args).items() if name in settings.OPTIONS}
 
 
-def add_temporal(parser: ArgumentParser, address: str | None = None) -> None:
+def add_temporal(parser: ArgumentParser, server: str) -> None:
     count = typed(settings.count)
     parser.add_argument("-j", "--jobs", type=count, default=4, metavar="N", help="jobs at once here (default: 4)")
     group = parser.add_argument_group("Temporal")
-    server = f"the server (default: {address})" if address else "hand the jobs to the workers of this server"
-    group.add_argument("--temporal", default=address, metavar="ADDRESS", help=server)
-    group.add_argument("--namespace", default="default", metavar="NAME", help="(default: default)")
+    group.add_argument("--temporal", metavar="ADDRESS", help=server)
+    group.add_argument("--namespace", metavar="NAME", help="(default: the profile's, or default)")
     group.add_argument("--task-queue", default="agentsup", metavar="NAME", help="(default: agentsup)")

@@ -1,130 +1,211 @@
-"""Submits a batch and collects its results. A job's workflow id is its claim."""
+"""Submits a batch to Temporal, and collects its results."""
 
-import asyncio
-import threading
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-import msgspec
 import trio
+from msgspec import Struct
 from msgspec.structs import replace
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
-from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 
 from agentsup_harnesses.exceptions import UsageError
 
-from ...recovery.ledger import LOST
+from ...engine.delivery import sole_error
 from ...result import Result
-from ..common import Finished, is_final
-from ..jobs import Entry
-from .workflow import VERSION, JobWorkflow, Order, Progress, Unreachable, connect, encode
+from ...store.home import StoreError
+from .. import state
+from ..common import Listener, Standing, is_fatal, is_final, standing_of
+from ..jobs import Entry, admitted
+from ..options import Options, check_directory, directory_warning, kept, unheeded
+from .payloads import MAX_ENTRY, VERSION, Order, Progress, size
+from .remote import connected
+from .server import Server
 
-MAX_JOB = 2**20
-Handle = WorkflowHandle[JobWorkflow, str]
+_AT_ONCE = 16  # Short requests.
+_LONG_POLLS = 50  # A server allows only so many, for all of its clients.
+_SWEEP_PAUSE = 0.02  # Seconds between two looks at the jobs that have no long poll.
+_LEAST_HEARTBEAT = 3
 
 
-class Submission(msgspec.Struct):
-    address: str
-    namespace: str
-    queue: str
-    heartbeat: float
-    name: str
-    finished: Finished
-    retry_failed: bool
+class _Plan(Struct, frozen=True):
+    """A job has ended, or it is to be started, or else it is running."""
 
-    async def run(self, entries: Sequence[Entry]) -> None:
-        """Cancelling this only stops the watching: the jobs go on."""
-        if big := next((entry for entry in entries if len(msgspec.json.encode(entry)) > MAX_JOB), None):
-            raise UsageError(f"job {big.id} is over 1 MiB, too large for Temporal", "put its data in a file")
-        token, detach = trio.lowlevel.current_trio_token(), threading.Event()
+    entry: Entry
+    result: Result | None = None
+    start: Progress | None = None
+    is_known: bool = True
 
-        async def main() -> None:
-            work = asyncio.create_task(self._run(entries, token))
-            while not work.done() and not detach.is_set():
-                await asyncio.wait([work], timeout=0.1)
-            if work.done():
-                work.result()
 
-        try:
-            await trio.to_thread.run_sync(lambda: asyncio.run(main()), abandon_on_cancel=True)
-        except RPCError as error:
-            raise Unreachable(f"Temporal refused a request: {error.message}", "run the batch again") from error
-        finally:
-            detach.set()
+class Submission:
+    def __init__(self, server: Server, home: Path, name: str, heartbeat: float, retry_failed: bool) -> None:
+        self._server = server
+        self._name = name
+        self._heartbeat = max(heartbeat, _LEAST_HEARTBEAT)
+        self._retry_failed = retry_failed
+        # The server has the jobs. This has `notify`, which often holds a secret, and the ids of those that ended.
+        self._notes = state.State(home, name + state.ON_TEMPORAL)
+        self._waiting: dict[str, Entry] = {}
+        self._polled: set[str] = set()
+        self._giving_up = trio.Event()
 
-    async def _run(self, entries: Sequence[Entry], token: trio.lowlevel.TrioToken) -> None:
-        client = await connect(self.address, self.namespace)
-        waiting: dict[str, Handle] = {}
-        tasks, ended = [], asyncio.Queue[tuple[Entry, asyncio.Task[Result]]]()
+    async def standings(self, entries: Sequence[Entry]) -> list[Standing]:
+        found: dict[str, Standing] = {}
 
-        def watch(entry: Entry, handle: Handle) -> None:
-            waiting[entry.key] = handle
-            tasks.append(asyncio.create_task(_result(entry, handle)))
-            tasks[-1].add_done_callback(lambda task: ended.put_nowait((entry, task)))
+        async def look(entry: Entry) -> None:
+            is_running = await remote.is_running(entry)
+            if is_running is False:
+                found[entry.key] = standing_of(entry, _result(await remote.end(entry)))
+            else:
+                found[entry.key] = Standing(entry.id, "submitted" if is_running else "pending")
 
-        async def report(entry: Entry, result: Result, earlier: bool) -> bool:
-            return await asyncio.to_thread(
-                lambda: trio.from_thread.run(self.finished, entry, result, earlier, trio_token=token)
-            )
+        async with connected(self._server, self._name) as remote:
+            await _for_each(entries, look, _AT_ONCE)
+        return [found[entry.key] for entry in entries]
 
-        go_on = True
+    async def run(self, entries: Sequence[Entry], listener: Listener, stop: trio.Event) -> None:
+        """`stop` only ends the watching: the jobs go on."""
+        self._listener = listener
+        with sole_error():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_cancel_on, stop, nursery.cancel_scope)
+                async with connected(self._server, self._name) as self._remote:
+                    await self._submit(entries)
+                    await self._watch()
+                nursery.cancel_scope.cancel()
+
+    async def _submit(self, entries: Sequence[Entry]) -> None:
+        """Every job is looked up first, so that a refusal starts nothing."""
+        plans: dict[str, _Plan] = {}
+
+        async def plan(entry: Entry) -> None:
+            plans[entry.key] = await self._plan(await trio.to_thread.run_sync(self._with_notify, entry))
+
+        await _for_each(entries, plan, _AT_ONCE)
+        for warning in await trio.to_thread.run_sync(self._notes.edit_warnings, entries):
+            await self._listener.warn(warning)
         for entry in entries:
-            submitted = await self._submit(client, entry)
-            if not isinstance(submitted, Result):
-                watch(entry, submitted)
-            elif not (go_on := await report(entry, submitted, earlier=True)):
-                break
-        cancelled = False
-        while waiting:
-            if not go_on and not cancelled:
-                cancelled = True
-                for handle in waiting.values():
-                    with suppress(RPCError):  # It has ended meanwhile.
-                        await handle.cancel()
-            entry, task = await ended.get()
-            del waiting[entry.key]
-            go_on &= await report(entry, task.result(), earlier=False)
+            result = plans[entry.key].result
+            if result:
+                await self._report(entry, result, earlier=True)
 
-    async def _submit(self, client: Client, entry: Entry) -> Handle | Result:
-        handle: Handle = client.get_workflow_handle(f"agentsup-{self.name}-{entry.key}")
-        progress, status = Progress(str(entry.job.cwd)), None
+        async def start(entry: Entry) -> None:
+            plan = plans[entry.key]
+            if plan.result or (plan.start and self._giving_up.is_set()):
+                return
+            if plan.entry.notify is not None:
+                await self._note(plan.entry, None)
+            if plan.start:
+                order = Order(VERSION, replace(plan.entry, notify=None), self._heartbeat, plan.start, whole=True)
+                await self._remote.start(order, again=plan.is_known)
+            self._waiting[entry.key] = plan.entry
+
+        await _for_each(entries, start, _AT_ONCE)
+
+    async def _plan(self, entry: Entry) -> _Plan:
+        is_running = await self._remote.is_running(entry)
+        if is_running is None:
+            return _Plan(_sendable(entry), start=Progress(str(entry.job.cwd)), is_known=False)
+        if is_running:
+            order = await self._remote.order(entry)
+            await self._check_directory(entry, order.progress.cwd)
+            for flag in unheeded(entry, order.entry):
+                await self._listener.warn(f"{flag} does not apply to the jobs that Temporal already has")
+            return _Plan(entry)
+        end = await self._remote.end(entry)
+        await self._check_directory(entry, end.cwd)
+        result = _result(end)
+        if is_final(result, self._retry_failed):
+            return _Plan(entry, result=result)
+        earlier = (await self._remote.order(entry)).entry
+        stored = Options(replace(earlier.job, cwd=end.cwd), earlier.policy)
+        has_failed = result.status == "failed" and bool(result.attempts)
+        resumed = kept(entry, stored, unfinished=bool(end.run_id) and not has_failed)
+        for flag in unheeded(entry, resumed):
+            await self._listener.warn(f"{flag} does not apply to the jobs that were interrupted")
+        reported = result.attempts[-1].number if result.attempts else end.reported
+        resumed = await trio.to_thread.run_sync(admitted, resumed)
+        return _Plan(_sendable(resumed), start=replace(end, reported=reported, result=None))
+
+    async def _check_directory(self, entry: Entry, began_in: str) -> None:
+        check_directory(entry, began_in)
+        warning = directory_warning(entry, began_in)
+        if warning:
+            await self._listener.warn(warning)
+
+    async def _watch(self) -> None:
+        """The queue is about first in, first out. So the first jobs get a long poll, and the rest are asked in turn."""
+        required_first = sorted(self._waiting.values(), key=lambda entry: not entry.required)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._cancel_when_giving_up)
+            nursery.start_soon(self._sweep)
+            await _for_each(required_first, self._collect, _LONG_POLLS)
+            self._giving_up.set()  # With nothing left to cancel.
+
+    async def _sweep(self) -> None:
+        while self._waiting.keys() - self._polled:
+            for entry in list(self._waiting.values()):
+                if entry.key not in self._polled:
+                    await trio.sleep(_SWEEP_PAUSE)
+                    if await self._remote.is_running(entry) is False:
+                        await self._collect(entry)
+
+    async def _collect(self, entry: Entry) -> None:
+        if entry.key in self._polled:
+            return
+        self._polled.add(entry.key)
+        result = _result(await self._remote.end(entry))
+        del self._waiting[entry.key]
+        await self._note(entry, result)
+        await self._report(entry, result, earlier=False)
+
+    async def _cancel_when_giving_up(self) -> None:
+        await self._giving_up.wait()
+        await _for_each(list(self._waiting.values()), self._remote.cancel, _AT_ONCE)
+
+    async def _report(self, entry: Entry, result: Result, earlier: bool) -> None:
+        if is_fatal(entry, result):
+            self._giving_up.set()
+        await self._listener.finished(entry, result, earlier)
+
+    def _with_notify(self, entry: Entry) -> Entry:
+        with suppress(StoreError):
+            saved = self._notes.load(entry.key)
+            if saved and saved.notify is not None and "notify" not in entry.given:
+                return replace(entry, notify=saved.notify)
+        return entry
+
+    async def _note(self, entry: Entry, result: Result | None) -> None:
+        verdict = Result(run_id=result.run_id, status=result.status, harness=result.harness) if result else None
+        saved = state.Saved(state.VERSION, entry.id, result.run_id if result else "", verdict, notify=entry.notify)
         try:
-            status = (await handle.describe()).status
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                raise
-        if status is WorkflowExecutionStatus.RUNNING:
-            return handle
-        if status is WorkflowExecutionStatus.COMPLETED:
-            progress = msgspec.json.decode(await handle.result(), type=Progress)
-            assert progress.result
-            if is_final(progress.result, self.retry_failed):
-                return progress.result
-            progress = replace(progress, reported=len(progress.result.attempts) or progress.reported, result=None)
-        elif status:  # Someone terminated it, and its ledger with it.
-            progress = replace(progress, ledger=LOST)
-        with suppress(WorkflowAlreadyStartedError):
-            await client.start_workflow(
-                JobWorkflow.run,
-                encode(Order(VERSION, entry, self.heartbeat, progress)),
-                id=handle.id,
-                task_queue=self.queue,
-                id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
-                if status
-                else WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            )
-        return handle
+            await trio.to_thread.run_sync(self._notes.save, entry.key, saved)
+        except StoreError as error:
+            await self._listener.warn(f"this machine will not remember the batch: {error}")
 
 
-async def _result(entry: Entry, handle: Handle) -> Result:
-    try:
-        result = msgspec.json.decode(await handle.result(), type=Progress).result
-    except WorkflowFailureError as error:
-        cancelled = (await handle.describe()).status is WorkflowExecutionStatus.CANCELED
-        return Result(
-            run_id="", status="cancelled" if cancelled else "failed", harness=entry.job.harness, reason=str(error.cause)
-        )
-    assert result
-    return result
+def _sendable(entry: Entry) -> Entry:
+    if size(entry) > MAX_ENTRY:
+        raise UsageError(f"job {entry.id} is over 1 MiB, too large for Temporal", "put its data in a file")
+    return entry
+
+
+def _result(end: Progress) -> Result:
+    assert end.result
+    return end.result
+
+
+async def _for_each(entries: Iterable[Entry], act: Callable[[Entry], Awaitable[None]], at_once: int) -> None:
+    queue = iter(entries)
+
+    async def take_turns() -> None:
+        for entry in queue:
+            await act(entry)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(at_once):
+            nursery.start_soon(take_turns)
+
+
+async def _cancel_on(stop: trio.Event, scope: trio.CancelScope) -> None:
+    await stop.wait()
+    scope.cancel()

@@ -1,10 +1,10 @@
-"""Runs jobs as activities. A session is local to its machine, so the ledger travels in the heartbeat."""
+"""Takes jobs from the queue, and keeps the server informed of each."""
 
 import asyncio
 import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,39 +15,26 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from agentsup_harnesses.events import CallEnded, CallStarted, Event
-from agentsup_harnesses.exceptions import UsageError
-
 from ... import aio
-from ...engine.delivery import Consumer
-from ...engine.invocation import admit
-from ...engine.loop import supervise
-from ...engine.progress import Latest
-from ...events import RolledBack, RollingBack
-from ...recovery.ledger import Ledger
 from ...result import Result
-from ...store.follow import history_of
-from ...store.redact import Redactor
-from ...store.runs import OwnedRun, by_id, new_id
-from ..common import Parked, is_final
+from ..common import Parked, result_of_error
 from ..directories import Directories
-from ..jobs import Entry
-from .workflow import ACTIVITY, VERSION, JobWorkflow, Order, Progress, Unreachable, connect, encode
+from .activity import Site, Visit
+from .payloads import Order, Packer, Progress, encode
+from .server import Server, Unreachable
+from .workflow import ACTIVITY, JobWorkflow
 
 _BEAT = 0.5
 _THROTTLE = timedelta(milliseconds=20)  # A call that ends later than the last heartbeat is not handed over.
 _PARKED_FOR = 300
-# Temporal takes no payload over 2 MB.
-_CALLS, _DETAIL, _TEXT = 200, 500, 250_000
 
 
 class Runner:
     def __init__(self, home: Path, say: Callable[[str], None]) -> None:
-        self._home, self._say = home, say
+        self._site = Site(home, say, Parked(), Directories())
+        self._packer = Packer()
         self._contact = time.monotonic()
-        self._parked, self._parked_until = Parked(), 0.0
-        self._directories = Directories()
-        self._redact = Redactor().secrets
+        self._parked_until = 0.0
 
     async def keep_contact(self, client: Client) -> None:
         while True:
@@ -59,101 +46,77 @@ class Runner:
 
     @activity.defn(name=ACTIVITY)
     async def run(self, payload: str) -> str:
+        """It returns whatever happens: a failed activity would take the run's id and its ledger with it."""
         order = msgspec.json.decode(payload, type=Order)
-        entry, before = order.entry, order.progress
+        if time.monotonic() > self._parked_until:
+            self._site.parked.clear()
+        visit = Visit(self._site, order)
         try:
-            if order.version > VERSION:
-                raise UsageError("the job comes from a newer agentsup than this worker's")
-            entry = replace(entry, job=admit(replace(entry.job, cwd=before.cwd), entry.policy))
-        except UsageError as error:
-            refusal = Result(run_id=before.run_id, status="failed", harness=entry.job.harness, reason=str(error))
-            return encode(replace(before, result=refusal))
-        if not (is_here := before.run_id and by_id(self._home, before.run_id).begun()):
-            before = replace(before, run_id=new_id(), reported=0)
-        with ExitStack() as claims:
-            while not claims.enter_context(self._directories.claim(entry)):
-                claims.close()
-                activity.heartbeat()
-                await asyncio.sleep(_BEAT)
-            run = claims.enter_context(OwnedRun.create(self._home, before.run_id))
-            if time.monotonic() > self._parked_until:
-                self._parked.clear()
-            self._say(f"job {entry.id}: {'resuming' if is_here else 'starting'} run {run.id}")
-            result = run.result()
-            if result and is_final(result, False) and len(result.attempts) > before.reported:  # It never got through.
-                ledger = history_of(run).ledger
-            else:
-                latest = Latest()
-                latest.progress = replace(latest.progress, ledger=before.ledger or Ledger())
-                result = await self._supervise(run, entry, before, latest)
-                ledger = latest.progress.ledger
-        self._say(f"job {entry.id}: {result.status if result else 'left to another worker'}")
-        return encode(replace(before, ledger=self._portable(ledger), result=result and self._conclude(result)))
+            result = await self._attend(visit, order.heartbeat)
+        except Exception as error:
+            result = result_of_error(order.entry, visit.progress.run_id, error)
+        if result:
+            self._park(result)
+        self._site.say(f"job {order.entry.id}: {result.status if result else 'left to another worker'}")
+        packing = asyncio.create_task(asyncio.to_thread(self._pack, replace(visit.progress, result=result)))
+        await _outlast_cancels(packing)
+        return packing.result()
 
-    def _conclude(self, result: Result) -> Result:
-        known = len(self._parked)
-        self._parked.learn(result)
-        if len(self._parked) > known:
-            self._parked_until = time.monotonic() + _PARKED_FOR
-        cut = [f"The answer is cut; run {result.run_id} has all of it."] * (len(result.text) > _TEXT)
-        return replace(result, text=self._redact(result.text[:_TEXT]), warnings=(*result.warnings, *cut))
-
-    async def _supervise(self, run: OwnedRun, entry: Entry, before: Progress, latest: Latest) -> Result | None:
+    async def _attend(self, visit: Visit, heartbeat: float) -> Result | None:
         """None if this worker is stopped or cut off, or the batch has cancelled the job."""
-
-        def beat() -> None:
-            activity.heartbeat(encode(replace(before, ledger=self._portable(latest.progress.ledger))))
-
-        def on_event(event: Event) -> None:
-            if isinstance(event, CallStarted | CallEnded | RollingBack | RolledBack):
-                beat()
-
-        async def drive(consume: Consumer | None) -> Result:
-            return await supervise(
-                run,
-                entry.job,
-                entry.policy,
-                inherited=before.ledger,
-                barred=self._parked,
-                consume=consume,
-                on_progress=latest,
-            )
-
-        timeout = activity.info().heartbeat_timeout
-        assert timeout
-        work = asyncio.create_task(aio._bridge(drive, on_event))
-        with suppress(asyncio.CancelledError):
-            while not work.done() and time.monotonic() - self._contact < timeout.total_seconds() / 2:
-                beat()
-                await asyncio.wait([work], timeout=_BEAT)
-        work.cancel()
-        await asyncio.wait([work])
-        beat()
+        work = asyncio.create_task(aio._bridge(visit.work, None))
+        work.add_done_callback(lambda _: visit.changed.set())
+        try:
+            with suppress(asyncio.CancelledError):
+                await self._beat(visit, work, heartbeat)
+        finally:
+            work.cancel()
+            await _outlast_cancels(work)
         return None if work.cancelled() else work.result()
 
-    def _portable(self, ledger: Ledger) -> Ledger:
-        calls = [
-            replace(entry, call=replace(entry.call, detail=self._redact(entry.call.detail)[:_DETAIL]))
-            for entry in ledger.calls[-_CALLS:]
-        ]
-        return replace(
-            ledger,
-            calls=tuple(calls),
-            omitted=ledger.omitted + len(ledger.calls) - len(calls),
-            files=ledger.files[-_CALLS:],
-            last_message=self._redact(ledger.last_message),
-        )
+    async def _beat(self, visit: Visit, work: asyncio.Task[Result], heartbeat: float) -> None:
+        visit.changed.set()
+        while time.monotonic() - self._contact < heartbeat / 2:
+            is_last = work.done()
+            if visit.changed.is_set():
+                visit.changed.clear()
+                payload = await asyncio.to_thread(self._pack, visit.progress)
+            activity.heartbeat(payload)
+            if is_last:
+                return
+            if not work.done():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(visit.changed.wait(), _BEAT)
+
+    def _pack(self, progress: Progress) -> str:
+        ledger = self._packer.ledger(progress.ledger) if progress.ledger else None
+        result = self._packer.result(progress.result) if progress.result else None
+        return encode(replace(progress, ledger=ledger, result=result))
+
+    def _park(self, result: Result) -> None:
+        known = len(self._site.parked)
+        self._site.parked.learn(result)
+        if len(self._site.parked) > known:
+            self._parked_until = time.monotonic() + _PARKED_FOR
 
 
-async def serve(address: str, namespace: str, queue: str, jobs: int, runner: Runner, ready: Callable[[], None]) -> int:
+async def _outlast_cancels(task: asyncio.Task[object]) -> None:
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+
+
+async def serve(server: Server, jobs: int, home: Path, say: Callable[[str], None]) -> int:
     """Works until a signal comes, and returns its number."""
-    client, stopped = await connect(address, namespace), asyncio.Queue[int]()
+    client = await server.connect()
+    signals = asyncio.Queue[int]()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopped.put_nowait, number)
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    runner = Runner(home, say)
     contact = asyncio.create_task(runner.keep_contact(client))
     worker = Worker(
         client,
-        task_queue=queue,
+        task_queue=server.queue,
         workflows=[JobWorkflow],
         activities=[runner.run],
         max_concurrent_activities=jobs,
@@ -163,8 +126,8 @@ async def serve(address: str, namespace: str, queue: str, jobs: int, runner: Run
     )
     try:
         async with worker:
-            ready()
-            return await stopped.get()
+            say(f"taking up to {jobs} at once from {server.address}, queue {server.queue}")
+            return await signals.get()
     except RuntimeError as error:
         raise Unreachable(f"the worker lost its server: {error}", "start it again") from error
     finally:

@@ -1,51 +1,25 @@
-"""One workflow for each job, with one activity; and what passes between client and worker."""
+"""One workflow for each job, with one activity. Stored histories replay this code: keep its commands in order."""
 
 import asyncio
-import logging
 from datetime import timedelta
 
 import msgspec
 from msgspec.structs import replace
-from temporalio import workflow
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError
-from temporalio.runtime import Runtime, TelemetryConfig
-from temporalio.service import RPCError
 
-from agentsup_harnesses.exceptions import Error, UsageError
-
-from ...recovery.ledger import Ledger
+from ...recovery.ledger import LOST
 from ...result import Result, Status
-from ..jobs import Entry
+from .payloads import Order, Progress, encode
 
-VERSION = 1
 ACTIVITY = "agentsup-run"
 MAX_LOSSES = 10
 
 
-class Unreachable(Error):
-    exit_code = 75
-
-
-class Progress(msgspec.Struct, frozen=True):
-    """What a job has done. It is an activity's heartbeat, and what the activity and the workflow return."""
-
-    cwd: str  # Where the job began.
-    run_id: str = ""
-    ledger: Ledger | None = None
-    reported: int = 0  # How many of the run's attempts an earlier workflow has accounted for.
-    result: Result | None = None
-
-
-class Order(msgspec.Struct, frozen=True):
-    """The job has no environment: keys stay on the workers."""
-
-    version: int
-    entry: Entry
-    heartbeat: float
-    progress: Progress
+class _Outcome(msgspec.Struct, frozen=True):
+    progress: Progress  # The latest that is known of the job.
+    reason: str  # Why it has no result, if it has none.
+    is_fault: bool = False  # The activity itself failed, as it would again.
 
 
 @workflow.defn(name="agentsup-job", sandboxed=False, failure_exception_types=[msgspec.DecodeError])
@@ -67,42 +41,34 @@ class JobWorkflow:
             )
             try:
                 await workflow.wait_condition(activity.done)
-                if not _outcome(activity, order.progress)[0].result:
+                if not _outcome(activity, order.progress).progress.result:
                     await workflow.sleep(order.entry.policy.grace + 1)  # For a lost worker's keeper to end its agent.
             except asyncio.CancelledError:
                 status = "cancelled"
                 activity.cancel()
                 await workflow.wait_condition(activity.done)
-            progress, reason = _outcome(activity, order.progress)
+            outcome = _outcome(activity, order.progress)
+            progress = outcome.progress
             if progress.result or status == "cancelled":
                 break
+            if outcome.is_fault and workflow.patched("a-fault-ends-the-job"):
+                break
             order = replace(order, progress=progress)
-        unfinished = Result(run_id=progress.run_id, status=status, harness=order.entry.job.harness, reason=reason)
+        harness = order.entry.job.harness
+        unfinished = Result(run_id=progress.run_id, status=status, harness=harness, reason=outcome.reason)
         return encode(replace(progress, result=progress.result or unfinished))
 
 
-def _outcome(activity: workflow.ActivityHandle[str], before: Progress) -> tuple[Progress, str]:
-    """The latest that is known of the job, and why it has no result if it has none."""
+def _outcome(activity: workflow.ActivityHandle[str], before: Progress) -> _Outcome:
     try:
-        return msgspec.json.decode(activity.result(), type=Progress), "its worker stopped"
-    except (ActivityError, asyncio.CancelledError) as error:
-        beats = getattr(error.__cause__, "last_heartbeat_details", ())
-        return msgspec.json.decode(beats[0], type=Progress) if beats else before, str(error.__cause__ or "cancelled")
-
-
-def encode(value: Order | Progress) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-async def connect(address: str, namespace: str) -> Client:
-    quiet = Runtime(telemetry=TelemetryConfig(logging=None))  # By default it logs to stdout.
-    logging.getLogger("temporalio").addHandler(logging.NullHandler())
-    try:
-        client = await asyncio.wait_for(Client.connect(address, namespace=namespace, runtime=quiet), 15)
-        await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
-    except RPCError as error:
-        raise UsageError(f"Temporal refused the namespace: {error.message}", "check --namespace") from error
-    except (RuntimeError, ValueError, TimeoutError) as error:
-        hint = "`temporal server start-dev` starts one on localhost:7233"
-        raise Unreachable(f"cannot reach a Temporal server at {address}", hint) from error
-    return client
+        return _Outcome(msgspec.json.decode(activity.result(), type=Progress), "its worker stopped")
+    except (exceptions.ActivityError, asyncio.CancelledError) as error:
+        cause = error.__cause__
+    if cause is None or isinstance(cause, exceptions.CancelledError):
+        return _Outcome(before, "cancelled")
+    if isinstance(cause, exceptions.TimeoutError):
+        beats = cause.last_heartbeat_details
+        return _Outcome(msgspec.json.decode(beats[0], type=Progress) if beats else before, str(cause))
+    # Such a failure comes without the heartbeat, so the agent may have done anything since `before`.
+    ledger = replace(before.ledger or LOST, effects=True, unreliable=True)
+    return _Outcome(replace(before, ledger=ledger), str(cause)[:2000], is_fault=True)

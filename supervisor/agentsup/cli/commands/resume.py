@@ -39,5 +39,5 @@ def main(args: Namespace) -> int:
             return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))
         finally:
             result = run.result()
-            if result and result.status == "succeeded":
+            if result:
                 tell_batch(run, result)

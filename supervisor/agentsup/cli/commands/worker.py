@@ -1,6 +1,7 @@
 """Take the jobs of `agentsup batch --temporal` from a Temporal server, and run them here.
 
 The CLIs and their keys are this machine's. Anyone who can submit to the queue can run commands here.
+TLS and an API key come from Temporal's own variables and profiles, such as TEMPORAL_API_KEY.
 
 examples:
   agentsup worker --temporal localhost:7233 -j 4
@@ -8,6 +9,7 @@ examples:
 
 import asyncio
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Full, Queue
 from threading import Thread
@@ -20,23 +22,29 @@ from ..views.live import plain
 
 
 def configure(parser: ArgumentParser) -> None:
-    flags.add_temporal(parser, address="localhost:7233")
+    flags.add_temporal(parser, "the server (default: the profile's, or localhost:7233)")
 
 
 def main(args: Namespace) -> int:
-    from ...batch.temporal.worker import Runner, serve
+    from ...batch.temporal.server import Server
+    from ...batch.temporal.worker import serve
 
-    # A stuck stderr must not stop the heartbeats, so a thread writes the lines, and they are dropped if need be.
+    reserve_descriptors(args.jobs)
+    server = Server(args.temporal, args.namespace, args.task_queue)
+    return 128 + asyncio.run(serve(server, args.jobs, home.default(), _start_log()))
+
+
+def _start_log() -> Callable[[str], None]:
+    """A stuck stderr must not stop the heartbeats, so a thread writes the lines, and they are dropped if need be."""
     lines = Queue[str](1000)
+
+    def write() -> None:
+        while True:
+            plain([("", terminal.one_line(lines.get(), 400))])
 
     def say(text: str) -> None:
         with suppress(Full):
-            lines.put_nowait(terminal.one_line(text))
+            lines.put_nowait(text)
 
-    Thread(target=plain, args=[(("", line) for line in iter(lines.get, None))], daemon=True).start()
-    reserve_descriptors(args.jobs)
-    ready = f"taking up to {terminal.some(args.jobs, 'job')} at once from {args.temporal}, queue {args.task_queue}"
-    runner = Runner(home.default(), say)
-    return 128 + asyncio.run(
-        serve(args.temporal, args.namespace, args.task_queue, args.jobs, runner, lambda: say(ready))
-    )
+    Thread(target=write, daemon=True).start()
+    return say

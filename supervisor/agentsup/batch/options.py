@@ -1,0 +1,63 @@
+"""A job that has begun keeps its options, except for those that this command line gives anew."""
+
+import os
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from agentsup_harnesses.exceptions import UsageError
+
+from ..job import Job, Policy
+from .jobs import Entry
+
+_OF_THE_HARNESS = {"model", "executable", "resume"}
+_TARGETS = {"harness", "model", "executable", "fallback"}
+
+
+class Options(Struct, frozen=True):
+    job: Job
+    policy: Policy
+
+
+def kept(entry: Entry, stored: Options, unfinished: bool) -> Entry:
+    """An `unfinished` run keeps its targets in any case: its attempts so far are counted against them."""
+    check_directory(entry, str(stored.job.cwd))
+    anew = {*entry.given, "prompt"} - {"cwd"}
+    if "harness" in anew and entry.job.harness != stored.job.harness:
+        anew |= _OF_THE_HARNESS
+    if unfinished:
+        anew -= _TARGETS
+    job = replace(stored.job, **_fields(entry.job, anew))
+    policy = replace(stored.policy, **_fields(entry.policy, anew))
+    return replace(entry, job=job, policy=policy)
+
+
+def _fields(options: Job | Policy, names: Collection[str]) -> dict[str, object]:
+    return {name: value for name, value in asdict(options).items() if name in names}
+
+
+def check_directory(entry: Entry, began_in: str) -> None:
+    if "cwd" in entry.given and _has_moved(entry, began_in):
+        raise UsageError(
+            f"job {entry.id} ran in {began_in}, so it cannot be done in {entry.job.cwd}",
+            "for another directory, use a copy of the job file",
+        )
+
+
+def _has_moved(entry: Entry, began_in: str) -> bool:
+    return os.path.realpath(str(entry.job.cwd)) != os.path.realpath(began_in)
+
+
+def directory_warning(entry: Entry, began_in: str) -> str | None:
+    if not _has_moved(entry, began_in):
+        return None
+    return f"the jobs that began in {began_in} stay there, and are not done in {entry.job.cwd}"
+
+
+def unheeded(asked: Entry, actual: Entry) -> list[str]:
+    """The flags of this command line that the job does not go by."""
+    wanted = asdict(asked.job) | asdict(asked.policy)
+    in_force = asdict(actual.job) | asdict(actual.policy)
+    names = [name for name in asked.given if name != "cwd" and wanted.get(name) != in_force.get(name)]
+    return [f"--{name.replace('_', '-')}" for name in names]

@@ -1,0 +1,121 @@
+"""What passes between client and worker. Temporal takes no payload over 2 MiB, and shows them to whoever asks."""
+
+import json
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from ...recovery.ledger import Ledger
+from ...result import Result
+from ...store.redact import Redactor
+from ..jobs import Entry
+
+VERSION = 2
+# In bytes as sent. An order has an entry and a ledger; an answer has a ledger and a result.
+MAX_ENTRY = 2**20
+MAX_RESULT = 3 * 2**19
+MAX_LEDGER = 2**18
+# What is too large is cut to the first of these that makes it fit: characters of a string, items of a list.
+_CUTS = ((2**20, 10_000), (250_000, 2000), (60_000, 600), (2000, 600), (500, 200), (200, 50), (200, 5), (64, 1))
+_DATA = "data"  # Part of a result's data would pass for all of it, so it is sent whole or not at all.
+_SHORT = 10_000
+
+Record = TypeVar("Record", Ledger, Result)
+
+
+class Progress(Struct, frozen=True):
+    """What a job has done. It is an activity's heartbeat, and what the activity and the workflow return."""
+
+    cwd: str  # Where the job began.
+    run_id: str = ""
+    ledger: Ledger | None = None
+    reported: int = 0  # How many of the run's attempts an earlier workflow has accounted for.
+    result: Result | None = None
+
+
+class Order(Struct, frozen=True):
+    """The job has no environment: keys stay on the workers."""
+
+    version: int
+    entry: Entry
+    heartbeat: float
+    progress: Progress
+    whole: bool = False  # A worker of version 1 that passes an order on drops this, with the options it does not know.
+
+
+def encode(value: Struct) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def size(value: Struct) -> int:
+    """A payload is a JSON string that holds JSON."""
+    return len(json.dumps(encode(value), ensure_ascii=False).encode())
+
+
+class Packer:
+    """Makes a ledger or a result fit to send, whatever its fields: without secrets, and small enough."""
+
+    def __init__(self) -> None:
+        self._redact = Redactor().secrets
+        self._redact_short = lru_cache(4096)(self._redact)  # Each heartbeat has most of the last one's strings.
+
+    def ledger(self, ledger: Ledger) -> Ledger:
+        whole: Ledger = _mapped(ledger, self._redacted)
+        cut = _fitted(whole, MAX_LEDGER)
+        return replace(cut, omitted=ledger.omitted + len(ledger.calls) - len(cut.calls))
+
+    def result(self, result: Result) -> Result:
+        whole: Result = _mapped(result, self._redacted)
+        cut = _fitted(whole, MAX_RESULT)
+        if cut == whole:
+            return whole
+        what = "result" if cut.text == whole.text else "answer"
+        return replace(cut, warnings=(*cut.warnings, f"The {what} is cut; run {result.run_id} has all of it."))
+
+    def _redacted(self, name: str, value: object) -> object:
+        if name == _DATA:
+            return json.loads(self._redact(json.dumps([value])))[0]
+        if type(value) is str:
+            return self._redact_short(value) if len(value) < _SHORT else self._redact(value)
+        return value
+
+
+def _fitted(record: Record, limit: int) -> Record:
+    cut = record
+    for characters, items in _CUTS:
+        if size(cut) <= limit:
+            break
+        cut = _cut(record, characters, items)
+    return cut
+
+
+def _cut(record: Record, characters: int, items: int) -> Record:
+    def shorten(name: str, value: object) -> object:
+        if name == _DATA:
+            return value if len(msgspec.json.encode(value)) <= characters else None
+        if type(value) is str:
+            return value[:characters]
+        if isinstance(value, tuple | list):
+            return value[-items:]  # The latest calls, attempts and checks matter most.
+        return value
+
+    shortened: Record = _mapped(record, shorten)
+    return shortened
+
+
+def _mapped(value: Any, change: Callable[[str, object], object], name: str = "") -> Any:
+    """With `change` applied to everything in it, from the outside in. It is told the name of the field."""
+    value = change(name, value)
+    if name == _DATA:
+        return value
+    if isinstance(value, Struct):
+        return replace(value, **{field: _mapped(part, change, field) for field, part in asdict(value).items()})
+    if isinstance(value, dict):
+        return {key: _mapped(part, change) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return type(value)(_mapped(part, change) for part in value)
+    return value

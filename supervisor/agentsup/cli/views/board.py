@@ -1,0 +1,166 @@
+"""A batch as people and programs see it: each job's end, the live board, the last lines, and `--status`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import trio
+
+from agentsup_harnesses.events import Usage
+from agentsup_harnesses.failures import Failure
+
+from ...batch.common import Parked, Standing, is_fatal
+from ...batch.jobs import Entry, JobId
+from ...engine.notices import Notifier
+from ...engine.progress import Latest, Progress
+from ...result import Result
+from ..driver import Form, aside
+from . import terminal
+from .live import Show, plain
+from .story import Line, seconds_until
+
+_ROWS = 15
+_BAR = 30
+_WIDTH = 80
+_NAMED = 20  # Of the jobs that failed, and of warnings.
+
+
+class Board:
+    """Tells of each job once."""
+
+    def __init__(self, entries: Sequence[Entry], form: Form, running: Mapping[JobId, Latest]) -> None:
+        self.show: Show = plain
+        self._form = form
+        self._running = running
+        self._total = len(entries)
+        self._open = {entry.id: entry for entry in entries}
+        self._tally: Counter[str] = Counter()
+        self._failed: list[JobId] = []
+        self._earlier = 0
+        self._warnings: set[str] = set()
+        self._notifier = Notifier()
+        self._writing = trio.Lock()
+
+    @property
+    def all_succeeded(self) -> bool:
+        return self._tally["succeeded"] == self._total
+
+    async def warn(self, text: str) -> None:
+        if text in self._warnings:
+            return
+        self._warnings.add(text)
+        if len(self._warnings) <= _NAMED:
+            await aside(self.show, [("yellow", terminal.one_line(f"warning: {text}", 400))])
+
+    async def finished(self, entry: Entry, result: Result, earlier: bool) -> None:
+        async with self._writing:
+            await aside(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
+        if earlier:
+            self._earlier += 1
+            return
+        warning = await self._notifier.failed(entry.notify, f"job {entry.id}", result, is_fatal(entry, result))
+        if warning:
+            await self.warn(warning)
+
+    def _lines(self, entry: Entry, result: Result, earlier: bool) -> list[Line]:
+        if is_fatal(entry, result):
+            return [_failure(entry, result), ("red", terminal.one_line(f"stopping, since {entry.id} is required"))]
+        if earlier:
+            return []
+        if result.status == "failed":
+            return [_failure(entry, result)]
+        if self._form.quiet:
+            return []
+        attempts = terminal.some(len(result.attempts), "attempt")
+        style = "green" if result.status == "succeeded" else "yellow"
+        return [(style, terminal.one_line(f"{entry.id}: {result.status} ({attempts})"))]
+
+    def _tell(self, entry: Entry, fields: dict[str, object], lines: Sequence[Line] = ()) -> None:
+        if not self._open.pop(entry.id, None):
+            return
+        self._tally[str(fields["status"])] += 1
+        if fields["status"] == "failed":
+            self._failed.append(entry.id)
+        if self._form.json:
+            terminal.out_json({"id": entry.id, **fields})
+        self.show(lines)
+
+    def close(self, parked: Parked) -> None:
+        """Accounts for the jobs that did not end, and sums up."""
+        for entry in list(self._open.values()):
+            self._tell(entry, _unstarted(entry, parked.holds(entry)))
+        if len(self._warnings) > _NAMED:
+            self.show([("yellow", f"{terminal.some(len(self._warnings) - _NAMED, 'more warning')} not shown")])
+        if self._failed:
+            self.show([("red", f"failed: {_names(self._failed)}")])
+        summary = _counts(self._tally)
+        if self._earlier:
+            summary += f" ({self._earlier} had ended before)"
+        if not self.all_succeeded or not self._form.quiet:
+            self.show([("green" if self.all_succeeded else "red", summary)])
+        if self._failed:
+            self.show([("hint", "--status lists the runs; --retry-failed takes the failures up again")])
+
+    def status(self) -> list[Line]:
+        done = self._total - len(self._open)
+        running = list(self._running.items())
+        bar = ("━" * (_BAR * done // self._total)).ljust(_BAR, "·")
+        lines = [("bold", f"{bar} {done}/{self._total} done, {len(self._failed)} failed")]
+        for name, latest in running[:_ROWS]:
+            lines.append(("dim", f"  {terminal.one_line(str(name), 20):<20} {_activity(latest.progress)}"))
+        if len(running) > _ROWS:
+            lines.append(("dim", f"  and {len(running) - _ROWS} more"))
+        return lines
+
+
+def _failure(entry: Entry, result: Result) -> Line:
+    cause = result.reason
+    if result.failure and (result.attempts or not result.failure.rule_id.endswith("/launch/refused")):
+        cause = f"{result.failure.class_}: {result.failure.message}"
+    where = f" (run {result.run_id})" if result.run_id else ""
+    return "red", terminal.one_line(f"{entry.id}: failed: {cause}{where}", 400)
+
+
+def _unstarted(entry: Entry, parked_by: Failure | None) -> dict[str, object]:
+    blank = Result(run_id="", status="failed", harness=entry.job.harness, failure=parked_by)
+    return {**msgspec.to_builtins(blank), "run_id": None, "status": "parked" if parked_by else "pending"}
+
+
+def _names(jobs: Sequence[JobId]) -> str:
+    named = ", ".join(terminal.one_line(str(name), 40) for name in jobs[:_NAMED])
+    return f"{named} and {len(jobs) - _NAMED} more" if len(jobs) > _NAMED else named
+
+
+def _counts(tally: Counter[str]) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in tally.most_common())
+    return f"{terminal.some(tally.total(), 'job')}: {counts}"
+
+
+def _activity(progress: Progress) -> str:
+    started = progress.attempt
+    if not started:
+        return "waiting"
+    doing = terminal.one_line(progress.open_calls[-1].detail) if progress.open_calls else ""
+    elapsed = terminal.span(-seconds_until(started.at))
+    return f"{started.harness:<7} attempt {started.number} {elapsed:>6}  {doing}"
+
+
+def _cost(usage: Usage | None) -> str:
+    if not usage or usage.cost_usd is None:
+        return "-"
+    return f"${usage.cost_usd:.4f}"
+
+
+def print_standings(standings: Sequence[Standing]) -> None:
+    """A branch is there to be copied, so it is never cut: it gets a line of its own."""
+    rows = [("JOB", "STATE", "RUN", "COST")]
+    rows += [(str(each.id), each.status, each.run_id or "-", _cost(each.usage)) for each in standings]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths[0] = min(widths[0], _WIDTH - sum(width + 2 for width in widths[1:]))
+    branches = [None, *(each.branch for each in standings)]
+    for (name, *rest), branch in zip(rows, branches, strict=True):
+        cells = [terminal.one_line(name, widths[0]), *rest]
+        terminal.out("  ".join(map(str.ljust, cells, widths)).rstrip())
+        if branch:
+            terminal.out(f"  branch {terminal.inert(branch)}")
+    terminal.out(_counts(Counter(each.status for each in standings)))

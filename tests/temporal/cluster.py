@@ -1,0 +1,53 @@
+"""A real `temporal server start-dev`, with its workers and batches."""
+
+import json
+import socket
+import subprocess
+
+from tests.helpers import finish, lines, start, wait_for
+
+
+class Cluster:
+    def __init__(self, stage, stack):
+        self.stage, self.stack = stage, stack
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        self.address = f"127.0.0.1:{port}"
+        argv = [
+            "temporal",
+            "server",
+            "start-dev",
+            "--headless",
+            "--ip=127.0.0.1",
+            f"--port={port}",
+            "--log-level=error",
+        ]
+        self.server = self._own(subprocess.Popen(argv, stdout=subprocess.DEVNULL))
+        wait_for(lambda: self.ask("operator", "namespace", "describe", "-n", "default").returncode == 0)
+
+    def _own(self, process):
+        self.stack.enter_context(process)
+        self.stack.callback(process.kill)
+        return process
+
+    def ask(self, *words):
+        return subprocess.run(["temporal", *words, "--address", self.address], capture_output=True, text=True)
+
+    def worker(self, name, **env):
+        env["AGENTSUP_HOME"] = str(self.stage.root / name)
+        process = self._own(start(self.stage, "worker", "--temporal", self.address, env=env))
+        assert "taking up to" in process.stderr.readline()
+        return process
+
+    def batch(self, *jobs, flags=()):
+        path = self.stage.root / "jobs.jsonl"
+        path.write_text(
+            "\n".join(json.dumps({"id": n, "harness": "codex", "grace": 0.5} | job) for n, job in enumerate(jobs))
+        )
+        return self._own(
+            start(self.stage, "batch", path, "--temporal", self.address, "--heartbeat=8", "--json", *flags)
+        )
+
+
+def results(process):
+    return sorted(lines(finish(process).stdout), key=lambda result: result["id"])

@@ -1,0 +1,141 @@
+"""Kept options, faults, sizes, a backlog and credentials, on a real server."""
+
+import asyncio
+import json
+import socket
+from datetime import timedelta
+
+import pytest
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from agentsup.batch.temporal.workflow import ACTIVITY, JobWorkflow
+from agentsup.testing import HttpError, Say
+from tests.helpers import PATIENCE, agentsup, finish, in_turn, lines, start, with_faults
+from tests.temporal.cluster import results
+
+
+def latest_start(home):
+    journal = max(home.glob("runs/*")) / "journal.jsonl"
+    return [record for record in lines(journal.read_text()) if record["type"] == "run_started"][-1]
+
+
+def test_a_retried_job_keeps_its_options_unless_they_are_given_anew(stage, cluster):
+    stage.model = in_turn(HttpError(400))
+    cluster.worker("one")
+    results(cluster.batch({"prompt": "Go."}, flags=["--access=read", "--linger=7", "--notify", "cat >> notices"]))
+    results(cluster.batch({"prompt": "Go."}, flags=["--retry-failed", "--max-attempts=3"]))
+    begun = latest_start(stage.root / "one")
+    assert (begun["job"]["access"], begun["policy"]["linger"], begun["policy"]["max_attempts"]) == ("read", 7, 3)
+    assert len(lines((stage.project / "notices").read_text())) == 2
+
+
+def test_another_directory_is_refused_an_edit_is_named_and_status_starts_nothing(stage, cluster):
+    stage.model = in_turn(Say("Done."))
+    cluster.worker("one")
+    (result,) = results(cluster.batch({"prompt": "Go."}))
+    moved = finish(cluster.batch({"prompt": "Go."}, {"prompt": "New."}, flags=["--cwd", stage.home]))
+    assert moved.returncode == 2 and f"ran in {stage.project}" in moved.stderr
+    shown = results(cluster.batch({"prompt": "Go."}, {"prompt": "New."}, flags=["--status"]))
+    assert [(each["status"], each["run_id"]) for each in shown] == [("succeeded", result["run_id"]), ("pending", None)]
+    assert "its line has changed" in finish(cluster.batch({"prompt": "Edited."})).stderr
+    assert len(stage.launches()) == 2
+
+
+def test_a_fault_on_the_worker_loses_neither_the_run_nor_its_ledger(stage, steps, cluster):
+    stage.model = with_faults(steps, step_3=[HttpError(400)])
+    first = cluster.worker("one")
+    (failed,) = results(cluster.batch({"prompt": steps.task}))
+    (journal,) = stage.root.glob("one/runs/*/journal.jsonl")
+    journal.write_text(journal.read_text() + '{"type": "run_started", "version": 99}\n')
+    (fault,) = results(cluster.batch({"prompt": steps.task}, flags=["--retry-failed"]))
+    assert (fault["status"], fault["run_id"]) == ("failed", failed["run_id"]) and "newer" in fault["reason"]
+    first.terminate()
+    finish(first)
+    cluster.worker("two")
+    assert results(cluster.batch({"prompt": steps.task}))[0]["status"] == "succeeded"
+    assert steps.counts(stage.project) == [1, 1, 1]
+
+
+def serve(cluster, run, until):
+    """A worker with the real workflow and a stand-in for the activity."""
+
+    async def main():
+        client = await Client.connect(cluster.address)
+        async with Worker(client, task_queue="agentsup", workflows=[JobWorkflow], activities=[run]):
+            return await asyncio.to_thread(until)
+
+    return asyncio.run(main())
+
+
+def test_an_activity_that_fails_is_not_run_again_and_its_job_gets_no_bare_prompt(stage, cluster):
+    orders = []
+
+    @activity.defn(name=ACTIVITY)
+    async def broken(payload: str) -> str:
+        orders.append(payload)
+        raise RuntimeError("broken")
+
+    (result,) = serve(cluster, broken, lambda: results(cluster.batch({"prompt": "Go."})))
+    assert (result["status"], len(orders)) == ("failed", 1) and "broken" in result["reason"]
+    stage.model = in_turn(Say("Done."))
+    cluster.worker("one")
+    assert results(cluster.batch({"prompt": "Go."}))[0]["status"] == "succeeded"
+    assert "Check the workspace" in stage.api.requests[-1].messages[0]
+
+
+def test_large_text_outside_ascii_arrives_and_an_answer_is_not_taken_for_a_secret(stage, cluster):
+    answers = {"я" * 400_000: "😀" * 180_000, "Key?": '{"key": "PROJ-1234"}', "More.": "😀" * 600_000}
+    stage.model = lambda request: Say(answers[request.messages[0]])
+    cluster.worker("one")
+    emoji, key, cut = results(cluster.batch(*({"prompt": prompt} for prompt in answers)))
+    assert (emoji["text"], key["text"]) == ("😀" * 180_000, '{"key": "PROJ-1234"}')
+    assert cut["status"] == "succeeded" and "is cut" in cut["warnings"][-1] and len(stage.launches()) == 3
+    assert "too large for Temporal" in finish(cluster.batch({"prompt": "я" * 600_000})).stderr
+
+
+def test_a_backlog_is_watched_and_its_last_job_may_end_first(stage, cluster):
+    """More jobs than the server allows long polls, which is 1,200."""
+    batch = cluster.batch(*[{"prompt": "Go."}] * 1399, {"prompt": "Last.", "required": True})
+
+    async def end_the_last_job():
+        client = await Client.connect(cluster.address)
+        async with asyncio.timeout(PATIENCE):
+            while (await client.count_workflows()).count < 1400:
+                await asyncio.sleep(0.5)
+        async for found in client.list_workflows():
+            handle = client.get_workflow_handle(found.id)
+            (begun, *_) = (await handle.fetch_history(rpc_timeout=timedelta(seconds=PATIENCE))).events
+            if b"Last." in begun.SerializeToString():
+                await handle.terminate()
+                return
+
+    asyncio.run(end_the_last_job())
+    first = batch.stdout.readline()
+    assert first, batch.stderr.read()
+    assert (json.loads(first)["id"], json.loads(first)["status"]) == (1399, "failed")
+    batch.terminate()
+    assert len(batch.stdout.readlines()) == 1399 and batch.wait() == 143
+
+
+def test_the_sdks_profile_gives_the_address_and_namespace(stage, cluster):
+    profile = stage.root / "temporal.toml"
+    profile.write_text(f'[profile.night]\naddress = "{cluster.address}"\nnamespace = "nope"\n')
+    env = {"TEMPORAL_CONFIG_FILE": str(profile), "TEMPORAL_PROFILE": "night"}
+    assert "Namespace nope" in agentsup(stage, "worker", env=env).stderr
+    missing = agentsup(stage, "worker", env=env | {"TEMPORAL_PROFILE": "day"})
+    assert missing.returncode == 2 and "day" in missing.stderr
+
+
+@pytest.mark.parametrize("env", [{"TEMPORAL_TLS": "true"}, {"TEMPORAL_API_KEY": "made-up-key"}])
+def test_tls_is_used_when_it_is_asked_for_and_with_an_api_key(stage, env):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        worker = start(stage, "worker", "--temporal", f"127.0.0.1:{server.getsockname()[1]}", env=env)
+        connection, _ = server.accept()
+        with connection:
+            greeting = connection.recv(2)
+    done = finish(worker)
+    assert greeting == b"\x16\x03"  # A TLS handshake.
+    assert done.returncode == 75 and "made-up-key" not in done.stderr
