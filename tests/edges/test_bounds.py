@@ -84,7 +84,7 @@ def test_a_deadline_that_passes_during_a_backoff_rolls_nothing_back(stage):
 
 
 def test_time_for_which_the_whole_tree_was_frozen_is_not_idle(stage):
-    options = cli(stage, "begin; touch busy; until [ -e go ]; do call 1; sleep 0.1; done; end")
+    options = cli(stage, "begin; touch busy; until [ -e go ]; do call 1; sleep 0.1; done; sleep 0.3; end")
     process = start(stage, "run", "codex", "Go.", *options, "--idle-timeout=2s", "--json")
     until_busy(stage)
     process.send_signal(signal.SIGSTOP)

@@ -42,9 +42,10 @@ class Room:
 
     def release(self) -> None:
         """Gives back what was not used. Nobody else may be writing."""
+        if self._reserved_to or self._refused:  # Otherwise the file keeps its time, by which its run is pruned.
+            with suppress(OSError):
+                os.ftruncate(self._fd, size(self._fd))
         self._reserved_to = 0
-        with suppress(OSError):
-            os.ftruncate(self._fd, size(self._fd))
 
 
 @cache
