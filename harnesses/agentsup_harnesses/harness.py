@@ -125,6 +125,13 @@ class Wrapper(Struct, frozen=True, kw_only=True):
     renumber: Callable[[Json, int], Json] = lambda event, attempt: event
 
 
+class CallProcess(Struct, frozen=True, kw_only=True):
+    """How to find a call that has outlived its CLI. In doubt, the answer is no."""
+
+    runs: Callable[[Call, Sequence[str]], bool]  # Whether a session's leader with these arguments is that call.
+    is_output: Callable[[str], bool]  # Whether a file that it has open is the call's output.
+
+
 class Harness(Struct, frozen=True, kw_only=True):
     name: str
     title: str
@@ -141,6 +148,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.
     session_log: SessionLog | None = None
+    call_process: CallProcess | None = None  # Without it, a crash ends the calls in flight too.
 
 
 def access_flags(request: Request, native: Args, *flags: str) -> None:

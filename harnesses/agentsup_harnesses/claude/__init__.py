@@ -1,7 +1,7 @@
 """Anthropic's Claude Code: `claude -p --output-format stream-json`."""
 
 from ..harness import Harness
-from . import errors, invocation, log, stream, wrap
+from . import errors, invocation, log, processes, stream, wrap
 
 HARNESS = Harness(
     name="claude",
@@ -15,4 +15,5 @@ HARNESS = Harness(
     rules=errors.RULES,
     wrapper=wrap.WRAPPER,
     session_log=log.SESSION_LOG,
+    call_process=processes.CALL_PROCESS,
 )

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -18,7 +18,9 @@ from msgspec import Struct, field
 from agentsup_harnesses.harness import Exit, StoppedBy
 
 from . import keeper, sweep
+from .keeper import system
 from .keeper.child import GIVE_UP_AFTER
+from .keeper.settling import QUESTION
 
 # The keeper's folder is named by the working directory, since its path would put "python" on the command line.
 _START_KEEPER = "import os, sys; sys.path.append(os.getcwd()); import keeper; keeper.main()"
@@ -34,6 +36,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     env: Mapping[str, str]
     grace: float = 1.0
     time_limit: float = math.inf  # The keeper holds to it even while the supervisor is suspended.
+    settle: float = 0  # For how long the calls that we name may outlive a crash.
     marker: str = field(default_factory=lambda: sweep.marker(os.urandom(16)))
     locks: Sequence[int] = ()  # They stay held until the tree has ended, even if the supervisor is killed.
     litter: Sequence[str] = ()  # Empty directories to remove afterwards.
@@ -46,11 +49,14 @@ class Report(Exit, frozen=True, kw_only=True):
     empty: bool = False  # The keeper has proved that no process is left.
     stdout_size: int | None = None
     spawn_errno: int | None = None
+    spared: Mapping[int, int | None] = {}  # The status of each call, if the keeper got it. A signal is negative.
+    cut_off: Sequence[int] = ()  # Those of them that did not end by themselves.
 
 
 class Tree:
     def __init__(self, orders: Orders, process: subprocess.Popen[bytes], line: socket.socket) -> None:
         self.report: Report | None = None
+        self.has_survivors = False  # The process has crashed, and the keeper asks what to `spare`.
         self._orders = orders
         self._keeper = process
         self._line = line
@@ -71,15 +77,28 @@ class Tree:
 
     async def exited(self) -> None:
         """Until the keeper has something to say. Unlike `wait`, it can be cancelled at no cost."""
-        if not self._has_spoken:
-            await trio.lowlevel.wait_readable(self._line)
-            self._has_spoken = True
+        if not self._has_spoken and not self.has_survivors:
+            await self._listen()
+
+    async def ended(self) -> None:
+        """Likewise, until it has its report."""
+        while not self._has_spoken:
+            await self._listen()
+
+    def sessions(self) -> dict[int, list[str]]:
+        """The arguments of each process of the tree that leads a session. It blocks."""
+        _, *members = system.family(self._keeper.pid, system.parents())
+        return {pid: system.arguments(pid) for pid in members if system.session(pid) == pid}
+
+    def spare(self, leaders: Iterable[int]) -> None:
+        """These sessions may end by themselves. The rest of the tree is ended now."""
+        self._say(",".join(["spare", *map(str, leaders)]))
 
     async def wait(self) -> Report:
         """Returns once the whole tree has ended, so that nothing can add to its output any more."""
         if not self.report:
             with trio.move_on_at(self._give_up_at):
-                await self.exited()
+                await self.ended()
             report = self._receive()
             if not report.empty:
                 with trio.CancelScope(shield=True):
@@ -95,12 +114,21 @@ class Tree:
             self._keeper.send_signal(signal.SIGCONT)
             await trio.sleep(0.001)
 
+    async def _listen(self) -> None:
+        await trio.lowlevel.wait_readable(self._line)
+        with suppress(OSError):
+            if self._line.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) == QUESTION:
+                self._line.recv(1)
+                self.has_survivors = True
+                return
+        self._has_spoken = True
+
     def _receive(self) -> Report:
         try:
-            return msgspec.convert(marshal.loads(self._line.recv(4096, socket.MSG_DONTWAIT)), Report)
+            return msgspec.convert(marshal.loads(self._line.recv(65536, socket.MSG_DONTWAIT)), Report)
         except (OSError, EOFError):  # The keeper was killed, or does not answer. The sweep ends its tree.
             self._keeper.kill()
-            return Report(signal=signal.SIGKILL.value, stopped_by=self._stopped_by)
+            return Report(signal=signal.SIGKILL.value, stopped_by=None if self.has_survivors else self._stopped_by)
 
     def _say(self, word: str) -> None:
         with suppress(OSError):

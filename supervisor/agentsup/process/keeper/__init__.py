@@ -5,6 +5,8 @@ It talks with the supervisor over a socket:
 
     supervisor: the orders, marshalled, after their length
     supervisor: perhaps a word for why to stop, and perhaps `now`, which cuts the grace short
+    keeper:     perhaps `?`, if the CLI has crashed, something of it lives on, and calls may settle
+    supervisor: then `spare`, with a comma and a process id for each call
     keeper:     its report, marshalled, once the tree has ended
     supervisor: `noted`, once the exit is on record. Without that, the keeper leaves a note of it in a file
 """
@@ -14,7 +16,7 @@ import os
 import sys
 import time
 
-from . import system
+from . import settling, system
 from .child import Child
 from .inbox import Inbox
 from .system import signal
@@ -37,7 +39,7 @@ def main() -> None:
     if orders["subreaper"]:
         system.become_subreaper(NAME)
     inbox = Inbox(line, orders["parent"], orders["time_limit"])
-    report = _keep(orders, inbox)
+    report = _keep(orders, line, inbox)
     report["ended_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     report["stdout_size"] = os.fstat(orders["stdio"][1]).st_size
     if not _hand_over(report, line, inbox):
@@ -57,7 +59,7 @@ def _read_orders(line: int) -> "Fields":
     return orders
 
 
-def _keep(orders: "Fields", inbox: Inbox) -> "Fields":
+def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
     """Runs the tree to its end, and says how it ended."""
     litter = [path for path in orders["litter"] if not os.path.lexists(path)]
     stdin, stdout, stderr = orders["stdio"]
@@ -71,7 +73,10 @@ def _keep(orders: "Fields", inbox: Inbox) -> "Fields":
     while child.is_running() and not inbox.stopping:
         inbox.wait()
     stopped_by = inbox.reason if child.is_running() else None
+    cut_off = []
     if orders["subreaper"]:
+        if orders["settle"] and child.status and not inbox.stopping and child.reap():
+            cut_off = settling.settle(settling.ask(line, inbox), child, inbox, orders["settle"], orders["grace"])
         empty = child.end_descendants(orders["grace"])
     else:
         child.end_process_groups(orders["grace"])
@@ -81,7 +86,7 @@ def _keep(orders: "Fields", inbox: Inbox) -> "Fields":
         system.remove_placeholder(path)
     status = -signal.SIGKILL if child.status is None else child.status
     ending = {"exit_code": status} if status >= 0 else {"signal": -status}
-    return {**ending, "stopped_by": stopped_by, "empty": empty}
+    return {**ending, "stopped_by": stopped_by, "empty": empty, "spared": child.awaited, "cut_off": cut_off}
 
 
 def _hand_over(report: "Fields", line: int, inbox: Inbox) -> bool:

@@ -22,26 +22,27 @@ class Child:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )
         self.status: int | None = None
+        self.awaited: dict[int, int | None] = {}  # The statuses of other processes that someone wants to know.
         self._inbox = inbox
         self._terminated: set[int] = set()
 
     def is_running(self) -> bool:
-        self._reap()
+        self.reap()
         return self.status is None
 
     def end_descendants(self, grace: float) -> bool:
         """For a subreaper. Returns whether the tree is empty, which having no child proves."""
-        if not self._reap():
+        if not self.reap():
             return True
         first = system.family(os.getpid(), system.parents())
         end = time.monotonic() + grace
-        while self._reap() and not self._inbox.hurried and time.monotonic() < end:
+        while self.reap() and not self._inbox.hurried and time.monotonic() < end:
             left = end - time.monotonic()
             # A CLI that sees its tool die may report the call as finished, so it gets a head start.
             self._terminate(also=first if left < grace / 2 else [])
             self._inbox.wait(min(left, grace / 4, 0.25))
         end = time.monotonic() + GIVE_UP_AFTER
-        while self._reap():
+        while self.reap():
             if time.monotonic() > end:
                 return False
             # Only our own children: until we reap them, their ids cannot pass to a stranger.
@@ -70,7 +71,7 @@ class Child:
             system.kill(-group, signal.SIGCONT)
         end = time.monotonic() + seconds
         while not self._inbox.hurried and time.monotonic() < end:
-            self._reap()
+            self.reap()
             if not any(system.kill(-group, 0) for group in watched or groups):
                 return
             self._inbox.wait(0.02)
@@ -83,14 +84,19 @@ class Child:
             if pid in self._terminated:
                 continue
             if parents[pid] == os.getpid():
-                self._terminated.add(pid)
-                system.kill(pid, signal.SIGTERM)
-                system.kill(pid, signal.SIGCONT)
+                self.terminate_once(pid)
             elif pid in also:
                 self._terminated.add(pid)
                 system.terminate_if_child_of(family, pid)
 
-    def _reap(self) -> bool:
+    def terminate_once(self, pid: int) -> None:
+        """A child of the keeper's."""
+        if pid not in self._terminated:
+            self._terminated.add(pid)
+            system.kill(pid, signal.SIGTERM)
+            system.kill(pid, signal.SIGCONT)
+
+    def reap(self) -> bool:
         """Whether the keeper has any child left."""
         while True:
             try:
@@ -101,3 +107,5 @@ class Child:
                 return True
             if pid == self.pid:
                 self.status = os.waitstatus_to_exitcode(status)
+            elif pid in self.awaited:
+                self.awaited[pid] = os.waitstatus_to_exitcode(status)

@@ -20,6 +20,7 @@ class Inbox:
         self.hurried = False
         self.noted = False
         self.orphaned = False
+        self.spared: list[int] | None = None
         self._line = line
         self._parent = parent
         self._deadline = time.monotonic() + time_limit
@@ -79,6 +80,8 @@ class Inbox:
                 self.hurried = True
             elif word == "noted":
                 self.noted = True
+            elif word.startswith("spare"):
+                self.spared = [int(pid) for pid in word.split(",")[1:]]
             else:
                 self._stop(word)
 

@@ -51,6 +51,18 @@ def kill(pid: int, number: int) -> bool:
     return True
 
 
+def session(pid: int) -> int | None:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return None
+
+
+def arguments(pid: int) -> list[str]:
+    """On Linux. A process that has exited has none."""
+    return [os.fsdecode(word) for word in _about(pid, "cmdline").split(b"\0")[:-1]]
+
+
 def terminate_if_child_of(family: list[int], pid: int) -> None:
     handle = pidfd(pid)
     if handle is None:
