@@ -20,6 +20,7 @@ from msgspec import Struct
 from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.wire import Json
 
+from . import latency
 from .trial import Trial, play
 
 # A stand-in for Claude Code. The SDK asks for its version, and then opens with a handshake.
@@ -146,5 +147,10 @@ def figures(pairs: int) -> Iterator[Figure]:
         idle = rig.measure("idle")
     yield judged("200 idle runs: CPU", idle["cpu_share"] * 100, "% of a core", under=2)
     yield judged("200 idle runs: memory each, with the keeper", idle["bytes_each"] / MB, "MB", under=5)
+    delays = latency.delays()
+    for name, delay in delays.items():
+        yield Figure(f"a line's delay: {name}", round(delay * 1000, 2), "ms")
+        if name != "pipe":
+            yield judged(f"a line's delay: {name} - pipe", (delay - delays["pipe"]) * 1000, "ms", under=2)
     relaunches = [play(Trial("agentsup", "claude", "kill-mid-reply"), {}).relaunch for _ in range(4 * pairs + 1)]
     yield judged("crash to relaunch", statistics.median(r for r in relaunches if r is not None) * 1000, "ms", under=100)

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import trio
 from msgspec import Struct
 
+from .notifier import Notifier
+
 _TICK = 0.05
 _QUIET_AFTER = 40  # Ticks. From then on a file is looked at only every fifth.
 _FROZEN_AFTER = 1.0  # A longer gap between two ticks means that this process was suspended.
@@ -20,6 +22,12 @@ class _Watch(Struct, frozen=True, eq=False):
     wake: Callable[[], None]
     sizes: Sequence[tuple[int, int]]
     since: int
+    at_once: bool
+
+    def look(self) -> None:
+        for fd, known in self.sizes:
+            if size(fd) != known:
+                self.wake()
 
 
 class _Poller:
@@ -29,12 +37,24 @@ class _Poller:
         self._running = False
         self._seen_at = 0.0
         self._frozen_for = 0.0
+        self._notifier: Notifier | None = None
 
     def start(self) -> None:
         if not self._running:
             self._running = True
             self._seen_at = trio.current_time()
             trio.lowlevel.spawn_system_task(self._run)
+
+    def hurry(self, watch: _Watch) -> None:
+        self._notifier = self._notifier or Notifier(self._look_at_all)
+        for fd, _ in watch.sizes:
+            self._notifier.expect_write(fd)
+        watch.look()
+
+    def _look_at_all(self) -> None:
+        for watch in self.watches:
+            if watch.at_once:
+                watch.look()
 
     def awake_time(self) -> float:
         now = trio.current_time()
@@ -51,9 +71,7 @@ class _Poller:
             newer_than = self.tick - _QUIET_AFTER if self.tick % 5 else -1
             for watch in self.watches:
                 if watch.since > newer_than:
-                    for fd, known in watch.sizes:
-                        if size(fd) != known:
-                            watch.wake()
+                    watch.look()
         self._running = False
 
 
@@ -69,12 +87,17 @@ def _poller() -> _Poller:
 
 
 @contextmanager
-def watching(wake: Callable[[], None], *sizes: tuple[int, int]) -> Iterator[None]:
-    """Calls `wake` when one of these descriptors no longer has the size given with it."""
+def watching(wake: Callable[[], None], *sizes: tuple[int, int], at_once: bool = False) -> Iterator[None]:
+    """Calls `wake` when one of these descriptors no longer has the size given with it.
+
+    `at_once` is for a relay. Whoever only takes note is better off without it, and reads many lines at a time.
+    """
     poller = _poller()
-    watch = _Watch(wake, sizes, poller.tick)
+    watch = _Watch(wake, sizes, poller.tick, at_once)
     poller.watches.add(watch)
     poller.start()
+    if at_once:
+        poller.hurry(watch)
     try:
         yield
     finally:

@@ -44,6 +44,6 @@ class Tail:
         """Waits for what is new. Nothing means that the writer has `closed` the file, and all of it is read."""
         await trio.lowlevel.checkpoint()
         while size(self.fd) == self.offset and not closed.is_set():
-            with trio.CancelScope() as asleep, watching(asleep.cancel, (self.fd, self.offset)):
+            with trio.CancelScope() as asleep, watching(asleep.cancel, (self.fd, self.offset), at_once=True):
                 await closed.wait()
         return self.read()
