@@ -11,6 +11,7 @@ from agentsup_harnesses.harness import Command, Harness, Unsupervised, Wrapper
 
 from ..recovery.table import exit_code
 from ..result import Result
+from . import time_limit
 
 
 class Wrapped(Struct, frozen=True):
@@ -18,6 +19,7 @@ class Wrapped(Struct, frozen=True):
     wrapper: Wrapper
     launcher: Sequence[str]  # The words that start the CLI.
     command: Command
+    time_limits: Sequence[time_limit.TimeLimit] = ()
 
     def exit_code(self, result: Result, signalled: int | None) -> int:
         """The CLI's own, unless it would misreport the turn."""
@@ -43,4 +45,5 @@ def take_apart(argv: Sequence[str], harness_name: str | None) -> Wrapped:
     command = harness.wrapper.parse(argv[words:])
     if os.isatty(0) and (command.needs_pipe or command.prompt is None):
         raise Unsupervised
-    return Wrapped(harness, harness.wrapper, argv[:words], command)
+    launcher, time_limits = time_limit.take_from(argv[:words])
+    return Wrapped(harness, harness.wrapper, launcher, command, time_limits)

@@ -88,6 +88,8 @@ def _job(wrapped: Wrapped, chosen: settings.Settings, args: Namespace) -> tuple[
         "ignore_cooldown": True,
     }
     job, policy = settings.build(chosen | own)
+    for limit in wrapped.time_limits:
+        policy = limit.applied_to(policy)
     return admit(job, policy), policy
 
 
