@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 from agentsup.testing import Shell
@@ -34,6 +35,15 @@ def finish(process, input=None):
 def agentsup(stage, *words, input=None, **options):
     stdin = {} if input is None else {"stdin": subprocess.PIPE}
     return finish(start(stage, *words, **stdin | options), input)
+
+
+def console_script(stage, name):
+    """As pip installs it, but on the stage's PATH."""
+    module, function = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"][name].split(":")
+    path = stage.root / "bin" / name
+    path.write_text(f"#!{sys.executable}\nfrom {module} import {function}\nraise SystemExit({function}())\n")
+    path.chmod(0o755)
+    return path
 
 
 def lines(text):

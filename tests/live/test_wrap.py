@@ -2,13 +2,11 @@ import json
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from agentsup.testing import Crash, HttpError, Say, Shell, Tool
-from tests.helpers import ROOT, agentsup, in_turn, lines, with_faults
+from tests.helpers import ROOT, agentsup, console_script, in_turn, lines, with_faults
 
 CODEX = ["codex", "exec", "--skip-git-repo-check", "-s", "danger-full-access"]
 CLAUDE = ["claude", "--allowedTools=Bash", "-p"]
@@ -111,10 +109,9 @@ def test_an_existing_resume_and_the_answer_file(stage, steps):
 
 
 def test_the_codex_sdk_returns_one_turn_although_codex_was_killed(stage, steps):
-    for name in ("sdk.mjs", "codex-shim"):
-        shutil.copy(ROOT / "examples" / name, stage.root)
+    shutil.copy(ROOT / "examples/sdk.mjs", stage.root)
     (stage.root / "node_modules").symlink_to(ROOT / "tests/live/clis/node_modules")
-    (stage.root / "bin/agentsup").symlink_to(Path(sys.executable).with_name("agentsup"))
+    console_script(stage, "agentsup-codex")
     stage.model = with_faults(steps, step_3=[Crash()])
     done = bare(stage, ["node", stage.root / "sdk.mjs", steps.task])
     assert (done.stdout, done.returncode) == (steps.answer + "\n", 0), done.stderr
