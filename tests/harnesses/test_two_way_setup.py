@@ -104,7 +104,7 @@ def test_so_is_the_loss_of_a_conversation_that_was_continued():
 def test_a_call_to_an_in_process_server_is_cancelled_and_its_id_is_not_used_again(bench):
     call = request("q", "mcp_message", server_name="s", message={"id": 2, "method": "tools/call"})
     bench.cli(call)
-    _, (*_, notice) = bench.play(RESTART)
+    _, (_, _, notice, *_) = bench.play(RESTART)
     assert notice["request"]["message"]["params"]["requestId"] == 2
     bench.cli(call)
     id = bench.take()[1][0]["request"]["message"]["id"]
