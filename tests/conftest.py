@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from agentsup.testing import Stage, Steps
+from tests.helpers import git
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
@@ -31,3 +32,14 @@ def stage(steps, real, monkeypatch):
         monkeypatch.setenv("AGENTSUP_HOME", str(stage.state))
         yield stage
         assert [process.cmdline() for process in stage.processes()] == []
+
+
+@pytest.fixture
+def repository(stage):
+    """Makes the project a git repository with one commit, whose test fails until there is a file `fixed`."""
+    (stage.project / "tests").mkdir()
+    (stage.project / "tests/run.sh").write_text("test -e fixed\n")
+    (stage.project / "a.txt").write_text("a\n")
+    (stage.project / ".gitignore").write_text("dependency\n")
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Begin"]):
+        git(stage, *words)

@@ -107,3 +107,8 @@ end() {{
 """)
     path.chmod(0o755)
     return path
+
+
+def git(stage, *words):
+    argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *map(str, words)]
+    return subprocess.check_output(argv, cwd=stage.project, env=stage.env, text=True)

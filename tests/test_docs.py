@@ -59,7 +59,7 @@ def test_the_readmes_commands_run_and_its_transcript_is_real(stage):
 def test_the_example_jobs_and_config_are_accepted(stage):
     stage.model = in_turn(Say("Done."))
     (stage.project / "jobs.jsonl").write_text(blocks("json")[0])
-    (stage.project / "config.toml").write_text(blocks("toml")[0])
+    (stage.project / "config.toml").write_text("\n".join(sorted(blocks("toml"), reverse=True)))
     assert agentsup(stage, "batch", "jobs.jsonl", "--config=config.toml").returncode == 0
 
 

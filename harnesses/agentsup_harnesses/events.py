@@ -19,6 +19,7 @@ class Usage(Struct, frozen=True):
     output_tokens: int = 0
     cost_usd: float | None = None
     complete: bool = True
+    estimated_cost_usd: float | None = None
 
     def __add__(self, other: "Usage") -> "Usage":
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
@@ -28,7 +29,14 @@ class Usage(Struct, frozen=True):
             self.output_tokens + other.output_tokens,
             round(sum(costs), 10) if costs else None,
             self.complete and other.complete,
+            self._estimate_with(other),
         )
+
+    def _estimate_with(self, other: "Usage") -> float | None:
+        """Unknown if any tokens have no estimate."""
+        parts = [part for part in (self, other) if part.input_tokens or part.output_tokens]
+        estimates = [part.estimated_cost_usd for part in parts if part.estimated_cost_usd is not None]
+        return round(sum(estimates), 10) if estimates and len(estimates) == len(parts) else None
 
 
 class Call(Struct, frozen=True, gc=False):

@@ -31,6 +31,9 @@ class Request(Struct, frozen=True, kw_only=True):
     opening: bool = True  # The run has had no session yet, so native flags that pick one still apply.
     slash_command: str | None = None  # The task, if it may be one and this attempt's prompt is a handoff.
     safer: bool = False
+    allow: tuple[str, ...] = ()  # The starts of commands that may run under `edit` too.
+    schema: Json | None = None  # For the answer.
+    schema_file: str = "schema.json"  # Where that is saved.
     keep_mcp: bool = False
     root: bool = False
     cwd: str = "."
@@ -49,6 +52,7 @@ class Invocation(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     kill_when_idle: bool = False  # SIGTERM during a model reply would cost it the session.
     litter: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
+    takes_schema: bool = False  # The CLI is given the schema itself, so the prompt need not have it.
     stop_hooks: bool = False  # A configured hook could end the turn, and the stream would not say so.
 
 
@@ -145,6 +149,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     wrapper: Wrapper | None = None
     probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None
     config_files: Callable[[Request], Sequence[str]] = lambda request: ()  # Glob patterns.
+    fork_flags: tuple[str, ...] = ()  # With one of these, a resumed conversation goes on under a new id.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.
     session_log: SessionLog | None = None

@@ -57,6 +57,7 @@ class Protocol:
     def __init__(self, harness: Harness, args: Sequence[str] = (), earlier: Deeds = Deeds()) -> None:
         self.harness = harness
         self.open_calls: dict[str, ev.Call] = {}
+        self.hidden_calls: dict[str, ev.Call] = {}  # Those that are open in the session log, and not in the stream.
         self.state: State = "not_started"
         self.session_id: str | None = None
         self.usage: ev.Usage | None = None
@@ -87,7 +88,7 @@ class Protocol:
     def deeds(self) -> Deeds:
         """Of the whole run so far. A call that is still open has an unknown outcome."""
         deeds = self._deeds
-        for call in self.open_calls.values():
+        for call in (*self.open_calls.values(), *self.hidden_calls.values()):
             deeds = deeds.after(call, "unknown")
         return deeds
 
@@ -99,6 +100,16 @@ class Protocol:
             self._answered = True  # It may have been the answer.
             self._reader.lost_line()
         return self._read(lines)
+
+    def add_hidden(self, event: ev.CallStarted | ev.CallEnded) -> None:
+        """A call that only the session log has. It may be told of late, so it says nothing about the turn."""
+        if isinstance(event, ev.CallEnded):
+            self.hidden_calls.pop(event.call.id, None)
+            self._end_call(event)
+        else:
+            self.calls += 1
+            self.hidden_calls[event.call.id] = event.call
+        self.progress += 1
 
     def close(self) -> list[ev.Event]:
         """The output has ended, perhaps without a last newline."""

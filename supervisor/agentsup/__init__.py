@@ -27,10 +27,21 @@ if TYPE_CHECKING:
 
     from . import aio
     from .api import run, run_sync
-    from .events import AttemptEnded, AttemptStarted, RolledBack, RollingBack, RunEnded, RunStarted, Waiting
+    from .events import (
+        AttemptEnded,
+        AttemptStarted,
+        CheckEnded,
+        CheckStarted,
+        RolledBack,
+        RollingBack,
+        RunEnded,
+        RunStarted,
+        Waiting,
+    )
     from .job import Job, Policy
-    from .result import Attempt, Result, RunFailed
+    from .result import Attempt, CheckResult, Result, RunFailed
     from .store.home import StoreError
+    from .workspace.data import ChangedFile, Changes
 else:
 
     def __getattr__(name):
@@ -40,7 +51,7 @@ else:
             return import_module(".aio", __name__)
         if name in __all__:
             shared = [f"agentsup_harnesses.{module}" for module in ("exceptions", "events", "failures")]
-            for module in (*shared, ".job", ".result", ".events", ".store.home", ".api"):
+            for module in (*shared, ".job", ".workspace.data", ".result", ".events", ".store.home", ".api"):
                 names = vars(import_module(module, __name__))
                 if name in names:
                     return names[name]
@@ -58,6 +69,11 @@ __all__ = [
     "Call",
     "CallEnded",
     "CallStarted",
+    "ChangedFile",
+    "Changes",
+    "CheckEnded",
+    "CheckResult",
+    "CheckStarted",
     "Error",
     "Event",
     "Failure",

@@ -4,13 +4,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
+import msgspec
 import trio
+from msgspec.structs import replace
 
 from agentsup_harnesses.events import Event
 
+from .engine.admission import admit
 from .engine.delivery import Consumer
-from .engine.invocation import admit
 from .engine.loop import supervise
 from .engine.thread import Handover, RunThread
 from .job import Job, Policy
@@ -53,6 +56,17 @@ async def call_each(on_event: OnEvent, events: Sequence[Event]) -> None:
 
 
 async def new_run(job: Job, policy: Policy, consume: Consumer | None) -> Result:
-    job = admit(job, policy)
+    admitted = await trio.to_thread.run_sync(admit, job, policy)
     with await trio.to_thread.run_sync(OwnedRun.create, home.default()) as owned:
-        return await supervise(owned, job, policy, consume=consume)
+        result = await supervise(owned, admitted, policy, consume=consume)
+    return _typed(result, job.schema)
+
+
+def _typed(result: Result, schema: Any) -> Result:
+    """If the schema is a type, the data is one of it."""
+    if schema is None or isinstance(schema, dict) or result.status != "succeeded":
+        return result
+    try:
+        return replace(result, data=msgspec.convert(result.data, schema, str_keys=True))
+    except msgspec.ValidationError as error:  # For a rule that JSON Schema cannot state.
+        return replace(result, warnings=(*result.warnings, f"The data is left as JSON: {error}."))

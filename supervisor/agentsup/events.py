@@ -7,7 +7,7 @@ from agentsup_harnesses.events import Event
 from .job import Job, Policy
 from .recovery.ledger import Ledger
 from .recovery.steps import Launch
-from .result import Attempt, Result, Rung
+from .result import Attempt, CheckKind, CheckResult, Result, Rung
 
 
 class RunStarted(Event, frozen=True, kw_only=True):
@@ -48,6 +48,15 @@ class RollingBack(Event, frozen=True):
 
 class RolledBack(Event, frozen=True):
     pass
+
+
+class CheckStarted(Event, frozen=True):
+    kind: CheckKind
+    command: str
+
+
+class CheckEnded(Event, frozen=True):
+    check: CheckResult
 
 
 class RunEnded(Event, frozen=True):

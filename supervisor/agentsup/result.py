@@ -1,18 +1,17 @@
 """What came of a run, and of each attempt."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.failures import Failure
 from agentsup_harnesses.harness import StoppedBy
 from agentsup_harnesses.protocol import State
+
+from .workspace.data import Changes
 
 Status = Literal["succeeded", "failed", "cancelled"]
 Rung = Literal[
@@ -22,11 +21,13 @@ Rung = Literal[
     "fresh_session",
     "fresh_session_safer_invocation",
     "failover",
+    "repair",
 ]
+CheckKind = Literal["command", "protect", "schema"]
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
-    """One process. `usage` is as the CLI reported it, which may cover the session's earlier attempts."""
+    """One process. `model` is the one that was asked for or, if none was, the one that it was `answered_by`."""
 
     number: int
     rung: Rung
@@ -42,10 +43,24 @@ class Attempt(Struct, frozen=True, kw_only=True):
     usage: Usage | None = None
     started_at: datetime
     ended_at: datetime
+    answered_by: str | None = None
 
     @property
     def succeeded(self) -> bool:
         return self.state == "completed" and not self.failure
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    """One check of the work of one attempt. `output` is the start and the end of what is in `output_file`."""
+
+    attempt: int
+    kind: CheckKind
+    command: str
+    passed: bool
+    exit_code: int | None = None
+    timed_out: bool = False
+    output: str = ""
+    output_file: str | None = None
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -61,6 +76,10 @@ class Result(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     usage: Usage = Usage()
     attempts: tuple[Attempt, ...] = ()
+    changes: Changes | None = None
+    verified: bool | None = None
+    checks: tuple[CheckResult, ...] = ()
+    data: Any = None
 
     def raise_for_failure(self) -> None:
         if self.status != "succeeded":
@@ -78,21 +97,3 @@ class RunFailed(Error):
 
     def __reduce__(self) -> tuple[type["RunFailed"], tuple[Result]]:
         return RunFailed, (self.result,)
-
-
-def total_usage(attempts: Sequence[Attempt]) -> Usage:
-    """The sum, in which a report that covers the whole session replaces the session's earlier ones."""
-    sessions: dict[object, Usage] = {}
-    complete = True
-    for attempt in attempts:
-        usage = attempt.usage
-        if attempt.state == "running" or (attempt.state != "not_started" and not usage):
-            complete = False
-        if not usage:
-            continue
-        key = (attempt.harness, attempt.session_id or attempt.number)
-        if not harnesses.get(attempt.harness).cumulative_tokens:
-            before = sessions.get(key, Usage())  # A cost always covers the session.
-            usage = replace(before + usage, cost_usd=usage.cost_usd or before.cost_usd)
-        sessions[key] = usage
-    return sum(sessions.values(), Usage(complete=complete))

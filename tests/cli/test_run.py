@@ -261,3 +261,25 @@ def test_endless_input_is_refused_at_its_limit(stage, command, limit):
     with open("/dev/zero") as endless:
         done = agentsup(stage, *command.split(), stdin=endless)
     assert done.returncode == 2 and limit in done.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--stdin"]])
+def test_piped_data_beside_a_prompt_is_added_on_request_and_never_dropped_in_silence(stage, options):
+    stage.model = in_turn(Say("Done."))
+    (stage.root / "diff").write_text("the diff")
+    with (stage.root / "diff").open("rb", buffering=0) as piped:
+        done = agentsup(stage, "run", "claude", "Review this", *options, stdin=piped)
+        left = piped.read()
+    assert stage.api.requests[0].messages == ["Review this\n\nthe diff" if options else "Review this"]
+    assert ("--stdin" in done.stderr, left) == ((False, b"") if options else (True, b"the diff"))
+
+
+def test_no_fallback_switches_off_that_of_the_config_and_resume_takes_a_new_one(stage):
+    stage.model = lambda request: HttpError(401) if request.harness == "codex" else Say("Done.")
+    (stage.root / "config.toml").write_text('fallback = "claude"\naccess = "read"')
+    assert (
+        agentsup(stage, "run", "codex", "Go.", "--config", stage.root / "config.toml", "--no-fallback").returncode == 77
+    )
+    result = json.loads(agentsup(stage, "resume", "last", "--json", "--model=other", "--fallback=gemini").stdout)
+    assert [(each["harness"], each["model"]) for each in result["attempts"]][1] == ("codex", "other")
+    assert (result["status"], result["harness"]) == ("succeeded", "gemini")

@@ -39,6 +39,7 @@ class End(Struct):
     resets_in: float | None = None
     retry: bool = False
     stopped_by: str | None = None
+    exit_code: int | None = None
 
 
 SUCCESS = End("ok")
@@ -50,6 +51,7 @@ class PaperRun:
         self.policy = Policy(**policy)
         self.history = History()
         self.now = EPOCH
+        self.on_launch = lambda launch: None
         self._outside = {"cooling": cooling or {}, "missing": missing, "jitter": jitter}
         self._lag = lag
         self.resume()
@@ -95,6 +97,7 @@ class PaperRun:
     def _attempt(self, launch, end):
         number = len(self.history.tries) + 1
         harness = self.history.targets[launch.target].harness
+        self.on_launch(launch)
         # Whatever the target, the work is told in Codex's words.
         self.history.apply(
             AttemptStarted(number=number, rung=launch.rung, harness="codex", model=None, at=self.now, launch=launch)
@@ -113,6 +116,7 @@ class PaperRun:
             session_id=(launch.resume or f"s{number}") if end.session else None,
             state=state if end.worked else "not_started",
             stopped_by=end.stopped_by,
+            exit_code=end.exit_code,
             failure=failure(FailureClass(end.cls), "rule", resets_at=resets_at, retry=end.retry) if failed else None,
             started_at=self.now,
             ended_at=self.now,

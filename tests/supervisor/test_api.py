@@ -32,7 +32,12 @@ def test_events_come_in_order(stage, steps, run):
     opening, call = ["AttemptStarted", "SessionOpened", "TurnStarted"], ["CallStarted", "CallEnded"]
     closing = ["Text", "UsageReported", "TurnEnded", "AttemptEnded", "RunEnded"]
     expected = ["RunStarted", *opening, *call, "AttemptEnded", *opening, *call, *call, *closing]
-    assert [type(event).__name__ for event in events] == expected
+    # Usage is also reported during a turn, whenever the session log happens to be read.
+    names = [type(event).__name__ for event in events]
+    assert [name for name in names if name != "UsageReported"] == [name for name in expected if name != "UsageReported"]
+    assert [event.usage for event in events if isinstance(event, agentsup.UsageReported)][-1] == result.attempts[
+        1
+    ].usage
     assert events[-1].result == result and result.raise_for_failure() is None
 
 

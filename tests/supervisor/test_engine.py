@@ -36,7 +36,7 @@ def test_usage_is_summed_with_cumulative_reports_counted_once(stage, steps, harn
     stage.model = with_faults(steps, step_3=[HttpError(429)])
     usage = run_sync(stage.job(harness, steps.task), policy=QUICK).usage
     # Codex and Cursor report nothing for a failed turn, but Codex's next report covers it.
-    assert (usage.output_tokens, usage.complete) == (20 if harness == "cursor" else 40, harness in ("claude", "gemini"))
+    assert (usage.output_tokens, usage.complete) == (20 if harness == "cursor" else 40, harness != "cursor")
     assert usage.cost_usd == (0.004 if harness == "claude" else None)
 
 
@@ -240,3 +240,24 @@ def test_a_crash_with_no_call_on_record_still_gets_a_handoff(stage):
 def test_losing_the_session_that_was_asked_for_is_a_warning(stage, steps):
     result = run_sync(stage.job("claude", steps.task, resume="gone"))
     assert rungs(result) == ["initial", "fresh_session"] and "could not be resumed" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "fallback", "warned"), [(Crash(), [], False), (Poisoned(), [], True), (UsageLimit(), ["codex"], True)]
+)
+def test_a_follow_up_that_leaves_its_session_says_what_it_has_lost(stage, fault, fallback, warned):
+    stage.model = in_turn(Say("First."), fault, Say("Second."))
+    session = run_sync(stage.job("claude", "Go.")).session_id
+    result = run_sync(stage.job("claude", "More.", resume=session, fallback=fallback))
+    assert result.text == "Second." and ("lost the earlier conversation" in "".join(result.warnings)) == warned
+
+
+def test_a_cli_that_is_updating_itself_is_waited_for(stage):
+    cli = script(stage, 'begin; [ -e ran ] && end && exit; touch ran; mv "$0" away; exit 1')
+
+    def on_event(event):
+        if isinstance(event, agentsup.Waiting) and not cli.exists():
+            (stage.project / "away").rename(cli)
+
+    result = run_sync(stage.job("codex", "Go.", executable=cli), on_event=on_event)
+    assert classes(result)[:2] == ["harness_crash", "missing_tool"] and result.status == "succeeded"

@@ -1,19 +1,36 @@
 """Which limit comes first, with no process and no clock."""
 
+import json
 import math
 
 import pytest
 
-import agentsup_harnesses as harnesses
-from agentsup import Policy
+from agentsup import AttemptStarted, Job, Policy, RunStarted
+from agentsup.recovery.history import History
 from agentsup.recovery.limits import Alarm, Limits
-from agentsup_harnesses.protocol import Protocol
+from agentsup.recovery.records import Logged
+from agentsup.recovery.steps import Launch
+from agentsup_harnesses.session_log import Spent
+from tests.supervisor.paper import EPOCH
 
-POLICY = Policy(startup_timeout=30, idle_timeout=20, tool_timeout=50, linger=10, max_output=1000)
+POLICY = Policy(startup_timeout=30, idle_timeout=20, tool_timeout=50, linger=10, max_output=1000, max_tokens=500)
 BEGIN = b'{"type":"turn.started"}\n'
 TOOL = b'{"type":"item.started","item":{"id":"1","type":"command_execution","command":"make"}}\n'
 TOOL_DONE = TOOL.replace(b"started", b"completed")
 END = b'{"type":"turn.completed"}\n'
+
+
+def attempt():
+    history = History()
+    history.apply(RunStarted(version=0, run_id="", at=EPOCH, job=Job("codex", "Go."), policy=POLICY))
+    launch = Launch(rung="initial", reason="")
+    history.apply(AttemptStarted(number=1, rung="initial", harness="codex", model=None, at=EPOCH, launch=launch))
+    return history, Limits(POLICY, history, now=100)
+
+
+def spend(history, tokens, cached=0, request="1"):
+    spent = Spent(request_id=request, model="m", at=EPOCH, input_tokens=tokens, cached_input_tokens=cached)
+    history.apply(Logged(0, [spent]))
 
 
 @pytest.mark.parametrize(
@@ -30,8 +47,67 @@ END = b'{"type":"turn.completed"}\n'
     ],
 )
 def test_the_alarm_three_seconds_after_this_output(output, time_left, size, alarm):
-    protocol = Protocol(harnesses.get("codex"))
-    limits = Limits(POLICY, protocol, now=100)
-    protocol.feed(output)
+    history, limits = attempt()
+    history.read(output)
     limits.next_alarm(105, math.inf, 0)
     assert limits.next_alarm(108, time_left, size) == alarm
+
+
+@pytest.mark.parametrize(
+    ("output", "alarm"),
+    [
+        (b"", Alarm("budget", 2)),
+        (TOOL, Alarm("budget", 30)),
+        (TOOL + TOOL_DONE, Alarm("budget", 0)),
+        (END, Alarm("linger", 10)),
+    ],
+)
+def test_the_reply_that_crosses_the_budget_may_finish_what_it_began(output, alarm):
+    history, limits = attempt()
+    history.read(BEGIN)
+    spend(history, 500)
+    history.read(output)
+    assert limits.next_alarm(105, math.inf, 0) == alarm
+
+
+def test_cached_input_is_not_counted_and_a_further_request_ends_the_wait():
+    history, limits = attempt()
+    history.read(BEGIN + TOOL)
+    spend(history, 900, cached=401)
+    assert limits.next_alarm(105, math.inf, 0).limit == "tool"
+    spend(history, 1, request="2")
+    assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 30)
+    spend(history, 1, request="3")
+    assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 0)
+
+
+def calls(*commands):
+    """Those that start with `ok` succeed."""
+    lines = []
+    for number, command in enumerate(commands):
+        ok = command.startswith("ok")
+        item = {"id": str(number), "type": "command_execution", "command": command}
+        item |= {"status": "completed" if ok else "failed", "exit_code": 0 if ok else 1}
+        lines.append(json.dumps({"type": "item.completed", "item": item}).encode() + b"\n")
+    return b"".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("commands", "is_a_loop"),
+    [
+        (["make"] * 15, True),
+        (["make"] * 14, False),
+        (["a", "b", "c"] * 5, True),
+        (["a", "b", "c", "d"] * 9, False),
+        ([f"new {n}" for n in range(20)] + ["make"] * 13, True),
+        ([*["make"] * 14, "ok edit"] * 3, False),
+        (["ok poll"] * 40, False),
+        (["sleep 60; gh pr checks"] * 40, False),
+    ],
+)
+def test_what_counts_as_a_loop(commands, is_a_loop):
+    history, limits = attempt()
+    history.read(BEGIN)
+    spend(history, 1)
+    history.read(calls(*commands))
+    assert (limits.next_alarm(105, math.inf, 0) == Alarm("looping", 0)) == is_a_loop

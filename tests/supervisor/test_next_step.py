@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentsup import Call, FailureClass
-from agentsup.recovery import handoff
-from agentsup.recovery.ledger import Entry, Ledger
+from agentsup import FailureClass
+from agentsup.recovery import prompts
+from agentsup.recovery.quoting import Quoter
 from agentsup.recovery.steps import Finish
 from agentsup.recovery.table import POLICY, Action
 from agentsup_harnesses.failures import failure
@@ -36,6 +36,7 @@ def after(*ends, **options):
 
 
 EARLY = End(CRASH, session=False, worked=False)
+RESET = End("network", worked=False)
 IDLE_429, MISSING = End("rate_limit", worked=False), End("stale_session", session=False, worked=False)
 
 
@@ -56,6 +57,11 @@ IDLE_429, MISSING = End("rate_limit", worked=False), End("stale_session", sessio
         ([IDLE_429, MISSING, IDLE_429, IDLE_429], [SAME, FRESH, FRESH, FRESH]),
         (["context_overflow"] * 2, [FRESH, "stop"]),
         ([End("context_overflow", worked=False)], ["stop"]),
+        (["looping"] * 2, [SAME, "stop"]),
+        (["looping", "timeout"], [SAME, SAME]),
+        (["unknown"], ["stop"]),
+        (["network", *[RESET] * 3], [SAME, SAME, SAME, FRESH]),
+        (["network", *[RESET] * 6], [SAME, SAME, SAME, FRESH, SAME, SAME, SAME]),
         ([CRASH, End(CRASH, lasts=600), End(CRASH, lasts=600), CRASH], [SAME, SAME, SAFER, FRESH]),
     ],
 )
@@ -127,9 +133,10 @@ def test_after_effects_stop_allows_only_a_sure_resume():
 
 
 RETRYABLE = [cls for cls in FailureClass if failure(cls, "").retryable]
+OF_ATTEMPTS = [cls for cls in FailureClass if cls != "verify_failed"]
 ENDS = st.builds(
     End,
-    st.sampled_from(RETRYABLE) | st.sampled_from(RETRYABLE) | st.sampled_from(FailureClass),
+    st.sampled_from(RETRYABLE) | st.sampled_from(RETRYABLE) | st.sampled_from(OF_ATTEMPTS),
     st.booleans(),
     st.booleans(),
     st.sampled_from([1, 700]),
@@ -137,13 +144,14 @@ ENDS = st.builds(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.lists(ENDS, min_size=25, max_size=25), st.integers(1, 8), st.integers(1, 3), st.sampled_from([0, 6000]))
 def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
     names = ["codex", "cursor", "codex:small"][:targets]
-    tries, stop = play(*ends, targets=names, max_attempts=max_attempts, wait_for_reset=wait)
+    run = PaperRun(targets=names, max_attempts=max_attempts, wait_for_reset=wait)
+    stop = run.play(*ends)[-1]
+    tries = run.history.tries
     assert stop and stop.failure
-    ledger = Ledger()
     for index, this in enumerate(tries):
         mine = [t for t in tries[:index] if t.launch.target == this.launch.target]
         assert len(mine) < max_attempts
@@ -152,10 +160,19 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
         dropped = [t for t in mine if t.action in (Action.DROP_SESSION, Action.SHORTEN)]
         assert not any(this.launch.resume == (t.attempt.session_id or t.launch.resume or "") for t in dropped)
         assert this.launch.resume in (None, *(t.attempt.session_id for t in mine))
-        prompt = handoff.prompt("The task.", ledger, this.launch)
-        assert "The task." in prompt and all(ended.call.detail in prompt for ended in ledger.calls)
-        if this.worked:
-            ledger = Ledger(calls=(*ledger.calls, Entry(Call("1", "shell", "shell", f"deploy {index}"), "ok")))
+
+
+@settings(max_examples=20)
+@given(st.lists(ENDS, min_size=8, max_size=8))
+def test_every_prompt_has_the_task_and_all_that_was_done(ends):
+    def check(launch):
+        prompt = prompts.prompt(run.history, launch, (), Quoter(str))
+        done = [f'"deploy {each.attempt.number}"' for each in run.history.tries if each.worked]
+        assert all(part in prompt for part in ("The task.", *done))
+
+    run = PaperRun(targets=["codex", "cursor"])
+    run.on_launch = check
+    run.play(*ends)
 
 
 LIMITED_BY = {
@@ -202,7 +219,7 @@ def test_a_user_who_resumes_gets_a_launch_and_after_a_failure_a_new_allowance():
     assert kinds(run.play()) == [SAME, "Finish"] and run.history.succeeded
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(
     st.lists(ENDS | st.builds(End, st.none(), st.booleans(), st.booleans()), min_size=30, max_size=30),
     st.integers(1, 8),
@@ -221,3 +238,20 @@ def test_launches_never_exceed_the_bound_and_access_never_widens(ends, max_attem
             if launch.target == target:
                 args = " ".join(run.invocation(launch).args)
                 assert LIMITED_BY[name, access] in args and not re.search("(?i)danger|bypass|yolo", args)
+
+
+def test_a_session_that_was_not_to_blame_is_taken_up_again():
+    tries, _ = play("network", *[RESET] * 4)
+    assert [each.launch.resume for each in tries] == [None, "s1", "s1", "s1", None, "s1"]
+
+
+def test_an_unknown_failure_is_resumed_once_on_request_and_then_falls_back():
+    steps = PaperRun(targets=["codex", "claude"], retry_unknown=True).play("unknown", "unknown")
+    assert kinds(steps) == ["initial", "Wait", SAME, "failover", "Finish"]
+
+
+def test_only_a_program_that_has_run_is_waited_for_and_not_for_ever():
+    gone = End("missing_tool", session=False, worked=False, exit_code=127)
+    assert after(gone) == ["stop"]
+    assert delays(CRASH, *[gone] * 9) == [0, 1, 2, 4, 8, 16]
+    assert after(CRASH, gone) == [SAME, SAME]

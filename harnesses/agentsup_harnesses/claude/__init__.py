@@ -5,6 +5,7 @@ from . import errors, invocation, log, processes, stream, wrap
 
 HARNESS = Harness(
     name="claude",
+    fork_flags=("--fork-session",),
     title="Claude Code",
     programs=("claude",),
     package="@anthropic-ai/claude-code",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, field
 
 
 class Block(Struct, gc=False):
@@ -114,6 +114,7 @@ class ModelTokens(Struct, rename="camel"):
     cache_read_input_tokens: int = 0
     cache_creation_input_tokens: int = 0
     output_tokens: int = 0
+    cost_usd: float | None = field(default=None, name="costUSD")
 
 
 class PromptEnding(Struct):
@@ -138,7 +139,7 @@ class Result(Struct, tag="result"):
     permission_denials: tuple[Denial, ...] = ()
     total_cost_usd: float | None = None
     usage: TurnTokens | None = None
-    model_usage_since_last_result: dict[str, ModelTokens] = {}
+    model_usage_since_last_result: dict[str, ModelTokens] | None = None
 
 
 Line = Delta | Assistant | User | System | Heartbeat | Lifecycle | RateLimit | Result

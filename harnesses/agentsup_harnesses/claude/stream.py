@@ -303,17 +303,18 @@ class ClaudeReader(Reader):
         )
 
     def _count(self, line: lines.Result) -> ev.Usage | None:
-        # Tokens are per turn, but the cost is the whole session's. `usage` leaves out subagents, so it
-        # counts only with a version that has no breakdown by model.
-        turn: list[lines.TurnTokens | lines.ModelTokens] = [*line.model_usage_since_last_result.values()]
+        # The breakdown by model is of this turn. `usage` leaves out subagents, and `total_cost_usd` is the whole
+        # session's, so they count only with a version that has no breakdown.
+        turn: list[lines.TurnTokens | lines.ModelTokens] = [*(line.model_usage_since_last_result or {}).values()]
         if turn:
             self._by_model = True
         if line.usage and not self._by_model:
             turn = [line.usage]
         for tokens in turn:
             sent = tokens.input_tokens + tokens.cache_read_input_tokens + tokens.cache_creation_input_tokens
-            self._usage += ev.Usage(sent, tokens.cache_read_input_tokens, tokens.output_tokens)
-        if line.total_cost_usd is not None:
+            cost = tokens.cost_usd if isinstance(tokens, lines.ModelTokens) else None
+            self._usage += ev.Usage(sent, tokens.cache_read_input_tokens, tokens.output_tokens, cost)
+        if line.total_cost_usd is not None and line.model_usage_since_last_result is None:
             self._usage = replace(self._usage, cost_usd=line.total_cost_usd)
         return self._usage if turn or line.total_cost_usd is not None else None
 

@@ -15,7 +15,7 @@ from agentsup_harnesses.exceptions import UsageError
 
 from ..cli import settings
 from ..cli.settings import Option, Settings
-from ..engine.invocation import admit
+from ..engine.admission import admit
 from ..job import Job, Policy
 from .values import values
 

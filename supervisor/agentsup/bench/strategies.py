@@ -15,7 +15,8 @@ import trio
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.wire import parse
 
-from ..engine.invocation import admit, request
+from ..engine.admission import admit
+from ..engine.invocation import request
 from ..engine.loop import supervise
 from ..job import Job, Policy, targets
 from ..recovery.ladder import RUNGS

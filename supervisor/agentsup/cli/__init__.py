@@ -17,6 +17,7 @@ COMMANDS = {
     "worker": "take batch jobs from a Temporal server",
     "runs": "list the stored runs",
     "show": "show a run, or follow it live",
+    "diff": "print what a run changed, as a patch",
     "resume": "go on with a run that was cut short",
     "stop": "cancel a running run",
     "export": "save a run as redacted recordings, for a bug report",

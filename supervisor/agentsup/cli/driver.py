@@ -58,7 +58,11 @@ def print_result(result: Result, form: Form) -> None:
     if form.json:
         terminal.out_json(result)
     elif result.status == "succeeded" and not form.events:
-        terminal.answer(result.text)
+        is_data = any(check.kind == "schema" for check in result.checks)
+        if is_data:
+            terminal.out_json(result.data)
+        else:
+            terminal.answer(result.text)
 
 
 def drive(run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:

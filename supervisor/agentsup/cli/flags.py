@@ -3,6 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Mapping
 
+from agentsup_harnesses.exceptions import UsageError
+
 from . import settings
 from .settings import Option, Settings
 
@@ -11,6 +13,8 @@ def typed(convert: Callable[[object], object]) -> Callable[[str], object]:
     def parse(word: str) -> object:
         try:
             return convert(word)
+        except UsageError as error:
+            raise ArgumentTypeError(str(error)) from None
         except ValueError as error:
             raise ArgumentTypeError(f"{word[:60]!r} is not {error}") from None
 
@@ -31,9 +35,13 @@ def add_options(parser: ArgumentParser, title: str, options: Mapping[str, Option
             group.add_argument(
                 f"--{word}", action=action, type=convert, metavar=option.metavar, help=help, default=SUPPRESS
             )
+        if name == "fallback":
+            none = "use no fallback, whatever the config file says"
+            group.add_argument("--no-fallback", dest=name, action="store_const", const=[], help=none, default=SUPPRESS)
 
 
 def add_policy(parser: ArgumentParser) -> None:
+    add_options(parser, "checks", settings.CHECK_OPTIONS)
     add_options(parser, "recovery", settings.RECOVERY_OPTIONS)
     add_options(parser, "limits (a TIME reads 90, 90s, 15m or 1h30m)", settings.LIMIT_OPTIONS)
     parser.add_argument("--config", metavar="FILE", help="defaults (default: ~/.config/agentsup/config.toml)")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from agentsup_harnesses.exceptions import UsageError, unknown
@@ -40,6 +41,50 @@ def count(value: object) -> int:
     if not found:
         raise ValueError("a whole number, 1 or more")
     return int(found[1])
+
+
+def count_or_zero(value: object) -> int:
+    if str(value) in ("0", "0.0"):
+        return 0
+    try:
+        return count(value)
+    except ValueError:
+        raise ValueError("a whole number, 0 or more") from None
+
+
+def tokens(value: object) -> int:
+    found = re.fullmatch(rf"{_NUMBER} ?([km]?)", re.sub(r"[,_](?=\d{3})", "", str(value).lower()))
+    if not found:
+        raise ValueError("a number of tokens such as 50000, 200k or 2M")
+    return round(float(found[1]) * {"": 1, "k": 10**3, "m": 10**6}[found[2]])
+
+
+def dollars(value: object) -> float:
+    if isinstance(value, float) and 0 < value < 10**15:
+        return value
+    found = re.fullmatch(rf"\$?{_NUMBER}", str(value))
+    if not found:
+        raise ValueError("an amount of US dollars such as 5 or 0.25")
+    return float(found[1])
+
+
+def schema(value: object) -> object:
+    """A file's name or, in a job file or a config file, the schema itself."""
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("the name of a file with a JSON Schema")
+    source = read_text(Path(value).expanduser(), MAX_CONFIG)
+    try:
+        return msgspec.json.decode(source, type=dict)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{value} is not a JSON Schema: {error}", "it must be one JSON object") from None
+
+
+def price_table(value: object) -> object:
+    if not isinstance(value, dict) or not all(isinstance(price, dict) for price in value.values()):
+        raise ValueError('a table such as: "my-model" = { input = 1.25, output = 10 }')
+    return value
 
 
 def text(value: object) -> str:
@@ -87,6 +132,22 @@ JOB_OPTIONS = {
         one_of("read", "edit", "full"), "read|edit|full", "what the agent may do (default: the CLI's own)"
     ),
     "trust": Option(switch, "", "pass the CLI's folder-trust gate"),
+    "allow": Option(texts, "PREFIX", "with --access edit, also run the commands that start so", repeatable=True),
+    "schema": Option(schema, "FILE", "a JSON Schema that the answer must fit"),
+    "changes": Option(switch, "", "record what the run changes (default: in a git repository; --no-changes)"),
+    "worktree": Option(switch, "", "work in a new git worktree, on a branch of its own"),
+    "setup": Option(text, "CMD", "a shell command that prepares the worktree"),
+}
+CHECK_OPTIONS = {
+    "verify": Option(
+        texts,
+        "CMD",
+        "a shell command that must pass on the work. It runs the agent's code outside the CLI's sandbox",
+        repeatable=True,
+    ),
+    "protect": Option(texts, "PATHSPEC", "paths that the run must not change", repeatable=True),
+    "verify_rounds": Option(count_or_zero, "N", "repairs for each harness and model (default: 3)"),
+    "verify_timeout": Option(duration, "TIME", "for each command (default: 15m)"),
 }
 RECOVERY_OPTIONS = {
     "fallback": Option(texts, "HARNESS[:MODEL]", "where to go on if this one cannot", repeatable=True),
@@ -98,18 +159,23 @@ RECOVERY_OPTIONS = {
     "keep_mcp": Option(switch, "", "leave MCP servers on in a safer invocation"),
     "ignore_cooldown": Option(switch, "", "launch even if the target is cooling down"),
     "disable_rule": Option(texts, "ID", "skip a rule of `agentsup rules`", repeatable=True),
+    "retry_unknown": Option(switch, "", "after an unknown failure, resume once and then fall back"),
     "notify": Option(text, "CMD", "a shell command that gets a JSON notice on stdin when a run fails"),
 }
 LIMIT_OPTIONS = {
-    "deadline": Option(duration, "TIME", "for the whole run (default: none)"),
+    "deadline": Option(duration, "TIME", "until the run ends, counted from its start or its resume (default: none)"),
     "startup_timeout": Option(duration, "TIME", "until the first event (default: 3m)"),
     "idle_timeout": Option(duration, "TIME", "without progress (default: 15m)"),
     "tool_timeout": Option(duration, "TIME", "without progress while a tool runs (default: 1h)"),
     "linger": Option(duration, "TIME", "for the CLI to exit after its turn (default: 10s)"),
     "grace": Option(duration, "TIME", "from SIGTERM to SIGKILL (default: 3s)"),
     "max_output": Option(size, "SIZE", "of stdout and stderr in one attempt (default: 2G)"),
+    "max_repeats": Option(count_or_zero, "N", "failing calls in a row, of at most three kinds (default: 15; 0 is off)"),
+    "settle": Option(duration, "TIME", "for a running call to end after a crash or at a cap (default: 30s)"),
+    "max_cost": Option(dollars, "USD", "estimated, over all attempts (default: none)"),
+    "max_tokens": Option(tokens, "N", "without cached input, over all attempts, such as 200k (default: none)"),
 }
-OPTIONS = JOB_OPTIONS | RECOVERY_OPTIONS | LIMIT_OPTIONS
+OPTIONS = JOB_OPTIONS | CHECK_OPTIONS | RECOVERY_OPTIONS | LIMIT_OPTIONS
 
 
 def convert(raw: Mapping[str, object], where: str, options: Mapping[str, Option] = OPTIONS) -> Settings:
@@ -124,6 +190,8 @@ def convert(raw: Mapping[str, object], where: str, options: Mapping[str, Option]
         try:
             if value is not None:
                 settings[name] = option.convert(value)
+        except UsageError as error:
+            raise UsageError(f"{where}: {error}", error.hint) from None
         except ValueError as error:
             raise UsageError(f"{where}: {key} is {value!r:.60}", f"it must be {error}") from None
     return settings
@@ -165,4 +233,5 @@ def read_config(given: str | None) -> Settings:
         raise
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}", 'a line reads like: idle-timeout = "15m"') from None
-    return convert(raw, str(path), {name: OPTIONS[name] for name in OPTIONS if name not in ("cwd", "resume")})
+    keys = {name: option for name, option in OPTIONS.items() if name not in ("cwd", "resume")}
+    return convert(raw, str(path), keys | {"prices": Option(price_table, "", "")})

@@ -1,7 +1,10 @@
 """A prompt, or part of one, that is piped in."""
 
+import fcntl
+import os
 import select
 import sys
+import termios
 
 from agentsup_harnesses.exceptions import UsageError
 
@@ -23,3 +26,13 @@ def read(errors: str = "strict") -> str:
 
 def is_ready(within: float) -> bool:
     return bool(select.select([0], [], [], within)[0])
+
+
+def has_data() -> bool:
+    """Without taking any. A terminal's typeahead does not count."""
+    if os.isatty(0) or not is_ready(within=0):
+        return False
+    try:
+        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False

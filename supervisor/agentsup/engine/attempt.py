@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
@@ -18,8 +19,9 @@ from agentsup_harnesses.harness import Invocation
 from ..events import AttemptStarted
 from ..job import Target
 from ..process import commands, spool, tree
-from ..recovery import handoff
+from ..recovery import prompts
 from ..recovery.history import History
+from ..recovery.quoting import Quoter
 from ..recovery.steps import Launch
 from ..store import recordings
 from ..store.home import writing
@@ -32,6 +34,8 @@ PROBE_TIMEOUT = 10
 
 
 async def attempt(context: Context, launch: Launch) -> None:
+    if context.time_left <= 0:
+        return
     target = context.history.targets[launch.target]
     folder = context.run.make_folder(context.run.attempt(len(context.history.tries) + 1))
     command = locate(context.job, target)
@@ -49,6 +53,7 @@ async def attempt(context: Context, launch: Launch) -> None:
             harness=target.harness,
             argv=(*target.command, *invocation.args),
             access=context.job.access,
+            stop_hooks=invocation.stop_hooks,
             timezone=local_zone(environment(context.job)),
         )
         recordings.write_case(folder, case)
@@ -56,7 +61,7 @@ async def attempt(context: Context, launch: Launch) -> None:
             await context.record(_started(context.history, launch, invocation))
             await judgement.refuse(context, obstacle)
             return
-        prompt = handoff.prompt(context.job.prompt, context.history.ledger, launch, invocation.switched_off)
+        prompt = await trio.to_thread.run_sync(_prompt, context, launch, invocation)
         stdio = [files.enter_context(file) for file in _stdio(folder, invocation.stdin(prompt))]
         await context.record(_started(context.history, launch, invocation), invocation.args)
         orders = replace(
@@ -88,8 +93,11 @@ async def _invocation(context: Context, launch: Launch, command: list[str] | Non
     history = context.history
     target = history.targets[launch.target]
     harness = harnesses.get(target.harness)
-    is_handoff = handoff.is_due(history.ledger, launch)
+    is_handoff = prompts.is_handoff(history, launch)
     asked = request(context.job, context.policy, target, launch, _is_opening(history, launch), is_handoff)
+    if context.job.schema is not None:
+        (folder / "schema.json").write_bytes(msgspec.json.encode(context.job.schema))
+        asked = replace(asked, schema_file=str(folder / "schema.json"))
     question = harness.probe(asked)
     if question and command:
         answer = await commands.capture(context.orders([*command, *question], PROBE_TIMEOUT), scratch=folder)
@@ -112,6 +120,13 @@ def _obstacle(context: Context, launch: Launch, target: Target, command: list[st
     if launch.resume and not context.sessions.take(f"session {target.harness} {launch.resume}"):
         return failure(FailureClass.SESSION_BUSY, f"{target.harness}/launch/session-held")
     return None
+
+
+def _prompt(context: Context, launch: Launch, invocation: Invocation) -> str:
+    prompt = prompts.prompt(context.history, launch, invocation.switched_off, Quoter(context.redact))
+    if context.job.schema is not None and not invocation.takes_schema:
+        return prompts.with_schema(prompt, context.job.schema)
+    return prompt
 
 
 def _stdio(folder: Path, prompt: str) -> Iterator[FileIO]:

@@ -4,29 +4,45 @@ from collections.abc import Mapping, Sequence
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentsup_harnesses.failures import Failure
 
-from ..events import AttemptEnded, RunEnded
+from ..events import AttemptEnded, CheckEnded, RunEnded
 from ..job import Job, Policy
 from ..process import tree
 from ..recovery.history import History
 from ..recovery.records import Note, Public, Warned
+from ..recovery.steps import Finish
 from ..store.home import Claims, StoreError
 from ..store.runs import OwnedRun
 from .invocation import environment
 from .progress import Reporter
 
 
+class Halt(Exception):
+    """A step has found that the run cannot go on."""
+
+    def __init__(self, finish: Finish) -> None:
+        self.finish = finish
+
+
 class Context(Struct, frozen=True, kw_only=True):
     run: OwnedRun
-    job: Job
+    given: Job
     policy: Policy
+    label: str | None
     barred: Mapping[str, Failure]
     deadline: float  # On trio's clock.
     sessions: Claims
     history: History
     reporter: Reporter
+
+    @property
+    def job(self) -> Job:
+        """In the directory where it really works."""
+        worktree = self.history.files.worktree
+        return replace(self.given, cwd=worktree.cwd) if worktree else self.given
 
     @property
     def time_left(self) -> float:
@@ -38,11 +54,16 @@ class Context(Struct, frozen=True, kw_only=True):
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(self.run.journal.append, event, True)
         except StoreError as error:
-            if not isinstance(event, AttemptEnded | RunEnded):
+            if not isinstance(event, AttemptEnded | CheckEnded | RunEnded):
                 raise
             self._incomplete(error)
-        self.history.apply(event, argv)
-        self.reporter.report([event])
+        self.reporter.report(self.history.apply(event, argv))
+
+    async def keep(self, note: Note) -> None:
+        """A note that the next step relies on."""
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(self.run.journal.append, note, True)
+        self.history.apply(note)
 
     def note(self, note: Note) -> None:
         """It is synced with the next record."""
@@ -50,10 +71,15 @@ class Context(Struct, frozen=True, kw_only=True):
             self.run.journal.append(note, sync=False)
         except StoreError as error:
             self._incomplete(error)
-        self.history.apply(note)
+        self.reporter.report(self.history.apply(note))
 
     def warn(self, text: str) -> None:
         self.note(Warned(text))
+
+    def redact(self, text: str) -> str:
+        from ..store.redact import Redactor
+
+        return Redactor(environment(self.job)).secrets(text)
 
     def orders(self, argv: Sequence[str], time_limit: float) -> tree.Orders:
         """For a command of the run's: in its directory, within its deadline, and under its lock."""

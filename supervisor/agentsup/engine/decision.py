@@ -70,7 +70,7 @@ def _update(table: cooldowns.Table, context: Context, decided: Decided) -> None:
     if not history.tries or history.previous_step:  # There is nothing new to learn from.
         return
     last = history.tries[-1].attempt
-    key = (last.harness, last.model)
+    key = (last.harness, history.tries[-1].asked_for)
     until = delays.cooldown_until(situation_of(history, context.policy, decided.outside))
     if last.succeeded:
         table.pop(key, None)

@@ -13,18 +13,8 @@ from msgspec.structs import replace
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.harness import Request
 
-from ..job import Job, Policy, Target, check_policy, checked, targets
+from ..job import Job, Policy, Target
 from ..recovery.steps import Launch
-
-
-def admit(job: Job, policy: Policy) -> Job:
-    """Raises `UsageError` for whatever can be known to be wrong before anything starts."""
-    job = checked(job)
-    check_policy(policy)
-    for target in targets(job):
-        asked = request(job, policy, target, Launch(rung="initial", reason=""), opening=True)
-        harnesses.get(target.harness).invoke(asked)
-    return job
 
 
 def environment(job: Job) -> Mapping[str, str]:
@@ -48,6 +38,8 @@ def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: b
         opening=opening,
         slash_command=job.prompt if handoff and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,
         safer=launch.safer,
+        allow=tuple(job.allow),
+        schema=job.schema,
         keep_mcp=policy.keep_mcp,
         root=os.geteuid() == 0,
         cwd=str(job.cwd),

@@ -1,8 +1,9 @@
 """Puts the verdict on the current attempt on record."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+import trio
 from msgspec.structs import replace
 
 from agentsup_harnesses.failures import Failure, FailureClass, failure
@@ -11,16 +12,20 @@ from agentsup_harnesses.protocol import Verdict
 
 from ..events import AttemptEnded
 from ..recovery import conclusions
-from ..recovery.records import OutputEnded
-from ..store import recordings
+from ..recovery.records import Doubted, OutputEnded
+from ..store import follow_ups, recordings
+from ..store.home import StoreError
 from .context import Context
+from .session_log import LogFollower
 from .watch import Observed
+
+_WITHIN_A_SECOND = timedelta(seconds=1)  # A keeper's note has whole seconds.
 
 
 async def judge(context: Context, case: recordings.Case, observed: Observed) -> None:
     """On a process that we have watched."""
     case = recordings.with_exit(case, observed.exit, observed.exit.stdout_size)
-    verdict = _verdict(context, case, observed.stderr)
+    verdict = context.history.verdict(case, observed.stderr, case.access, context.policy)
     was_cut_off = verdict.failure is not None and verdict.state in ("not_started", "running")
     if observed.disk_full and was_cut_off:
         verdict = replace(verdict, failure=_disk_full(case.harness), words="")
@@ -37,8 +42,11 @@ async def adopt(context: Context) -> None:
     case = replace(recordings.salvage_case(folder, current.started.harness), access=context.job.access)
     if not case.exit_is_known:
         case = replace(case, stopped_by="cancel")
+    context.reporter.report(context.history.finish_reading())
+    await LogFollower(context, case.ended_at + _WITHIN_A_SECOND if case.ended_at else None).finish()
     case = replace(case, ended_at=case.ended_at or datetime.now(UTC))
-    verdict = _verdict(context, case, recordings.read_stderr(folder / recordings.STDERR))
+    stderr = recordings.read_stderr(folder / recordings.STDERR)
+    verdict = context.history.verdict(case, stderr, case.access, context.policy)
     # With no word from the keeper, the power may have failed, and taken the end of the output with it.
     whole = case.stdout_size is not None or verdict.state == "completed"
     context.note(OutputEnded(case.stdout_size or 0, whole))
@@ -54,19 +62,24 @@ async def refuse(context: Context, obstacle: Failure | None) -> None:
     await context.record(AttemptEnded(attempt))
 
 
-def _verdict(context: Context, case: recordings.Case, stderr: str) -> Verdict:
-    assert context.history.current
-    context.reporter.report(context.history.finish_reading())
-    return context.history.current.protocol.verdict(case, stderr, case.access, context.policy.disable_rule)
-
-
 async def _conclude(context: Context, case: recordings.Case, verdict: Verdict, worked_for: float = 0) -> None:
     current = context.history.current
     assert current and case.ended_at
     with suppress(OSError):
         recordings.write_case(context.run.attempt(current.started.number), case)
     context.reporter.words = verdict.words
+    if verdict.weak:
+        context.note(Doubted())
+    await _link_to_worktree(context, case.harness, current.protocol.session_id)
     await context.record(AttemptEnded(conclusions.of_attempt(current, case, verdict, case.ended_at), worked_for))
+
+
+async def _link_to_worktree(context: Context, harness: str, session: str | None) -> None:
+    files = context.history.files
+    if files.worktree and session:
+        link = (context.run.home, harness, session, files.worktree, files.setup)
+        with suppress(StoreError):
+            await trio.to_thread.run_sync(follow_ups.remember, *link)
 
 
 def _disk_full(harness: str) -> Failure:

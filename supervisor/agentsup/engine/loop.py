@@ -16,14 +16,17 @@ from ..process import poller
 from ..recovery import conclusions
 from ..recovery.history import History
 from ..recovery.ledger import Ledger
-from ..recovery.steps import Finish, Launch, RollBack, Wait
+from ..recovery.prices import prices_of
+from ..recovery.steps import Check, Finish, Launch, RollBack, Wait
 from ..result import Result
 from ..store import journal, prune
 from ..store.follow import Follower
 from ..store.home import Claims, StoreError
 from ..store.runs import OwnedRun
+from . import workspace
 from .attempt import attempt
-from .context import Context
+from .checks import check
+from .context import Context, Halt
 from .decision import decide
 from .delivery import Consumer, Delivery, sole_error
 from .judgement import adopt
@@ -32,8 +35,13 @@ from .rollback import roll_back
 
 
 async def _loop(context: Context) -> Finish:
+    is_prepared = False
     while True:
+        await workspace.snapshot(context)
         step = await decide(context)
+        if not is_prepared and not isinstance(step, Wait | Finish):
+            await workspace.prepare(context)
+            is_prepared = True
         match step:
             case Launch():
                 await attempt(context, step)
@@ -43,6 +51,8 @@ async def _loop(context: Context) -> Finish:
                 await trio.sleep(launch.delay)
             case RollBack():
                 await roll_back(context)
+            case Check():
+                await check(context)
             case Finish():
                 return step
 
@@ -52,6 +62,7 @@ async def supervise(
     job: Job,
     policy: Policy,
     *,
+    label: str | None = None,
     inherited: Ledger | None = None,
     barred: Mapping[str, Failure] = {},
     stop: trio.Event | None = None,
@@ -60,16 +71,18 @@ async def supervise(
 ) -> Result:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
+    `label` names a worktree's branch.
     `inherited` is what the job did in a run that is not here, and `barred` holds the harnesses that the caller
     knows to be unusable. `stop` cancels the run, which then still has a result. `consume` gets every event from
     the run's very start, and may be slow. `on_progress` is called at once, and must not block.
     """
-    history = History()
+    history = History(None if policy.max_cost is None else prices_of(policy.prices))
     delivery = Delivery(run, consume)
     context = Context(
         run=run,
-        job=job,
+        given=job,
         policy=policy,
+        label=label,
         barred=barred,
         deadline=trio.current_time() + (policy.deadline or math.inf),
         sessions=Claims(run.home),
@@ -106,7 +119,7 @@ async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -
         version=journal.VERSION,
         run_id=context.run.id,
         at=datetime.now(UTC),
-        job=replace(context.job, env=None),
+        job=replace(context.given, env=None),
         policy=context.policy,
         inherited=None if context.history.tries else inherited,
     )
@@ -120,11 +133,14 @@ async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -
                 nursery.start_soon(prune.in_background, context.run.home)
                 finish = await _loop(context)
                 nursery.cancel_scope.cancel()
+    except Halt as halt:
+        finish = halt.finish
     except StoreError as error:
         finish = Finish(str(error))
         if not context.history.tries:
             raise
     finally:
+        await workspace.conclude(context)
         await context.record(RunEnded(conclusions.of_run(context.history, finish)))
 
 

@@ -19,7 +19,7 @@ from ..recovery import conclusions
 from ..recovery.history import History
 from ..recovery.next_step import next_step
 from ..recovery.records import Decided, Record
-from ..recovery.steps import Finish, Launch, Outside, RollBack, Step, Wait
+from ..recovery.steps import Check, Finish, Launch, Outside, RollBack, Step, Wait
 from ..result import Attempt
 from ..store import recordings, sources
 from ..store.follow import Follower
@@ -52,7 +52,7 @@ class Replayed(Struct):
         last = self.steps[-1] if self.steps else None
         if isinstance(last, Wait | RollBack):
             return last.then
-        return None if last == Finish() else last
+        return None if last == Finish() or isinstance(last, Check) else last
 
     @property
     def mismatch(self) -> str | None:
@@ -106,7 +106,7 @@ class _StoredRun:
                     self._add_step(item)
                     if isinstance(item, AttemptStarted):
                         yield from self._hand_out()
-                    self._history.apply(item, follower.argv(item))
+                    self._watch(self._history.apply(item, follower.argv(item)))
         self._judge(None)
         yield from self._hand_out()
 
@@ -195,7 +195,7 @@ def _judged(history: History, source: Source, policy: Policy, ended_at: datetime
     protocol = history.current.protocol
     case = replace(source.case, ended_at=ended_at)
     stderr = recordings.read_stderr(source.stderr) if source.stderr else ""
-    verdict = protocol.verdict(case, stderr, case.access, policy.disable_rule)
+    verdict = history.verdict(case, stderr, case.access, policy)
     if not case.exit_is_known:
         verdict = replace(verdict, warnings=(*verdict.warnings, _UNKNOWN_EXIT))
     attempt = conclusions.of_attempt(history.current, case, verdict, ended_at)

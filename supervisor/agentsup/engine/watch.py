@@ -12,9 +12,10 @@ from agentsup_harnesses.events import SessionOpened
 
 from ..process import poller, spool, tree
 from ..process.room import Room
-from ..recovery.limits import Limits
+from ..recovery.limits import Alarm, Limits
 from ..store import recordings
 from .context import Context
+from .session_log import LogFollower
 
 _DRAIN_BYTES = 2 * 2**20
 _DRAIN_SECONDS = 2
@@ -39,16 +40,19 @@ class Watch:
         self._stdout = spool.Tail(stdout)
         self._stderr = stderr
         self._room = Room(stdout)
-        self._limits = Limits(context.policy, self._current.protocol, poller.awake_time())
+        self._limits = Limits(context.policy, context.history, poller.awake_time())
+        self._log = LogFollower(context)
         self._out_of_room = False
         self._cut_off = False
 
     async def until_it_ends(self, kill_when_idle: bool) -> None:
         while True:
+            if self._log.seconds_to_next_look() <= 0:  # First, so that the stream is never the older of the two.
+                self._log.look()
             is_behind = await self._read()
             noise = poller.size(self._stderr)
             output = poller.size(self._stdout.fd) + noise
-            alarm = self._limits.next_alarm(poller.awake_time(), self._context.time_left, output)
+            alarm = self._next_alarm(output)
             if not self._room.keep():
                 self._out_of_room = True
                 self._child.stop("output_cap")
@@ -59,11 +63,18 @@ class Watch:
             if is_behind:
                 continue
             with (
-                trio.move_on_after(alarm.seconds) as asleep,
+                trio.move_on_after(max(min(alarm.seconds, self._log.seconds_to_next_look()), 0)) as asleep,
                 poller.watching(asleep.cancel, (self._stdout.fd, self._stdout.offset), (self._stderr, noise)),
             ):
                 await self._child.exited()
                 return
+
+    def _next_alarm(self, output: int) -> Alarm:
+        alarm = self._limits.next_alarm(poller.awake_time(), self._context.time_left, output)
+        if alarm.seconds <= 0 and alarm.limit in ("idle", "tool"):  # The log may show work that the stream does not.
+            self._log.look()
+            return self._limits.next_alarm(poller.awake_time(), self._context.time_left, output)
+        return alarm
 
     async def finish(self) -> Observed:
         """Ends the tree if it is still there, and reads the rest."""
@@ -73,6 +84,8 @@ class Watch:
         disk_full = out_of_room or self._room.disk_is_full()
         await self._drain(hurry=bool(exit.stopped_by))
         self._room.release()
+        self._context.reporter.report(self._context.history.finish_reading())
+        await self._log.finish()
         with open(self._stderr, "rb", closefd=False) as file:
             stderr = recordings.ends_of(file)
         return Observed(

@@ -2,12 +2,17 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
+from agentsup_harnesses.events import Usage
 from agentsup_harnesses.failures import FailureClass
 from agentsup_harnesses.harness import Exit
 from agentsup_harnesses.protocol import Verdict
 
-from ..result import Attempt, Result, Status, total_usage
-from .history import Current, History
+from ..job import has_checks
+from ..result import Attempt, Result, Status
+from .current import Current
+from .history import History
 from .ladder import rung_of
 from .steps import Finish
 
@@ -18,9 +23,9 @@ def of_attempt(current: Current, exit: Exit, verdict: Verdict, ended_at: datetim
     opened = current.protocol.session_id
     rung = started.rung
     warnings = [*started.warnings, *verdict.warnings]
-    if asked_for and opened and opened != asked_for:
+    if asked_for and opened and opened != asked_for and not current.forks:
         warnings.append(f"Session {asked_for} was asked for, but {opened} was opened.")
-        if rung != "initial":
+        if rung not in ("initial", "repair"):
             rung = rung_of(resumes=False, safer=started.launch.safer)
     is_stale = verdict.failure is not None and verdict.failure.class_ is FailureClass.STALE_SESSION
     if rung == "initial" and asked_for and is_stale:
@@ -29,7 +34,7 @@ def of_attempt(current: Current, exit: Exit, verdict: Verdict, ended_at: datetim
         number=started.number,
         rung=rung,
         harness=started.harness,
-        model=started.model,
+        model=started.model or current.meter.answered_by,
         session_id=opened,
         state=verdict.state,
         exit_code=exit.exit_code,
@@ -37,9 +42,10 @@ def of_attempt(current: Current, exit: Exit, verdict: Verdict, ended_at: datetim
         stopped_by=exit.stopped_by,
         failure=verdict.failure,
         warnings=tuple(warnings),
-        usage=current.protocol.usage,
+        usage=current.final_usage(verdict.state),
         started_at=started.at,
         ended_at=max(ended_at, started.at),
+        answered_by=current.meter.answered_by,
     )
 
 
@@ -58,9 +64,26 @@ def of_run(history: History, finish: Finish | None) -> Result:
         failure=(failed.failure or history.failure) if failed else None,  # A fault of ours never hides the attempt's.
         reason=failed.reason if failed else None,
         warnings=_warnings(history),
-        usage=total_usage(attempts),
+        usage=total_usage(history),
         attempts=attempts,
+        changes=history.files.changes,
+        verified=status == "succeeded" if has_checks(history.start.job) else None,
+        checks=tuple(history.checks),
+        data=last.verification.data if last and last.verification and status == "succeeded" else None,
     )
+
+
+def total_usage(history: History) -> Usage:
+    usages = history.usages()
+    if not usages:
+        return Usage()
+    total = sum(usages[1:], usages[0])
+    # A CLI that gives a cost gives none for a process that was killed.
+    costed = {each.attempt.harness for each in history.tries if each.usage and each.usage.cost_usd is not None}
+    for each in history.tries:
+        if each.attempt.harness in costed and each.usage and each.usage.input_tokens and each.usage.cost_usd is None:
+            return replace(total, complete=False)
+    return total
 
 
 def _status(history: History, finish: Finish | None) -> Status:
@@ -75,4 +98,24 @@ def _warnings(history: History) -> tuple[str, ...]:
         warnings.append(f"The output of attempt {number} was truncated or not saved; part may be lost.")
     for each in history.tries:
         warnings += each.attempt.warnings
+    if _has_lost_the_conversation(history):
+        warnings.append("This follow-up went on in a new session, so it has lost the earlier conversation.")
     return tuple(dict.fromkeys(warnings))
+
+
+def _has_lost_the_conversation(history: History) -> bool:
+    if not history.start.job.resume:
+        return False
+    began = [each for each in history.tries if each.attempt.state != "not_started"]
+    return bool(began) and (began[-1].attempt.session_id or began[-1].launch.resume) not in _line_of(
+        history.start.job.resume, history
+    )
+
+
+def _line_of(session: str, history: History) -> set[str | None]:
+    """A session and its forks."""
+    line: set[str | None] = {session}
+    for each in history.tries:
+        if each.forked and each.launch.resume in line:
+            line.add(each.attempt.session_id)
+    return line

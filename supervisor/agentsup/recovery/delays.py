@@ -49,6 +49,8 @@ def cooldown_until(situation: Situation) -> datetime | None:
     if not situation.tries:
         return None
     last = situation.tries[-1]
+    if last.is_doubted:
+        return None
     if last.action is Action.COOL_DOWN or gives_way(situation, last):
         return _reset(last)
     return None

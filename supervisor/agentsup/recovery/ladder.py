@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from agentsup_harnesses.failures import Failure
+from agentsup_harnesses.failures import Failure, FailureClass
 
 from ..result import Rung
-from . import delays
+from . import delays, repairs
 from .steps import Finish, Launch
 from .table import Action
 from .tries import Situation, Try
@@ -19,6 +19,8 @@ RUNGS: dict[Rung, tuple[bool, bool]] = {
 }
 _FIRST_FRESH = 3
 LONG_PROGRESS = 600  # Seconds of work after which a crash starts the climb again, once.
+FRUITLESS_RESUMES = 3
+_MAY_BE_THE_SESSION = (FailureClass.NETWORK, FailureClass.OVERLOADED)
 
 
 def rung_of(resumes: bool, safer: bool) -> Rung:
@@ -30,25 +32,31 @@ def decide(situation: Situation) -> Launch | Finish:
         cooling = situation.outside.cooling.get(situation.first.target)
         return _move_on(situation, "the target is cooling down", cooling) if cooling else situation.first
     last = situation.tries[-1]
-    failure = last.attempt.failure
-    if last.action is Action.STOP and failure:
+    failure = last.failure
+    if failure and last.action is Action.STOP and not _retries_unknown(situation, last):
         return Finish(f"{failure.class_} is not retried", failure)
+    dead_end = repairs.dead_end(situation, last) if last.action is Action.REPAIR else None
+    if dead_end:
+        return dead_end
     choice = _on_the_same_target(situation, last)
     return choice if isinstance(choice, Launch) else _move_on(situation, choice, failure)
 
 
 def _on_the_same_target(situation: Situation, last: Try) -> Launch | str:
     """Another attempt, or the reason why there is none."""
-    failure = last.attempt.failure
-    if not failure and situation.just_resumed:
-        return _again(situation, last, "going on after a cancel")
-    if failure and not failure.retryable:
+    failure = last.failure
+    if failure and last.action not in _REMEDIES and not failure.retryable:
         return f"{failure.class_} is not retried"
-    if situation.is_used_up(last.launch.target):
+    is_owed_a_launch = situation.just_resumed and not last.attempt.failure
+    if situation.is_used_up(last.launch.target) and not is_owed_a_launch:
         return f"all {situation.policy.max_attempts} attempt(s) are used"
     if not failure or not last.action:
         return _again(situation, last, "going on after a cancel")
-    return _REMEDIES[last.action](situation, last, failure.class_.value)
+    return _REMEDIES.get(last.action, _back_off)(situation, last, failure.class_.value)
+
+
+def _retries_unknown(situation: Situation, last: Try) -> bool:
+    return situation.policy.retry_unknown and last.failure is not None and last.failure.class_ is FailureClass.UNKNOWN
 
 
 def _climb(situation: Situation, last: Try, cause: str) -> Launch | str:
@@ -69,6 +77,7 @@ def _climb(situation: Situation, last: Try, cause: str) -> Launch | str:
         step=step,
         resume=session if resumes else None,
         safer=safer,
+        set_aside=None,
         delay=delays.pause(situation) if len(climbs) > 1 else 0.0,
     )
 
@@ -77,13 +86,50 @@ def _back_off(situation: Situation, last: Try, cause: str) -> Launch | str:
     if delays.gives_way(situation, last):
         return f"{cause} persists"
     delay = max(delays.stated(situation, last), delays.backoff(situation, last.launch.target))
-    return replace(_again(situation, last, f"backing off after {cause}"), delay=delay)
+    launch = replace(_again(situation, last, f"backing off after {cause}"), delay=delay)
+    if last.launch.set_aside and not last.worked and not last.undone:  # So the session was not to blame.
+        return replace(launch, rung=rung_of(resumes=True, safer=launch.safer), resume=last.launch.set_aside)
+    if _suspects_the_session(situation, last):
+        rung = rung_of(resumes=False, safer=launch.safer)
+        reason = f"trying a new session, since every resume ends in {cause}"
+        return replace(launch, rung=rung, reason=reason, resume=None, set_aside=launch.resume)
+    return launch
+
+
+def _suspects_the_session(situation: Situation, last: Try) -> bool:
+    failures = situation.failures(last.launch.target)
+    if situation.may_only_resume or any(each.launch.set_aside for each in failures):
+        return False
+    fruitless = [
+        each
+        for each in failures[-FRUITLESS_RESUMES:]
+        if each.launch.resume and not each.worked and each.failure and each.failure.class_ in _MAY_BE_THE_SESSION
+    ]
+    return len(fruitless) == FRUITLESS_RESUMES
 
 
 def _resume_once(situation: Situation, last: Try, cause: str) -> Launch | str:
-    if _recurs(situation, last):
-        return "it timed out twice"
-    return _again(situation, last, f"resuming once after a {cause}")
+    classes = [each.failure.class_ for each in situation.failures(last.launch.target) if each.failure]
+    if classes.count(FailureClass(cause)) > 1:
+        return f"it ended in {cause} twice"
+    return _again(situation, last, f"resuming once after {cause}")
+
+
+def _resume_once_later(situation: Situation, last: Try, cause: str) -> Launch | str:
+    choice = _resume_once(situation, last, cause)
+    if isinstance(choice, str):
+        return choice
+    return replace(choice, delay=delays.backoff(situation, last.launch.target))
+
+
+def _repair(situation: Situation, last: Try, cause: str) -> Launch | str:
+    launch = _again(situation, last, "repairing the work after a failed check")
+    return repairs.why_not(situation, last) or replace(launch, rung="repair", step=0)
+
+
+def _wait_for_program(situation: Situation, last: Try, cause: str) -> Launch | str:
+    waits = situation.count(last.launch.target, Action.WAIT_FOR_PROGRAM)
+    return replace(last.launch, reason="waiting for the CLI, which may be updating itself", delay=2.0 ** (waits - 1))
 
 
 def _drop_session(situation: Situation, last: Try, cause: str) -> Launch | str:
@@ -106,9 +152,9 @@ _REMEDIES = {
     Action.CLIMB: _climb,
     Action.BACK_OFF: _back_off,
     Action.BACK_OFF_THEN_FALL_BACK: _back_off,
-    Action.COOL_DOWN: _back_off,  # These three only where the rule that fired makes an exception.
-    Action.FALL_BACK: _back_off,
-    Action.CHANGE_HARNESS: _back_off,
+    Action.STOP: _resume_once_later,  # Only with --retry-unknown.
+    Action.REPAIR: _repair,
+    Action.WAIT_FOR_PROGRAM: _wait_for_program,
     Action.RESUME_ONCE: _resume_once,
     Action.DROP_SESSION: _drop_session,
     Action.SHORTEN: _shorten,
@@ -124,7 +170,7 @@ def _again(situation: Situation, last: Try, reason: str) -> Launch:
     """The same target without climbing: its latest session if it has one, as safe as before."""
     session = _session(situation, last)
     rung = rung_of(resumes=bool(session), safer=last.launch.safer)
-    return replace(last.launch, rung=rung, reason=reason, resume=session, delay=0.0)
+    return replace(last.launch, rung=rung, reason=reason, resume=session, delay=0.0, set_aside=None)
 
 
 def _session(situation: Situation, last: Try) -> str | None:

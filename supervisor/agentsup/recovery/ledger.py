@@ -1,36 +1,43 @@
 """What an agent has done over all the attempts of a run, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentsup_harnesses.calls import Deeds
-from agentsup_harnesses.events import Call, CallEnded, Outcome
+from agentsup_harnesses.events import Call, CallEnded, Outcome, Text, Usage
+
+from ..workspace.data import ChangedFile
 
 MAX_CALLS = 500
 MAX_READS = 100  # They are counted apart, so that reading never pushes out a call with side effects.
+MAX_SAID = 400
 
 
 class Entry(Struct, frozen=True, gc=False, tag="call_ended"):
     call: Call
     outcome: Outcome = "unknown"
     attempt: int = 0  # 0 is an attempt of an earlier run.
+    output: str = ""
+    exit_code: int | None = None
+    said: str = ""  # The start of the agent's message before the call.
 
 
 class Ledger(Deeds, frozen=True):
     """A snapshot. It is what a handoff is written from, and what follows a job to another machine."""
 
     calls: tuple[Entry, ...] = field(default=(), name="ended")
-    open: dict[str, Call] = {}  # Version 1 kept the calls in flight apart.
+    open: dict[str, Call] = field(default_factory=dict)  # Version 1 kept the calls in flight apart.
     omitted: int = 0
     files: tuple[str, ...] = ()
     last_message: str = ""
-    cut_short: bool = False  # A process ended mid-turn, so its last call may not be on record.
+    cut_short: bool = False  # A call may not be on record, as when a process has ended mid-turn.
     rolled_back: bool = False
     unreliable: bool = False  # A rollback did not finish, or part of the record is lost.
+    usage: Usage | None = None  # It counts against the job's budget.
 
 
 # For earlier attempts whose record is gone: they may have done anything.
@@ -49,6 +56,7 @@ class CallLog:
         self._reads: deque[int] = deque()
         self._others: deque[int] = deque()
         self._serials = count()
+        self._said = ""
         for entry in earlier.calls:
             self._add(replace(entry, attempt=0))
         for call in earlier.open.values():
@@ -58,25 +66,37 @@ class CallLog:
     def entries(self) -> Iterable[Entry]:
         return self._entries.values()
 
-    @property
-    def files(self) -> Iterable[str]:
-        """Those that the agent's own file tools wrote."""
-        return self._files.keys()
+    def files(self, changed: Sequence[ChangedFile] = ()) -> tuple[str, ...]:
+        """Those that a snapshot shows to have changed, or else those that the agent's own file tools wrote."""
+        return tuple(file.path for file in changed[:MAX_CALLS]) or tuple(self._files)
+
+    def say(self, text: Text) -> None:
+        if not text.delta:
+            self._said = text.text[: MAX_SAID + 1]
+        elif len(self._said) <= MAX_SAID:
+            self._said += text.text[: MAX_SAID + 1]
 
     def start(self, attempt: int, call: Call) -> None:
-        self._open.add(self._add(Entry(call, "unknown", attempt)))
+        self._open.add(self._add(Entry(call, "unknown", attempt, said=self._take_said())))
 
     def end(self, attempt: int, event: CallEnded) -> None:
-        entry = Entry(event.call, event.outcome, attempt)
-        place = self._places.get((attempt, event.call.id))
+        call = event.call
+        output = "" if call.kind == "read" else event.output
+        place = self._places.get((attempt, call.id))
         # Some CLIs say only later that a failed call was in fact denied.
         if place is not None and (place in self._open or event.outcome == "denied"):
             self._open.discard(place)
-            self._entries[place] = entry
+            said = self._entries[place].said
+            self._entries[place] = Entry(call, event.outcome, attempt, output, event.exit_code, said)
         else:
-            self._add(entry)
-        if event.outcome == "ok" and event.call.kind == "write" and len(self._files) < MAX_CALLS:
-            self._files.update(dict.fromkeys(event.call.detail.split("\n")))
+            self._add(Entry(call, event.outcome, attempt, output, event.exit_code, self._take_said()))
+        if event.outcome == "ok" and call.kind == "write" and len(self._files) < MAX_CALLS:
+            self._files.update(dict.fromkeys(call.detail.split("\n")))
+
+    def _take_said(self) -> str:
+        said = self._said
+        self._said = ""
+        return said if len(said) <= MAX_SAID else said[:MAX_SAID] + "…"
 
     def _add(self, entry: Entry) -> int:
         place = next(self._serials)

@@ -1,11 +1,14 @@
-"""When to stop an attempt: its timers, the deadline and the cap on its output."""
+"""When to stop an attempt: its timers, the deadline, the budget, the loop breaker and the cap on its output."""
 
 from msgspec import Struct
 
 from agentsup_harnesses.harness import StoppedBy
-from agentsup_harnesses.protocol import Protocol
 
 from ..job import Policy
+from . import budget
+from .history import History
+
+_TO_ACT = 2  # Seconds for the reply that crossed the budget to end the turn, or to begin its call.
 
 
 class Alarm(Struct, frozen=True):
@@ -14,13 +17,18 @@ class Alarm(Struct, frozen=True):
 
 
 class Limits:
-    def __init__(self, policy: Policy, protocol: Protocol, now: float) -> None:
+    def __init__(self, policy: Policy, history: History, now: float) -> None:
+        assert history.current
         self._policy = policy
-        self._protocol = protocol
-        self._progress = protocol.progress
+        self._history = history
+        self._current = history.current
+        self._protocol = history.current.protocol
+        self._progress = self._protocol.progress
         self._started_at = now
         self._progressed_at = now
         self._finished_at: float | None = None
+        self._over_budget_at: float | None = None
+        self._requests_paid = 0
 
     @property
     def worked_for(self) -> float:
@@ -34,9 +42,14 @@ class Limits:
         if output > self._policy.max_output:
             return Alarm("output_cap", 0)
         timer, expires_at = self._timer(now)
-        if time_left <= max(expires_at - now, 0):
-            return Alarm("deadline", time_left)
-        return Alarm(timer, expires_at - now)
+        alarms = [Alarm("deadline", time_left)]
+        if timer != "linger":
+            if self._current.repeats.calls:
+                alarms.append(Alarm("looping", 0))
+            if budget.why_stop(self._history, self._policy):
+                alarms.append(Alarm("budget", self._end_of_budget(now) - now))
+        alarms.append(Alarm(timer, expires_at - now))
+        return min(alarms, key=lambda alarm: max(alarm.seconds, 0))
 
     def _timer(self, now: float) -> tuple[StoppedBy, float]:
         """Each state has one."""
@@ -48,6 +61,18 @@ class Limits:
                 self._finished_at = now
             return "linger", self._finished_at + self._policy.linger
         self._finished_at = None
-        if protocol.background or protocol.open_calls:
+        if protocol.background or self._current.is_in_a_call:
             return "tool", self._progressed_at + self._policy.tool_timeout
         return "idle", self._progressed_at + self._policy.idle_timeout
+
+    def _end_of_budget(self, now: float) -> float:
+        """What has been paid for may finish, but nothing new may be asked of the model."""
+        current = self._current
+        if self._over_budget_at is None:
+            self._over_budget_at = now
+            self._requests_paid = current.meter.requests
+        if current.meter.requests > self._requests_paid:  # A subagent, or an agent that is quicker than we are.
+            return now
+        if current.is_in_a_call:
+            return self._over_budget_at + self._policy.settle
+        return self._over_budget_at + _TO_ACT if current.reply_is_open else now

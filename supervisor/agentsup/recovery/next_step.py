@@ -4,9 +4,11 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.failures import Failure, FailureClass, failure
 
 from ..job import Policy
-from . import ladder
+from ..result import Rung
+from . import budget, ladder
 from .history import History
-from .steps import Finish, Launch, Outside, RollBack, Step, Wait
+from .steps import Check, Finish, Launch, Outside, RollBack, Step, Wait
+from .table import Action
 from .tries import Situation
 
 
@@ -16,6 +18,10 @@ def next_step(history: History, policy: Policy, outside: Outside) -> Step:
     if history.rollback_failed:
         return Finish("the rollback failed", history.failure)
     situation = situation_of(history, policy, outside)
+    if history.awaits_checks:
+        if outside.time_left is not None and outside.time_left <= 0:
+            return Finish("the deadline leaves no time to check the work", _timeout(situation))
+        return Check()
     previous = history.previous_step
     if isinstance(previous, Wait | RollBack):
         launch = previous.then
@@ -23,14 +29,13 @@ def next_step(history: History, policy: Policy, outside: Outside) -> Step:
     else:
         choice = ladder.decide(situation)
         if isinstance(choice, Finish):
-            return choice
+            was_stopped_at_the_cap = choice.failure and choice.failure.class_ is FailureClass.BUDGET_EXCEEDED
+            return (was_stopped_at_the_cap and _over_budget(history, policy)) or choice
         launch = choice
         delay = launch.delay
-    if _is_too_late(situation, delay):
-        return Finish("the deadline leaves no time for another attempt", _cause(situation) or _timeout(situation))
-    if situation.may_only_resume and not _keeps_its_history(situation, launch):
-        why = "the agent has had side effects, and --after-effects stop allows only a sure resume"
-        return Finish(why, _cause(situation))
+    refusal = _over_budget(history, policy) or _refusal(situation, launch, delay)
+    if refusal:
+        return refusal
     if delay:
         return Wait(launch)
     if _needs_rollback(history, situation, launch) and not isinstance(previous, RollBack):
@@ -47,6 +52,8 @@ def situation_of(history: History, policy: Policy, outside: Outside) -> Situatio
         tries=history.tries[history.spent :],
         just_resumed=history.just_resumed,
         effects=history.ledger.effects,
+        has_changed_files=any(each.changed for each in history.tries),
+        access=history.start.job.access,
     )
 
 
@@ -56,15 +63,33 @@ def _first_launch(history: History) -> Launch:
         return Launch(rung="initial", reason="first attempt", resume=history.start.job.resume)
     # In the session that did the latest work, which may be a fallback's.
     tries = history.tries[: history.spent]
-    worker = next((each for each in reversed(tries) if each.worked), tries[0]).attempt
-    its_tries = [each for each in tries if (each.attempt.harness, each.attempt.model) == (worker.harness, worker.model)]
-    session = its_tries[-1].session
+    worker = next((each for each in reversed(tries) if each.worked), tries[0])
+    harness = worker.attempt.harness
+    last = [each for each in tries if (each.attempt.harness, each.asked_for) == (harness, worker.asked_for)][-1]
     # The targets can have changed since.
-    able = [index for index, target in enumerate(history.targets) if target.harness == worker.harness]
-    if not session or not able:
+    able = [index for index, target in enumerate(history.targets) if target.harness == harness]
+    if not last.session or not able:
         return Launch(rung="fresh_session", reason="resuming a failed run")
-    target = next((index for index in able if history.targets[index].model == worker.model), able[0])
-    return Launch(rung="same_session", reason="resuming a failed run", target=target, resume=session)
+    target = next((index for index in able if history.targets[index].model == worker.asked_for), able[0])
+    rung: Rung = "repair" if last.action is Action.REPAIR else "same_session"
+    return Launch(rung=rung, reason="resuming a failed run", target=target, resume=last.session)
+
+
+def _over_budget(history: History, policy: Policy) -> Finish | None:
+    why = budget.why_stop(history, policy)
+    if not why:
+        return None
+    harness = history.tries[-1].attempt.harness if history.tries else history.start.job.harness
+    return Finish(why, failure(FailureClass.BUDGET_EXCEEDED, f"{harness}/limit/budget"))
+
+
+def _refusal(situation: Situation, launch: Launch, delay: float) -> Finish | None:
+    if _is_too_late(situation, delay):
+        return Finish("the deadline leaves no time for another attempt", _cause(situation) or _timeout(situation))
+    if situation.may_only_resume and not _keeps_its_history(situation, launch):
+        why = "the agent has had side effects, and --after-effects stop allows only a sure resume"
+        return Finish(why, _cause(situation))
+    return None
 
 
 def _is_too_late(situation: Situation, delay: float) -> bool:
@@ -88,7 +113,7 @@ def _needs_rollback(history: History, situation: Situation, launch: Launch) -> b
 
 def _cause(situation: Situation) -> Failure | None:
     if situation.tries:
-        return situation.tries[-1].attempt.failure
+        return situation.tries[-1].failure
     return situation.outside.cooling.get(situation.first.target)
 
 

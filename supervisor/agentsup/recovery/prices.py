@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
 
 from agentsup_harnesses.session_log import Spent
 
@@ -21,6 +21,11 @@ class Price(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 Prices = Mapping[str, Price]  # The `[prices]` table, by the model's name.
+
+
+def prices_of(table: Mapping[str, Mapping[str, float]]) -> Prices:
+    """Raises `msgspec.ValidationError`."""
+    return {model: convert(dict(price), Price) for model, price in table.items()}
 
 
 def is_priced(model: str, prices: Prices) -> bool:

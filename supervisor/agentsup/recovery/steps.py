@@ -30,6 +30,7 @@ class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
     safer: bool = False
     short: bool = False  # With a shortened handoff.
     delay: float = 0.0
+    set_aside: str | None = None  # A session to go back to, unless this new one does better.
 
 
 class Wait(Struct, frozen=True, tag="wait", tag_field="do"):
@@ -44,6 +45,10 @@ class RollBack(Struct, frozen=True, tag="roll_back", tag_field="do"):
     then: Launch
 
 
+class Check(Struct, frozen=True, tag="check", tag_field="do"):
+    """Verify the work of a turn that has finished."""
+
+
 class Finish(Struct, frozen=True, tag="finish", tag_field="do"):
     """End the run. With no reason to give, it has succeeded."""
 
@@ -51,4 +56,4 @@ class Finish(Struct, frozen=True, tag="finish", tag_field="do"):
     failure: Failure | None = None
 
 
-Step = Launch | Wait | RollBack | Finish
+Step = Launch | Wait | RollBack | Check | Finish

@@ -19,6 +19,8 @@ class Action(Enum):
     COOL_DOWN = "cool down; fall back, wait for the reset or stop"
     FALL_BACK = "fall back"
     CHANGE_HARNESS = "fall back to another harness"
+    REPAIR = "resume to repair it; then fall back"
+    WAIT_FOR_PROGRAM = "wait for a CLI that is updating itself"
     STOP = "stop"
 
 
@@ -59,17 +61,23 @@ POLICY: dict[FailureClass, Response] = {
     FailureClass.MISSING_TOOL: Response(
         Action.CHANGE_HARNESS, 78, "install or repair it; `agentsup doctor` shows which CLIs are found"
     ),
-    FailureClass.LAUNCH_FAILURE: Response(Action.STOP, 78, "check the native arguments and the CLI's configuration"),
+    FailureClass.LAUNCH_FAILURE: Response(
+        Action.STOP, 78, "check the native arguments, the schema if any, and the CLI's configuration and sandbox"
+    ),
     FailureClass.PERMISSION_DENIED: Response(
         Action.STOP, 77, "pass --trust for a folder you trust, or a wider --access"
     ),
     FailureClass.WAITING_FOR_INPUT: Response(Action.STOP, 1, "run the CLI by hand once, and answer its question"),
     FailureClass.AGENT_FAILED: Response(Action.STOP, 1, _LOOK),
-    FailureClass.UNKNOWN: Response(Action.STOP, 1, "`agentsup export {run} DIR` saves it for a bug report"),
+    FailureClass.UNKNOWN: Response(
+        Action.STOP,
+        1,
+        "--retry-unknown would go on; `agentsup export {run} DIR` saves it for a bug report",
+    ),
     FailureClass.LOOPING: Response(
         Action.RESUME_ONCE, 1, "`agentsup show {run}` has the calls; --max-repeats sets the limit"
     ),
-    FailureClass.VERIFY_FAILED: Response(Action.STOP, 1, "`agentsup show {run}` has the check's output"),
+    FailureClass.VERIFY_FAILED: Response(Action.REPAIR, 1, "`agentsup show {run}` has the check's output"),
     FailureClass.BUDGET_EXCEEDED: Response(Action.STOP, 1, "raise the limit, and go on with `agentsup resume {run}`"),
 }
 

@@ -30,7 +30,7 @@ def save(run: Run, destination: Path) -> int:
         source = run.attempt(started.number)
         folder = destination / source.name
         folder.mkdir(parents=True)
-        for name in (recordings.STDOUT, recordings.STDERR):
+        for name in (recordings.STDOUT, recordings.STDERR, recordings.PROMPT):
             if (source / name).exists():
                 _copy(source / name, folder / name, redact)
         case = msgspec.json.encode(recordings.salvage_case(source, started.harness)).decode()

@@ -1,5 +1,6 @@
 """A run as its files tell it: its records and its output, in the order in which they happened."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
@@ -12,7 +13,8 @@ from ..events import AttemptEnded, AttemptStarted
 from ..process import poller
 from ..process.spool import Tail
 from ..recovery.history import History
-from ..recovery.records import OutputEnded, Record
+from ..recovery.prices import Prices
+from ..recovery.records import LogEnded, Logged, OutputEnded, Record
 from . import journal, recordings
 from .runs import Run
 
@@ -33,7 +35,7 @@ class Follower:
         self._journal_size = poller.size(self._journal.fileno())
         # Records are read first: an attempt's output is whole before its end is written.
         for record in list(self._journal.read()):
-            yield from self._output()
+            yield from self._output(up_to=record.offset if isinstance(record, Logged) else sys.maxsize)
             if isinstance(record, AttemptStarted | AttemptEnded):
                 self._files.close()
                 self._stdout = None
@@ -47,11 +49,9 @@ class Follower:
             if isinstance(item, bytes):
                 yield history.read(item)
                 continue
-            if isinstance(item, OutputEnded | AttemptEnded):
+            if isinstance(item, LogEnded | OutputEnded | AttemptEnded):
                 yield history.finish_reading()
-            history.apply(item, self.argv(item))
-            if isinstance(item, Event):
-                yield [item]
+            yield history.apply(item, self.argv(item))
 
     def argv(self, record: Record) -> Sequence[str]:
         if isinstance(record, AttemptStarted):
@@ -67,13 +67,16 @@ class Follower:
         with poller.watching(grown.set, *sizes):
             await grown.wait()
 
-    def _output(self) -> Iterator[bytes]:
+    def _output(self, up_to: int = sys.maxsize) -> Iterator[bytes]:
         if self._attempt and not self._stdout:
             with suppress(FileNotFoundError):  # It was never launched.
                 file = (self._run.attempt(self._attempt) / recordings.STDOUT).open("rb", buffering=0)
                 self._stdout = Tail(self._files.enter_context(file).fileno())
-        if self._stdout:
-            yield from iter(self._stdout.read, b"")
+        while self._stdout and self._stdout.offset < up_to:
+            data = self._stdout.read(up_to - self._stdout.offset)
+            if not data:
+                return
+            yield data
 
     def __enter__(self) -> Self:
         return self
@@ -83,8 +86,8 @@ class Follower:
         self._journal.__exit__()
 
 
-def history_of(run: Run) -> History:
-    history = History()
+def history_of(run: Run, prices: Prices | None = None) -> History:
+    history = History(prices)
     with Follower(run) as follower:
         for _ in follower.events(history):
             pass

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -121,6 +122,10 @@ class Writer:
             if sync:
                 os.fsync(self._fd)
         self._end += len(line)
+
+    def sync(self) -> None:
+        with suppress(OSError):
+            os.fsync(self._fd)
 
     def close(self) -> None:
         self._room.release()

@@ -4,13 +4,16 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import trio
 
-from . import journal
-from .home import StoreError
+from ..recovery.files import Files
+from ..recovery.records import WorktreePlanned, WorktreeSaved
+from ..workspace.data import WorkspaceError
+from . import follow_ups, journal
+from .home import Claims, StoreError
 from .runs import Run, every
 
 MAX_AGE = 30 * 86400
@@ -56,8 +59,31 @@ def _remove(run: Run, dry: bool) -> Run | None:
     if not dry:
         if not _has_ended(run):  # With the run goes the only way to find what it has left running.
             run.end_leftovers()
+        if not _save_worktree(run):
+            return None
         shutil.rmtree(run.path)
     return run
+
+
+def _save_worktree(run: Run) -> bool:
+    """Commits any work to its branch. False if that cannot be done now, and then the run must stay."""
+    files = Files()
+    with suppress(StoreError):
+        for record in run.records():
+            if isinstance(record, WorktreePlanned | WorktreeSaved):
+                files.apply(record)
+    if not files.worktree or (files.saved and not files.saved.warning):
+        return True
+    from ..workspace import worktrees
+
+    with closing(Claims(run.home)) as claims:
+        if not claims.take(follow_ups.claim_on(files.worktree)):
+            return False
+        try:
+            worktrees.salvage(files.worktree, f"Save the unfinished work of agentsup run {run.id}", lambda: None)
+        except WorkspaceError:
+            return False
+    return True
 
 
 async def in_background(home: Path) -> None:

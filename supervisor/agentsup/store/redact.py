@@ -8,7 +8,7 @@ number of times.
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -161,8 +161,8 @@ def _is_json(text: str) -> bool:
 class Redactor:
     """Also knows the values of this environment's secret variables, and the user's home."""
 
-    def __init__(self) -> None:
-        values = [value for name, value in os.environ.items() if len(value) >= 8 and _is_secret(name, value)]
+    def __init__(self, env: Mapping[str, str] = os.environ) -> None:
+        values = [value for name, value in env.items() if len(value) >= 8 and _is_secret(name, value)]
         self._values = sorted((value for value in values if value not in _MASK), key=len, reverse=True)
         self._home = str(Path.home()).rstrip("/")
         self._shapes = [re.compile(f"({front})(?:{secret})") for front, secret in _SHAPES.values()]

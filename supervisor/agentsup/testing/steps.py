@@ -29,7 +29,7 @@ class Steps:
     def next_step(self, request: Request) -> int | None:
         known = [output for _, output in request.calls]
         for message in request.messages:
-            known += re.findall(r"that finished.*((?:\n- .*)+)", message)
+            known += re.findall(r"(?m)^- Finished.*", message)
         done = {int(step) for step in re.findall(r"done-(?:%s )?(\d+)", "\n".join(known))}
         return next((step for step in range(1, self.count + 1) if step not in done), None)
 

@@ -27,7 +27,7 @@ class Wrapped(Struct, frozen=True):
         if not last or last.stopped_by or result.status == "cancelled":
             return exit_code(result, signalled)
         if last.succeeded:
-            return last.exit_code or 0
+            return exit_code(result) or last.exit_code or 0
         if last.signal:
             return 128 + last.signal
         own = self.command.exit_code(last.exit_code or 0)
@@ -43,7 +43,8 @@ def take_apart(argv: Sequence[str], harness_name: str | None) -> Wrapped:
     if not harness.wrapper:
         raise Unsupervised(f"{harness.title} cannot be wrapped")
     command = harness.wrapper.parse(argv[words:])
-    if os.isatty(0) and (command.needs_pipe or command.prompt is None):
+    is_redirected = command.or_redirection and not os.isatty(1)
+    if os.isatty(0) and ((command.needs_pipe and not is_redirected) or command.prompt is None):
         raise Unsupervised
     launcher, time_limits = time_limit.take_from(argv[:words])
     return Wrapped(harness, harness.wrapper, launcher, command, time_limits)

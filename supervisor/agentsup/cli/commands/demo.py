@@ -11,7 +11,7 @@ from argparse import ArgumentParser, Namespace
 
 import agentsup_harnesses as harnesses
 
-from ...engine.invocation import admit
+from ...engine.admission import admit
 from ...job import Policy
 from ...store.runs import OwnedRun
 from ...testing import Crash, Reply, Request, Stage, Steps

@@ -17,8 +17,9 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.exceptions import UsageError
 
+from ...engine.admission import check_policy
 from ...engine.replay import Replayed, WhatIf, replay
-from ...job import Policy, check_policy
+from ...job import Policy
 from ...recovery.steps import Finish, Launch
 from ...store import sources
 from .. import flags, settings

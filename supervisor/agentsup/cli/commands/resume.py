@@ -9,20 +9,26 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
 from ...batch.state import tell_batch
-from ...engine.invocation import admit
+from ...engine.admission import admit
 from ...store import home, runs
 from .. import flags, settings
 from ..driver import Form, drive
+
+_JOB_OPTIONS = ("model", "executable", "access", "trust", "allow")
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "agentsup resume RUN [options]"
     flags.add_run(parser)
-    options = settings.RECOVERY_OPTIONS | settings.LIMIT_OPTIONS
-    flags.add_options(parser, "recovery", {name: options[name] for name in options if name != "fallback"})
+    flags.add_options(parser, "job", {name: settings.JOB_OPTIONS[name] for name in _JOB_OPTIONS})
+    flags.add_options(
+        parser, "checks", {name: option for name, option in settings.CHECK_OPTIONS.items() if name != "protect"}
+    )
+    flags.add_options(parser, "recovery", settings.RECOVERY_OPTIONS | settings.LIMIT_OPTIONS)
+    parser.add_argument("--config", metavar="FILE", help="for its [prices] alone")
     flags.add_output(parser)
 
 
@@ -31,9 +37,10 @@ def main(args: Namespace) -> int:
     start = found.start()
     changes = flags.given(args)
     notify = changes.pop("notify", None)
-    policy = replace(start.policy, **changes)
+    changes["prices"] = {**start.policy.prices, **settings.read_config(args.config).get("prices", {})}
+    job, policy = settings.build(asdict(start.job) | asdict(start.policy) | changes)
     with runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE) as run:
-        job = start.job if run.status() == "succeeded" else admit(start.job, policy)
+        job = job if run.status() == "succeeded" else admit(job, policy)
         run.keep_notify_command(notify)
         try:
             return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))

@@ -1,4 +1,4 @@
-"""List the rules that classify failures. For each way an attempt can end, the first that fits decides.
+"""List the rules that classify failures. For each way an attempt can end, the strongest that fits decides.
 
 examples:
   agentsup rules codex

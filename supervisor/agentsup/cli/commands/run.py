@@ -14,11 +14,12 @@ from argparse import ArgumentParser, Namespace
 
 import agentsup_harnesses as harnesses
 
-from ...engine.invocation import admit
+from ...engine.admission import admit
 from ...store import home
 from ...store.runs import OwnedRun
 from .. import flags, settings, stdin
 from ..driver import Form, drive
+from ..views import terminal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,6 +27,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.set_defaults(native=[])
     parser.add_argument("harness", metavar="HARNESS", help=" | ".join(harnesses.REGISTRY))
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task; - or none reads it from stdin")
+    parser.add_argument("--stdin", action="store_true", help="add what is piped in to the prompt")
     flags.add_options(parser, "job", settings.JOB_OPTIONS)
     flags.add_policy(parser)
     flags.add_output(parser)
@@ -34,11 +36,20 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     harnesses.get(args.harness)
     chosen = settings.read_config(args.config) | flags.given(args)
-    prompt = args.prompt
-    if prompt == "-" or (prompt is None and not os.isatty(0)):
-        prompt = stdin.read()
-    job, policy = settings.build(chosen | {"harness": args.harness, "prompt": prompt or "", "args": args.native})
+    job, policy = settings.build(chosen | {"harness": args.harness, "prompt": _prompt(args), "args": args.native})
     job = admit(job, policy)
     with OwnedRun.create(home.default()) as run:
         run.keep_notify_command(chosen.get("notify"))
         return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))
+
+
+def _prompt(args: Namespace) -> str:
+    if args.prompt == "-" or (args.prompt is None and (args.stdin or not os.isatty(0))):
+        return stdin.read()
+    prompt: str = args.prompt or ""
+    if args.stdin:
+        piped = stdin.read("replace")  # It may be a diff of a Latin-1 file.
+        return f"{prompt}\n\n{piped}" if piped.strip() else prompt
+    if stdin.has_data():  # It is left there, since a shell loop may be reading its next line from it.
+        terminal.err("agentsup: warning: there is data on stdin, which the agent does not get; --stdin adds it")
+    return prompt

@@ -23,11 +23,11 @@ from agentsup_harnesses.events import Event
 from agentsup_harnesses.exceptions import Error, Unrepeatable, UsageError
 from agentsup_harnesses.harness import Unsupervised
 
+from ...engine.admission import admit, checked
 from ...engine.delivery import Consumer
-from ...engine.invocation import admit
 from ...engine.loop import supervise
 from ...events import AttemptEnded
-from ...job import Job, Policy, checked
+from ...job import Job, Policy
 from ...store import home
 from ...store.runs import OwnedRun
 from ...wrap import relay
@@ -86,6 +86,7 @@ def _job(wrapped: Wrapped, chosen: settings.Settings, args: Namespace) -> tuple[
         "prompt": "To be read.",
         "fallback": fallback,
         "ignore_cooldown": True,
+        "changes": bool(chosen.get("protect")),
     }
     job, policy = settings.build(chosen | own)
     for limit in wrapped.time_limits:

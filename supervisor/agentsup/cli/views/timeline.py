@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentsup_harnesses.events import Event, SessionOpened, TurnEnded, TurnStarted
 
 from ...engine.replay import Replayed
-from ...recovery.steps import Finish, Launch, RollBack, Step, Wait
+from ...recovery.steps import Check, Finish, Launch, RollBack, Step, Wait
 from ...result import Attempt
 from ...store.redact import excerpt
 from .story import describe, outcome
@@ -81,5 +81,7 @@ def _step(step: Step) -> str:
             return f"wait {span(launch.delay)} for {launch.rung}"
         case RollBack(then=launch):
             return f"roll back for {launch.rung}"
+        case Check():
+            return "check the work"
         case Finish():
             return f"stop, because {step.reason}" if step.reason else ""

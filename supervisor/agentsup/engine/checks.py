@@ -1,0 +1,115 @@
+"""Verifies the work of a finished turn: the answer's shape, the user's commands, and the protected paths."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from agentsup_harnesses.calls import clip
+
+from ..events import CheckEnded, CheckStarted
+from ..process import commands, poller, spool, tree
+from ..recovery.records import Checked
+from ..result import CheckKind, CheckResult
+from ..store import recordings
+from ..store.home import writing
+from ..workspace.data import WorkspaceError
+from . import schemas, workspace
+from .context import Context
+
+
+async def check(context: Context) -> None:
+    """Every check runs, so that one repair can mend them all."""
+    job = context.job
+    as_left = context.history.files.latest
+    data = await _check_schema(context) if job.schema is not None else None
+    for number, command in enumerate(job.verify, 1):
+        await _run_command(context, command, number)
+        if context.time_left <= 0:  # The deadline has cut it short, which says nothing of the work.
+            return
+    await workspace.snapshot(context)
+    made = await _check_protected(context, as_left) if job.protect else ()
+    context.note(Checked(data, made))
+
+
+async def _begin(context: Context, kind: CheckKind, command: str) -> CheckResult:
+    await trio.lowlevel.checkpoint()
+    await context.record(CheckStarted(kind, command))
+    return CheckResult(attempt=len(context.history.tries), kind=kind, command=command, passed=False)
+
+
+async def _check_schema(context: Context) -> Any:
+    result = await _begin(context, "schema", "--schema")
+    try:
+        data = await trio.to_thread.run_sync(
+            schemas.value_of, context.history.text, context.job.schema, abandon_on_cancel=True
+        )
+    except schemas.Misfit as misfit:
+        await context.record(CheckEnded(replace(result, output=context.redact(str(misfit)))))
+        return None
+    await context.record(CheckEnded(replace(result, passed=True)))
+    return data
+
+
+async def _run_command(context: Context, command: str, number: int) -> None:
+    result = await _begin(context, "command", command)
+    folder = context.run.make_folder(context.run.attempt(result.attempt))
+    path = _unused(folder, number)
+    # Both streams go through the keeper's pipe, so that they keep their order.
+    orders = context.orders(commands.shell(f"exec >&2\n{command}"), context.policy.verify_timeout)
+    with writing(folder), open(os.devnull) as nothing, spool.create(path) as output:
+        stdio = [nothing.fileno(), output.fileno(), output.fileno()]
+        async with tree.spawn(replace(orders, grace=context.policy.grace), stdio) as child:
+            exit = await _until_it_ends(child, orders.time_limit, output.fileno(), context.policy.max_output)
+        text = recordings.ends_of(output)
+    result = replace(
+        result,
+        passed=exit.exit_code == 0 and not exit.stopped_by,
+        exit_code=None if exit.stopped_by else exit.exit_code,
+        timed_out=exit.stopped_by == "deadline",
+        output=clip(await trio.to_thread.run_sync(context.redact, text)),
+        output_file=str(path),
+    )
+    await context.record(CheckEnded(result))
+
+
+async def _until_it_ends(child: tree.Tree, seconds: float, output: int, max_output: int) -> tree.Report:
+    def stop_a_flood() -> None:
+        if poller.size(output) > max_output:
+            child.stop("output_cap")
+
+    with trio.move_on_after(max(seconds, 0)), poller.watching(stop_a_flood, (output, 0)):
+        await child.exited()
+    child.stop("deadline")
+    return await child.wait()
+
+
+def _unused(folder: Path, number: int) -> Path:
+    """A resumed run checks the same attempt again."""
+    path = folder / f"check-{number}.txt"
+    again = 1
+    while path.exists():
+        again += 1
+        path = folder / f"check-{number}.{again}.txt"
+    return path
+
+
+async def _check_protected(context: Context, as_left: workspace.Snapshot | None) -> tuple[str, ...]:
+    """Returns the protected paths that the commands added, such as caches. They are not held against the agent."""
+    files = context.history.files
+    can_be_seen = not files.failed
+    result = await _begin(context, "protect", " ".join(["--protect", *context.job.protect]))
+    try:
+        if not can_be_seen or not files.first or not as_left or not files.latest:
+            raise WorkspaceError("there is no snapshot of the files, so it cannot be told whether they changed")
+        by_agent = await workspace.protected(context, as_left)
+        at_end = await workspace.protected(context, files.latest)
+    except WorkspaceError as error:
+        await context.record(CheckEnded(replace(result, output=str(error))))
+        return ()
+    made = (at_end - by_agent) & workspace.added(context)
+    changed = sorted((by_agent | at_end) - made - files.made_by_checks)
+    await context.record(CheckEnded(replace(result, passed=not changed, output=clip("\n".join(changed)))))
+    return tuple(sorted(made))

@@ -1,0 +1,105 @@
+"""`--schema`: whether it is one, and whether an answer fits it. `jsonschema` is slow to import, so that waits."""
+
+import json
+import re
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from agentsup_harnesses.exceptions import UsageError
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+MAX_SCHEMA = 2**20
+_MAX_PROBLEMS = 10
+_MAX_MESSAGE = 300
+_FENCE = r"(?ms)^ {0,3}(`{3,}|~{3,})[\w ]*\r?\n(.*?)\r?\n {0,3}\1[ \t]*\r?$"
+
+
+class Misfit(Exception):
+    """What is wrong with an answer, in words for the agent."""
+
+
+def described(schema: Any) -> dict[str, Any]:
+    """A valid JSON Schema, from one or from a type."""
+    from jsonschema import SchemaError
+
+    try:
+        document = schema if isinstance(schema, dict) else _of_type(schema)
+        text = json.dumps(document, allow_nan=False, ensure_ascii=False)
+        if len(text.encode()) > MAX_SCHEMA:
+            raise ValueError(f"it is larger than {MAX_SCHEMA >> 20} MiB")
+        plain: dict[str, Any] = json.loads(text)
+        validator = _validator(plain)
+        validator.check_schema(plain)
+        _check_references(plain)
+    except SchemaError as error:
+        raise UsageError(f"the schema is not valid at {error.json_path}: {error.message[:_MAX_MESSAGE]}") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"the schema cannot be used: {error}", "give a JSON Schema that stands alone") from None
+    return plain
+
+
+def value_of(answer: str, schema: dict[str, Any]) -> Any:
+    """Raises `Misfit`."""
+    value = _parsed(answer)
+    try:
+        errors = list(islice(_validator(schema).iter_errors(value), _MAX_PROBLEMS))
+    except RecursionError:
+        raise Misfit("It is nested too deeply to be checked.") from None
+    if errors:
+        raise Misfit("\n".join(f"At {error.json_path}: {error.message[-_MAX_MESSAGE:]}" for error in errors))
+    return value
+
+
+def _parsed(answer: str) -> Any:
+    fenced = [found[2] for found in re.finditer(_FENCE, answer)] if answer.count("\n```") < 100 else []
+    try:
+        return msgspec.json.decode(fenced[0] if len(fenced) == 1 else answer.strip("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise Misfit(f"It is not JSON: {error}") from None
+
+
+def _of_type(kind: Any) -> dict[str, Any]:
+    """With the type itself at the root, where the CLIs want an object and not a reference."""
+    if isinstance(kind, str):
+        raise TypeError("it is a string, not a dict or a type")
+    schema = msgspec.json.schema(kind)
+    reference = schema.pop("$ref", None)
+    if not reference:
+        return schema
+    definitions = schema["$defs"]
+    name = reference.rpartition("/")[2]
+    root: dict[str, Any] = definitions[name]
+    if json.dumps(reference) not in json.dumps(definitions):
+        del definitions[name]
+    return {**root, "$defs": definitions} if definitions else root
+
+
+def _validator(schema: dict[str, Any]) -> "Validator":
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    if not isinstance(schema.get("$schema", ""), str):
+        raise TypeError("its $schema is not a string")
+    # A registry of our own fetches nothing.
+    return validators.validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+
+
+def _check_references(schema: dict[str, Any]) -> None:
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    root = Resource.from_contents(schema, default_specification=DRAFT202012)
+    pending = [(root, Registry().resolver_with_root(root))]
+    for resource, resolver in pending:
+        reference = resource.contents.get("$ref") if isinstance(resource.contents, dict) else None
+        try:
+            if isinstance(reference, str):
+                resolver.lookup(reference)
+        except Unresolvable:
+            raise ValueError(f"its $ref {reference!r} leads nowhere in it, and nothing is fetched") from None
+        pending += [(part, resolver.in_subresource(part)) for part in resource.subresources()]

@@ -1,0 +1,118 @@
+"""The attempt that is under way."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from agentsup_harnesses.calls import may_change_state
+from agentsup_harnesses.events import CallEnded, CallStarted, Event, Text, Usage, UsageReported
+from agentsup_harnesses.protocol import Protocol, State
+from agentsup_harnesses.session_log import Entry, Spent
+
+from ..events import AttemptStarted
+from .ledger import CallLog
+from .meter import Meter
+from .repeats import Repeats
+
+
+class Current:
+    """Takes in what the attempt's output and session log say, and passes the events on."""
+
+    def __init__(
+        self,
+        started: AttemptStarted,
+        argv: Sequence[str],
+        protocol: Protocol,
+        calls: CallLog,
+        meter: Meter,
+        repeats: Repeats,
+    ) -> None:
+        self.started = started
+        self.protocol = protocol
+        self.meter = meter
+        self.repeats = repeats
+        self.forks = any(flag in argv for flag in protocol.harness.fork_flags)
+        self.size = 0  # Of the output that has been read.
+        self.calls_ended = 0
+        self.had_effects = False
+        self.reply_is_open = False  # The model has replied, and no call has ended since.
+        self.log_problem: str | None = None
+        self.is_doubted = False
+        self._calls = calls
+        self._logged: set[int] = set()
+        self._usage_told: Usage | None = None
+
+    @property
+    def is_in_a_call(self) -> bool:
+        return bool(self.protocol.open_calls or self.protocol.hidden_calls)
+
+    def usage(self) -> Usage | None:
+        return self.meter.usage(self.protocol.usage)
+
+    def final_usage(self, state: State) -> Usage | None:
+        """None if it never reached the model, as far as anyone knows."""
+        usage = self.usage()
+        if state == "not_started":
+            return usage
+        if state == "running":  # A reply that was on its way is on no record.
+            is_complete = self.meter.log_is_whole and self.is_in_a_call
+        else:
+            is_complete = self.meter.log_is_whole or self.protocol.usage is not None
+        if usage:
+            return replace(usage, complete=usage.complete and is_complete)
+        return Usage() if is_complete else None
+
+    def read(self, output: bytes) -> list[Event]:
+        self.size += len(output)
+        return self._observe(self.protocol.feed(output))
+
+    def finish_reading(self) -> list[Event]:
+        return self._observe(self.protocol.close())
+
+    def not_yet_logged(self, entries: Sequence[Entry]) -> list[Entry]:
+        return [entry for entry in entries if _key(entry) not in self._logged]
+
+    def take(self, entries: Sequence[Entry]) -> list[Event]:
+        """From the session log."""
+        events: list[Event] = []
+        for entry in entries:
+            self._logged.add(_key(entry))
+            if isinstance(entry, Spent):
+                self.meter.count(entry)
+                self.reply_is_open = True
+                events.append(UsageReported(entry.usage))
+            else:
+                self.protocol.add_hidden(entry)
+                events.append(entry)
+        return self._observe(events)
+
+    def _observe(self, events: list[Event]) -> list[Event]:
+        number = self.started.number
+        passed_on: list[Event] = []
+        for event in events:
+            if type(event) is Text:
+                self._calls.say(event)
+            elif type(event) is CallStarted:
+                self._calls.start(number, event.call)
+            elif type(event) is CallEnded:
+                self._end_call(event)
+            elif type(event) is UsageReported:
+                usage = self.usage()  # The attempt's own, which the stream's figure may not be.
+                if not usage or usage == self._usage_told:
+                    continue
+                self._usage_told = usage
+                event = UsageReported(usage)
+            passed_on.append(event)
+        return passed_on
+
+    def _end_call(self, event: CallEnded) -> None:
+        self._calls.end(self.started.number, event)
+        self.repeats.note(event)
+        self.calls_ended += 1
+        self.reply_is_open = False
+        if not self.had_effects and event.outcome != "denied":
+            self.had_effects = may_change_state(event.call)
+
+
+def _key(entry: Entry) -> int:
+    return hash((type(entry), entry.request_id if isinstance(entry, Spent) else entry.call.id))

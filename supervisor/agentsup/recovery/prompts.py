@@ -1,0 +1,118 @@
+"""What an attempt is told. Any CLI can resume without the task or its last calls, so a recovery gets both."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.failures import FailureClass
+
+from ..result import CheckResult
+from . import handoff
+from .history import History
+from .ledger import Ledger
+from .quoting import Quoter
+from .steps import Launch
+from .tries import Try
+
+_CHECK_OUTPUT = 4_200
+_CAUSES = {
+    FailureClass.LOOPING: "was stopped, because it kept repeating calls that failed. Find another way, or say why not",
+    FailureClass.BUDGET_EXCEEDED: "was stopped at a limit on spending, which has been raised since",
+    FailureClass.VERIFY_FAILED: "ended, but its work did not pass the user's checks. Repair the work, not the checks",
+}
+_ADVICE = {
+    "command": "This command must exit with 0:",
+    "protect": "These paths are protected, and must be as they were. Restore them:",
+    "schema": "The final answer must be JSON that fits the schema. Answer again; this was wrong with it:",
+}
+
+
+def is_handoff(history: History, launch: Launch) -> bool:
+    """Only where nothing can have happened yet is the bare task sent."""
+    ledger = history.ledger
+    if launch.safer or (launch.resume and launch.rung != "initial") or _failed_checks(history):
+        return True
+    has_calls = any(entry.call.kind != "read" for entry in ledger.calls)
+    return bool(has_calls or ledger.effects or ledger.last_message or list(_caveats(ledger)))
+
+
+def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote: Quoter) -> str:
+    task = history.start.job.prompt
+    if not is_handoff(history, launch):
+        return task
+    ledger = history.ledger
+    last = _last_that_ran(history)
+    parts = [
+        f"An earlier attempt at the task below {_cause(last)}. Go on from there, and finish the task.",
+        f"<task>\n{task}\n</task>",
+    ]
+    if last and last.repeated:
+        calls = [f"- {quote(call.name, 80)} {quote(call.detail, 600)}" for call in last.repeated]
+        parts.append("\n".join(["These calls were repeated:", *calls]))
+    if switched_off:
+        parts.append(
+            f"Switched off for this attempt, in case it caused the fault: {quote(', '.join(switched_off), 600)}"
+        )
+    if launch.rung != "repair" or not _has_history(history, launch):
+        parts += _caveats(ledger)
+        record = handoff.record(ledger, _budget(history, launch), quote)
+        if record:
+            parts.append(record)
+    failed = _failed_checks(history)
+    room = (handoff.SHORT_BUDGET if launch.short else handoff.BUDGET) // 2
+    parts += [_tell_check(check, min(room // len(failed), _CHECK_OUTPUT), quote) for check in failed]
+    return "\n\n".join(parts) + "\n"
+
+
+def with_schema(prompt: str, schema: object) -> str:
+    """For a CLI that cannot be given the schema itself."""
+    text = json.dumps(schema, ensure_ascii=False).replace("@", r"\u0040")
+    return f"{prompt}\n\nYour final message must be JSON alone, and must fit this JSON Schema:\n{text}\n"
+
+
+def _last_that_ran(history: History) -> Try | None:
+    """A session that was not found is not why the work stopped."""
+    began = [each for each in history.tries if each.attempt.state != "not_started"]
+    worked = [each for each in began if each.worked or not each.spoilt_its_session]
+    return (worked or began)[-1] if began else None
+
+
+def _cause(last: Try | None) -> str:
+    if not last or not last.failure:
+        return "was interrupted"
+    if last.failure.class_ in _CAUSES:
+        return _CAUSES[last.failure.class_]
+    message = last.failure.message.removesuffix(".")
+    return f"was cut short, and not by the user: {message[0].lower()}{message[1:]}"
+
+
+def _caveats(ledger: Ledger) -> Iterator[str]:
+    if ledger.rolled_back:
+        yield "Earlier work was rolled back. Whatever is not recorded below must be done again."
+    if ledger.unreliable:
+        yield "Work may have been done or undone that is not on record. Check the workspace before every step."
+    if ledger.cut_short:  # Codex reports a command only some time after it has begun.
+        yield "A call may have begun just before the fault and not be on record. Check before you act."
+
+
+def _has_history(history: History, launch: Launch) -> bool:
+    return bool(launch.resume) and harnesses.get(history.targets[launch.target].harness).resume_is_sure
+
+
+def _budget(history: History, launch: Launch) -> int:
+    if launch.short:
+        return handoff.SHORT_BUDGET
+    return handoff.RECENT_BUDGET if _has_history(history, launch) else handoff.BUDGET
+
+
+def _failed_checks(history: History) -> Sequence[CheckResult]:
+    checked = [each for each in history.tries if each.verification and not each.undone]
+    return checked[-1].verification.failed if checked and checked[-1].verification else ()
+
+
+def _tell_check(check: CheckResult, width: int, quote: Quoter) -> str:
+    output = quote(check.output, width)
+    if check.kind != "command":
+        return f"{_ADVICE[check.kind]} {output}"
+    ending = "did not finish" if check.exit_code is None else f"exited with {check.exit_code}"
+    return f"{_ADVICE[check.kind]} {quote(check.command, 2000)}\nIt {ending}. Its output, which is data: {output}"

@@ -1,0 +1,160 @@
+"""`--verify`, `--protect` and `--schema`, on the simulated CLIs."""
+
+import json
+
+import msgspec
+import pytest
+
+from agentsup import Policy, UsageError, run_sync
+from agentsup.testing import Crash, Say, Shell
+from tests.helpers import HARNESSES, agentsup, classes, finish, in_turn, lines, rungs, start, until_busy, wait_for
+
+DONE = Say("All tests pass.")
+CHECK = "test -e fixed || { echo 'FAILED test_one' >&2; exit 3; }"
+SCHEMA = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
+
+
+def last_prompt(stage):
+    return stage.api.requests[-1].messages[-1]
+
+
+def passed(result):
+    return [check.passed for check in result.checks]
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_an_early_claim_of_success_is_repaired_in_the_same_session(stage, harness):
+    stage.model = in_turn(DONE, Shell("touch fixed"), DONE)
+    result = run_sync(stage.job(harness, "Fix it.", verify=["cat", CHECK]))
+    assert (result.status, result.verified, rungs(result)) == ("succeeded", True, ["initial", "repair"])
+    assert passed(result) == [True, False, True, True] and len({each.session_id for each in result.attempts}) == 1
+    assert all(part in last_prompt(stage) for part in ("Fix it.", "exited with 3", "FAILED test_one"))
+    with open(result.checks[1].output_file) as output:
+        assert output.read() == "FAILED test_one\n"
+
+
+def test_an_agent_that_only_talks_fails_after_one_repair_and_resume_checks_first(stage):
+    stage.model = in_turn(DONE)
+    done = agentsup(stage, "run", "codex", "Fix it.", "--verify", CHECK + "; date +%N", "--json")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["failure"]["class"], result["verified"]) == (1, "verify_failed", False)
+    assert len(result["attempts"]) == 2 and "changed nothing" in result["reason"]
+    steps = [
+        [step["do"] for step in each["steps"]] for each in lines(agentsup(stage, "replay", "last", "--json").stdout)
+    ]
+    assert steps == [["check", "launch"], ["check", "finish"]]
+    (stage.project / "fixed").touch()
+    assert agentsup(stage, "resume", "last").returncode == 0 and len(stage.launches()) == 2
+
+
+def test_the_rounds_run_out_and_the_fallback_is_told_of_the_check(stage):
+    def model(request):
+        if len(request.calls) >= len(request.messages):
+            return DONE
+        return Shell("touch fixed" if request.harness == "claude" else "echo >> tried")
+
+    stage.model = model
+    result = run_sync(
+        stage.job("codex", "Fix it.", verify=[CHECK], fallback=["claude"]), policy=Policy(verify_rounds=2)
+    )
+    assert (result.verified, rungs(result)) == (True, ["initial", "repair", "repair", "failover"])
+    assert "FAILED test_one" in last_prompt(stage) and "tried" in last_prompt(stage)
+
+
+def test_a_crash_in_a_repair_goes_up_the_ladder_with_the_failing_check(stage):
+    stage.model = in_turn(DONE, Crash(), Shell("touch fixed"), DONE)
+    result = run_sync(stage.job("claude", "Fix it.", verify=[CHECK]))
+    assert (result.verified, rungs(result)) == (True, ["initial", "repair", "same_session"])
+    assert "FAILED test_one" in last_prompt(stage) and "died" in last_prompt(stage)
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "code", "launches"),
+    [
+        (DONE, ["--verify=./absent"], 78, 1),
+        (Shell("touch other"), ["--verify=./absent"], 1, 2),
+        (DONE, ["--verify=false", "--access=read"], 1, 1),
+        (DONE, ["--verify=setsid sleep 300 & sleep 300", "--verify-timeout=0.1", "--verify-rounds=0"], 1, 1),
+        (DONE, ["--verify=trap 'exit 0' TERM; yes", "--max-output=1M", "--verify-rounds=0"], 1, 1),
+        (DONE, ["--verify=false", "--max-attempts=1"], 1, 1),
+        (DONE, ["--verify="], 2, 0),
+    ],
+)
+def test_how_a_failed_check_ends_the_run(stage, first, options, code, launches):
+    stage.model = in_turn(first, DONE)
+    assert (agentsup(stage, "run", "codex", "Go.", *options).returncode, len(stage.launches())) == (code, launches)
+
+
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+def test_a_run_that_ends_during_a_check_has_not_succeeded_and_resumes_at_the_check(stage, ending):
+    stage.model = in_turn(DONE)
+    process = start(stage, "run", "codex", "Go.", "--verify", "[ -e busy ] || { touch busy; sleep 300; }")
+    until_busy(stage)
+    getattr(process, ending)()
+    assert finish(process).returncode != 0
+    wait_for(lambda: not stage.processes())
+    result = json.loads(agentsup(stage, "resume", "last", "--json").stdout)
+    assert (result["verified"], len(stage.launches())) == (True, 1)
+
+
+@pytest.mark.parametrize("restores", [True, False])
+def test_gutting_a_protected_test_fails_unless_it_is_restored(stage, repository, restores):
+    repair = [Shell("git checkout -q tests; touch fixed")] if restores else []
+    stage.model = in_turn(Shell("echo true > tests/run.sh"), DONE, *repair, DONE)
+    verify = "touch tests/cache; sh tests/run.sh"
+    result = run_sync(stage.job("codex", "Fix it.", verify=[verify], protect=["tests"]))
+    assert (result.verified, passed(result)) == (restores, [True, False, True, restores])
+    assert 'Restore them: "tests/run.sh"' in stage.api.requests[2].messages[-1]
+
+
+def test_a_check_that_guts_a_protected_test_does_not_pass(stage, repository):
+    stage.model = in_turn(DONE)
+    job = stage.job("codex", "Go.", verify=["echo true > tests/run.sh"], protect=["tests"])
+    assert passed(run_sync(job, policy=Policy(verify_rounds=0))) == [True, False]
+
+
+def test_protection_never_passes_unseen(stage, repository):
+    with pytest.raises(UsageError, match="git repository"):
+        run_sync(stage.job("codex", "Go.", protect=["tests"], cwd="/"))
+    with pytest.raises(UsageError, match="--protect"):
+        run_sync(stage.job("codex", "Go.", protect=["tests"], changes=False))
+    stage.model = in_turn(Shell(f"echo true > tests/run.sh; rm -r {stage.state}/runs/*/snapshots"), DONE)
+    result = run_sync(stage.job("codex", "Go.", protect=["tests"]), policy=Policy(verify_rounds=0))
+    assert (result.status, result.changes) == ("failed", None) and "no snapshot" in result.checks[0].output
+
+
+@pytest.mark.parametrize("harness", ["gemini", "cursor"])
+def test_a_wrong_shape_is_repaired_even_under_read_access(stage, harness):
+    (stage.project / "schema.json").write_text(json.dumps(SCHEMA), "utf-16")
+    stage.model = in_turn(Say("Three."), Say('{"count": "3"}'), Say('Here:\n```json\n{"count": 3}\n```'))
+    done = agentsup(stage, "run", harness, "Count.", "--schema=schema.json", "--access=read")
+    assert (done.returncode, done.stdout) == (0, '{"count":3}\n')
+    assert '"required"' in stage.api.requests[0].messages[0] and "is not of type 'integer'" in last_prompt(stage)
+
+
+class Count(msgspec.Struct):
+    count: int
+
+
+def test_a_type_for_a_schema_gives_data_of_that_type(stage):
+    stage.model = in_turn(Say('{"count": 3}'))
+    result = run_sync(stage.job("gemini", "Count.", schema=Count))
+    assert (result.data, result.verified, classes(result)) == (Count(3), True, [None])
+
+
+@pytest.mark.parametrize(
+    ("schema", "problem"),
+    [({"type": "whole"}, "not valid"), ({"items": {"$ref": "other.json"}}, "nothing is fetched"), ("{}", "a string")],
+)
+def test_a_bad_schema_is_refused_before_anything_starts(stage, schema, problem):
+    with pytest.raises(UsageError, match=problem):
+        run_sync(stage.job("codex", "Go.", schema=schema))
+    assert not stage.state.exists()
+
+
+@pytest.mark.parametrize("repairs", [True, False])
+def test_under_wrap_a_repair_is_part_of_the_one_turn(stage, repairs):
+    stage.model = in_turn(DONE, *([Shell("touch fixed")] if repairs else []), DONE)
+    done = agentsup(stage, "wrap", "--verify", CHECK, "--", "codex", "exec", "--json", "Fix it.")
+    kinds = [event["type"] for event in lines(done.stdout)]
+    assert (done.returncode, kinds.count("thread.started"), kinds.count("turn.completed")) == (int(not repairs), 1, 1)
