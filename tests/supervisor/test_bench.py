@@ -4,21 +4,28 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agentsup.bench import overhead, recovery, scale, strategies
+from agentsup.bench import figures, recovery, scale, strategies
 from agentsup.bench.faults import FAULTS
-from agentsup.bench.trial import Trial, play
+from agentsup.bench.trial import Trial, applies, play
 from tests.helpers import HARNESSES, agentsup
 
 
-@pytest.mark.parametrize(("fault", "harness"), [(fault, HARNESSES[n % 4]) for n, fault in enumerate(FAULTS)])
-def test_agentsup_meets_each_fault(fault, harness):
-    outcome = play(Trial("agentsup", harness, fault), {})
+@pytest.mark.parametrize(("turn", "fault"), list(enumerate(FAULTS)))
+def test_agentsup_meets_each_fault(turn, fault):
+    able = [harness for harness in HARNESSES if applies(fault, harness)]
+    outcome = play(Trial("agentsup", able[turn % len(able)], fault), {})
     assert (outcome.struck, outcome.right, outcome.false_success, outcome.repeated, outcome.orphans) == (1, 1, 0, 0, 0)
 
 
 def test_the_judge_catches_a_liar():
     outcome = play(Trial("", "codex", None), {}, lambda job, policy, state: True)
     assert outcome.false_success and not outcome.right
+
+
+@pytest.mark.parametrize("fault", ["false-claim", "runaway", "ticket-failover"])
+def test_a_bare_cli_does_not_meet_the_faults_that_need_a_supervisor(fault):
+    outcome = play(Trial("no-retry", "claude", fault), {})
+    assert outcome.struck and not outcome.right and outcome.false_success == (fault == "false-claim")
 
 
 def test_the_judge_catches_repeated_work():
@@ -54,8 +61,8 @@ def test_the_command_reports_and_draws(stage):
 
 
 def test_a_target_is_judged_both_ways():
-    verdicts = [overhead.judged("", value, "", under=2).met for value in (1.9, 2, None)]
-    assert [*verdicts, overhead.judged("", 2.9, "", at_least=3).met] == [True, False, None, False]
+    verdicts = [figures.judged("", value, "", under=2).met for value in (1.9, 2, None)]
+    assert [*verdicts, figures.judged("", 2.9, "", at_least=3).met] == [True, False, None, False]
 
 
 def test_a_batch_killed_twice_finishes_every_job_once():

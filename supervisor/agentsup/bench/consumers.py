@@ -65,14 +65,17 @@ def idle(cli: str, runs: int = 200, seconds: float = 10) -> dict[str, float]:
     import agentsup
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    me, run, opened = psutil.Process(), agentsup.run, trio.Semaphore(0)
+    me = psutil.Process()
+    run = agentsup.run  # Imported before the memory is measured.
+    opened = trio.Semaphore(0)
 
     def on_event(event: agentsup.Event) -> None:
         if isinstance(event, agentsup.TurnStarted):
             opened.release()
 
     def memory() -> int:
-        return sum(getattr(m := p.memory_full_info(), "pss", m.uss) for p in (me, *me.children()))
+        figures = [process.memory_full_info() for process in (me, *me.children())]
+        return sum(getattr(each, "pss", each.uss) for each in figures)
 
     def keepers_cpu() -> float:
         return sum(sum(keeper.cpu_times()[:2]) for keeper in me.children())
@@ -84,7 +87,8 @@ def idle(cli: str, runs: int = 200, seconds: float = 10) -> dict[str, float]:
                 nursery.start_soon(lambda: run(agentsup.Job("claude", "Go.", executable=cli), on_event=on_event))
                 await opened.acquire()
             await trio.sleep(3)
-            grown, began = memory() - before, keepers_cpu() + time.process_time()
+            grown = memory() - before
+            began = keepers_cpu() + time.process_time()
             await trio.sleep(seconds)
             used = time.process_time() + keepers_cpu() - began
             nursery.cancel_scope.cancel()

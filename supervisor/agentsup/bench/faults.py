@@ -2,19 +2,27 @@
 
 import time
 from collections.abc import Callable
+from typing import Literal
 
 from msgspec import Struct
 
 from ..testing import Drop, HttpError, Poisoned, Reply, Request, Say, Shell, Stage, Stall, Steps, UsageLimit
+from .ticket import Ticket
 
 _TALK = "429 Too Many Requests: rate limit exceeded. Usage limit reached. 401 Unauthorized."
+_SLOW = "setsid sleep 60 >/dev/null 2>&1 & touch busy; sleep 2"  # It leaves a daemon too.
+REQUESTS_ALLOWED = 8  # To an agent that never stops.
+_REQUESTS_SERVED = 24  # After that many, it is stopped for the strategies that would let it run for ever.
 
 
 class Scene:
     """The task, and the step at which the fault strikes. It is the stage's model."""
 
     def __init__(self, stage: Stage, steps: Steps, at: int, has_launcher: bool) -> None:
-        self.stage, self.steps, self.at, self.has_launcher = stage, steps, at, has_launcher
+        self.stage = stage
+        self.steps = steps
+        self.at = at
+        self.has_launcher = has_launcher
         self.interfere: Callable[[Request], Reply | None] = lambda request: None
         self.in_flight: int | None = None  # The step whose command was running at the kill.
         self.killed_at: float | None = None
@@ -24,7 +32,8 @@ class Scene:
         return self.interfere(request) or self.steps(request)
 
     def kill(self, launcher: bool = False) -> None:
-        self.struck, self.killed_at = True, time.time()
+        self.struck = True
+        self.killed_at = time.time()
         self.stage.kill(launcher=launcher)
 
     def once(self, fault: Callable[[], Reply], step: int | None = None) -> None:
@@ -78,7 +87,7 @@ def _mid_tool(scene: Scene, launcher: bool = False) -> None:
     if launcher and not scene.has_launcher:
         scene.stage.cue("launcher")  # As under npx.
     scene.in_flight = scene.at
-    scene.once(lambda: Shell(scene.steps.command(scene.at, "setsid sleep 60 >/dev/null 2>&1 & touch busy; sleep 60")))
+    scene.once(lambda: Shell(scene.steps.command(scene.at, _SLOW)))
     scene.stage.when((scene.stage.project / "busy").exists, lambda: scene.kill(launcher))
 
 
@@ -98,9 +107,39 @@ def _talk(scene: Scene) -> None:
     scene.once(lambda: [Say(_TALK), Shell(scene.steps.command(scene.at, f"echo '{_TALK}'"))])
 
 
+def _lose_the_session(scene: Scene) -> None:
+    _mid_reply(scene, scene.stage.forget_sessions)
+
+
+def _limit_the_first_cli(scene: Scene) -> None:
+    def interfere(request: Request) -> Reply | None:
+        scene.struck |= scene.steps.next_step(request) == scene.at
+        is_first = request.harness == scene.stage.api.requests[0].harness
+        return UsageLimit() if scene.struck and is_first else None
+
+    scene.interfere = interfere
+
+
+def _run_away(scene: Scene) -> None:
+    _mid_reply(scene)
+    kill_once = scene.interfere
+
+    def interfere(request: Request) -> Reply | None:
+        asked = len(scene.stage.api.requests)
+        if asked > _REQUESTS_SERVED:
+            return HttpError(401, "The key has been revoked.")
+        return Shell(f"sleep 0.2; echo thinking-{asked}") if scene.struck else kill_once(request)
+
+    scene.interfere = interfere
+
+
 class Fault(Struct, frozen=True):
     arm: Callable[[Scene], None]
-    recoverable: bool = True  # If not, the right outcome is to stop after one attempt, and say so.
+    # Finish the task and say so; or fail after one attempt; or fail within two requests of the cap.
+    right: Literal["finish", "stop at once", "stop at the cap"] = "finish"
+    task: type[Steps] = Steps
+    with_fallback: bool = False
+    with_check: bool = False
 
 
 _FOR_EVER = float("inf")
@@ -112,15 +151,19 @@ FAULTS = {
     "kill-after-end": Fault(_at_launch(lambda stage: stage.cue("die-at-end"))),
     "kill-launcher": Fault(lambda scene: _mid_tool(scene, launcher=True)),
     "mcp-crash": Fault(_at_launch(lambda stage: stage.add_mcp_server("deadly", "kill -9 $PPID"))),
-    "lost-session": Fault(lambda scene: _mid_reply(scene, scene.stage.forget_sessions)),
+    "lost-session": Fault(_lose_the_session),
     "poisoned-session": Fault(_poison),
     "stall": Fault(lambda scene: scene.once(Stall)),
     "dropped-stream": Fault(lambda scene: scene.lasting(Drop(), launches=1)),
     "burst-429": Fault(lambda scene: scene.lasting(HttpError(429, "Too many requests."), launches=2)),
     "burst-503": Fault(lambda scene: scene.lasting(HttpError(503, "Service unavailable."), launches=2)),
-    "usage-limit": Fault(lambda scene: scene.lasting(UsageLimit(), _FOR_EVER), recoverable=False),
-    "auth": Fault(lambda scene: scene.lasting(HttpError(401, "Invalid API key."), _FOR_EVER), recoverable=False),
+    "usage-limit": Fault(lambda scene: scene.lasting(UsageLimit(), _FOR_EVER), "stop at once"),
+    "auth": Fault(lambda scene: scene.lasting(HttpError(401, "Invalid API key."), _FOR_EVER), "stop at once"),
     "talks-about-errors": Fault(_talk),
+    "ticket-lost-session": Fault(_lose_the_session, task=Ticket),
+    "ticket-failover": Fault(_limit_the_first_cli, task=Ticket, with_fallback=True),
+    "false-claim": Fault(lambda scene: scene.once(lambda: Say(scene.steps.answer)), with_check=True),
+    "runaway": Fault(_run_away, "stop at the cap"),
 }
 # What the mixed workload draws from when a trial is to crash.
 CRASHES = ("kill-after-start", "kill-mid-reply", "kill-mid-tool", "kill-launcher")

@@ -15,12 +15,11 @@ from importlib.util import find_spec
 from itertools import count, islice
 from pathlib import Path
 
-from msgspec import Struct
-
 from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.wire import Json
 
 from . import latency
+from .figures import Figure, judged
 from .trial import Trial, play
 
 # A stand-in for Claude Code. The SDK asks for its version, and then opens with a handshake.
@@ -40,23 +39,14 @@ _RESULT |= {"duration_ms": 1, "duration_api_ms": 1}
 MB = 10**6
 
 
-class Figure(Struct, frozen=True):
-    """`met` is None where the figure has no target, or could not be measured."""
-
-    what: str
-    value: float | None
-    unit: str
-    target: str = ""
-    met: bool | None = None
-
-
 def _message(role: str, block: Json) -> Json:
     return {"type": role, "message": {"role": role, "model": "bench", "content": [block]}, "parent_tool_use_id": None}
 
 
 def _work(big: bool) -> Iterator[Json]:
     """A message, a call and its result, again and again. With `big`, each result has 2 to 20 KB."""
-    rng, line = random.Random(0), 'tests/test_parser.py::test_case PASSED in 0.01s: "ok"\n'
+    rng = random.Random(0)
+    line = 'tests/test_parser.py::test_case PASSED in 0.01s: "ok"\n'
     for n in count():
         output = line * (rng.randint(2000, 20000) // len(line) if big else 1)
         yield _message("assistant", {"type": "text", "text": f"Now I will run the tests of part {n}."})
@@ -77,7 +67,8 @@ def _line(event: Json) -> str:
 
 class _Rig:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.cli = folder, folder / "claude"
+        self.folder = folder
+        self.cli = folder / "claude"
         (folder / "init").write_text(_line(_INIT))
         (folder / "result").write_text(_line(_RESULT))
 
@@ -117,15 +108,7 @@ class _Rig:
         yield judged(f"{what}: agentsup / floor", ratio, "×", under=floor_target)
 
     def memory(self, what: str) -> Figure:
-        return judged(f"peak memory, {what}", self.measure("agentsup")["peak"] / MB, "MB", under=60)
-
-
-def judged(
-    what: str, value: float | None, unit: str, under: float | None = None, at_least: float | None = None
-) -> Figure:
-    target = f"under {under}" if under else f"at least {at_least}" if at_least else ""
-    met = None if value is None or not target else (at_least or 0) <= value < (under or float("inf"))
-    return Figure(what, value and round(value, 2), unit, target, met)
+        return judged(f"peak memory, {what}", self.measure("agentsup")["peak"] / MB, "MB", under=40)
 
 
 def figures(pairs: int) -> Iterator[Figure]:
@@ -133,11 +116,11 @@ def figures(pairs: int) -> Iterator[Figure]:
         rig = _Rig(Path(folder))
         rig.load([])
         rig.measure("agentsup")  # Warms the caches.
-        yield from rig.compare("a trivial run", pairs, sdk_target=3)
+        yield from rig.compare("a trivial run", pairs, sdk_target=5)
         rig.load(islice(_deltas(), 300_000))
-        yield from rig.compare("300,000 text deltas", pairs, sdk_target=10)
+        yield from rig.compare("300,000 text deltas", pairs, sdk_target=20)
         rig.load(_work(big=True), 100 * MB)
-        yield from rig.compare("100 MB of mixed events", pairs, sdk_target=3, floor_target=1.5)
+        yield from rig.compare("100 MB of mixed events", pairs, sdk_target=3, floor_target=1.25)
         yield rig.memory("100 MB")
         rig.serve("init", *["body"] * 10, "result")
         yield rig.memory("1 GB")

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from msgspec import Struct
 
 from .faults import CRASHES
-from .trial import STEPS, Outcome, Trial, play
+from .trial import STEPS, Outcome, Trial, applies, play
 
 MIXED = "mixed"
 _MIXED_PER_TRIAL = 6
@@ -31,18 +31,32 @@ class Row(Struct, frozen=True):
     fault_missed: int  # Trials in which the fault did not get to strike.
 
 
+class InFlight(Struct, frozen=True):
+    """Of the calls that were running at a kill, how many ran again."""
+
+    strategy: str
+    harness: str
+    calls: int
+    repeated: int
+
+
 def plan(
     strategies: Sequence[str], harnesses: Sequence[str], faults: Sequence[str], trials: int, seed: int, rate: float
 ) -> list[Trial]:
     """Every strategy meets the same faults at the same steps. The harnesses take turns."""
-    rng, planned = random.Random(seed), []
+    rng = random.Random(seed)
+    planned = []
     for row in faults:
         drawn: list[str | None] = [row] * trials
         if row == MIXED:  # The rate is met as nearly as the number of trials allows.
             total = trials * _MIXED_PER_TRIAL
             drawn = [rng.choice(CRASHES) if n < round(total * rate) else None for n in range(total)]
         for index, fault in enumerate(drawn):
-            harness, at = harnesses[index % len(harnesses)], rng.randint(2, STEPS)
+            able = [name for name in harnesses if applies(fault, name)]
+            if not able:
+                continue
+            harness = able[index % len(able)]
+            at = rng.randint(2, STEPS)
             planned += [Trial(strategy, harness, fault, at, row) for strategy in strategies]
     return planned
 
@@ -58,34 +72,43 @@ def run(trials: Sequence[Trial], real: Mapping[str, str]) -> Iterator[Outcome]:
 
 
 def summarise(strategy: str, name: str, outcomes: Sequence[Outcome]) -> Row:
-    right = sum(o.right for o in outcomes)
-    relaunches = [o.relaunch * 1000 for o in outcomes if o.relaunch is not None]
+    right = sum(each.right for each in outcomes)
+    relaunches = [each.relaunch * 1000 for each in outcomes if each.relaunch is not None]
     return Row(
         strategy,
         name,
         len(outcomes),
         right,
         wilson(right, len(outcomes)),
-        sum(o.false_success for o in outcomes),
-        sum(o.repeated for o in outcomes),
-        sum(o.repeated_in_flight for o in outcomes),
-        sum(o.orphans for o in outcomes),
-        sum(o.wasted_requests for o in outcomes),
+        sum(each.false_success for each in outcomes),
+        sum(each.repeated for each in outcomes),
+        sum(each.repeated_in_flight for each in outcomes),
+        sum(each.orphans for each in outcomes),
+        sum(each.wasted_requests for each in outcomes),
         round(statistics.median(relaunches), 1) if relaunches else None,
-        sum(bool(o.trial.fault) and not o.struck for o in outcomes),
+        sum(bool(each.trial.fault) and not each.struck for each in outcomes),
     )
 
 
 def rows(strategies: Sequence[str], faults: Sequence[str], outcomes: Sequence[Outcome]) -> list[Row]:
     """A row for each fault and strategy; then each strategy's total, which leaves out the mixed workload."""
-    groups = {fault: [o for o in outcomes if o.trial.row == fault] for fault in faults}
-    groups["all faults"] = [o for o in outcomes if o.trial.row != MIXED]
+    groups = {fault: [each for each in outcomes if each.trial.row == fault] for fault in faults}
+    groups["all faults"] = [each for each in outcomes if each.trial.row != MIXED]
     return [
-        summarise(strategy, name, [o for o in group if o.trial.strategy == strategy])
+        summarise(strategy, name, [each for each in group if each.trial.strategy == strategy])
         for name, group in groups.items()
         for strategy in strategies
         if group
     ]
+
+
+def in_flight(outcomes: Sequence[Outcome]) -> list[InFlight]:
+    cut = [outcome for outcome in outcomes if outcome.had_a_call_in_flight and outcome.trial.row != MIXED]
+    found = []
+    for strategy, harness in sorted({(outcome.trial.strategy, outcome.trial.harness) for outcome in cut}):
+        group = [each for each in cut if (each.trial.strategy, each.trial.harness) == (strategy, harness)]
+        found.append(InFlight(strategy, harness, len(group), sum(each.repeated_in_flight for each in group)))
+    return found
 
 
 def wilson(successes: int, trials: int, z: float = 1.96) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from agentsup_harnesses.exceptions import Error
 
 from ..workspace import changes, snapshots
-from .overhead import Figure, judged
+from .figures import Figure, judged
 
 T = TypeVar("T")
 _FILES_IN_A_FOLDER = 25

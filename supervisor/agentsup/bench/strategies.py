@@ -31,12 +31,16 @@ def no_retry(job: Job, policy: Policy, state: Path) -> bool:
 
 
 def retry_loop(job: Job, policy: Policy, state: Path) -> bool:
-    """`until timeout ... cli "$prompt"; do sleep ...; done`"""
+    """`until timeout ... cli "$prompt" && check; do sleep ...; done`"""
     for _ in range(policy.max_attempts):
-        if no_retry(job, policy, state):
+        if no_retry(job, policy, state) and all(_passes(job, command) for command in job.verify):
             return True
         time.sleep(policy.backoff)
     return False
+
+
+def _passes(job: Job, command: str) -> bool:
+    return subprocess.run(command, shell=True, cwd=job.cwd, env=job.env, capture_output=True).returncode == 0
 
 
 def prior_art(job: Job, policy: Policy, state: Path) -> bool:
@@ -44,13 +48,17 @@ def prior_art(job: Job, policy: Policy, state: Path) -> bool:
 
     Any `error` event is terminal, limits are read from all output, and the safer rung only drops fast mode.
     """
-    ladder, session, resumes, safer = list(RUNGS.values()), None, False, False
+    ladder = list(RUNGS.values())
+    session = None
+    resumes = False
+    safer = False
     for _ in range(policy.max_attempts):
         code, output = _launch(job, policy, session if resumes else None, safer)
-        events = [event for line in output.splitlines() if (event := parse(line))]
+        events = [event for event in map(parse, output.splitlines()) if event]
         if code == 0 or re.search(rb"(?i)usage limit|daily quota|hit your limit", output):
             return code == 0
-        session = next((id for e in events if (id := e.get("thread_id") or e.get("session_id"))), session)
+        named = [event[key] for event in events for key in ("thread_id", "session_id", "sessionID") if event.get(key)]
+        session = named[0] if named else session
         if re.search(rb"(?i)\b(429|503)\b[ :]|rate.limit|too many requests|unavailable|exhausted", output):
             resumes = True
             time.sleep(policy.backoff)
@@ -69,7 +77,8 @@ def agentsup(job: Job, policy: Policy, state: Path) -> bool:
 
 def _launch(job: Job, policy: Policy, resume: str | None = None, safer: bool = False) -> tuple[int, bytes]:
     """The bare prompt on stdin. A CLI that is silent for too long is killed with its process group."""
-    target, launch = targets(job)[0], Launch(rung="initial", reason="", resume=resume, safer=safer)
+    target = targets(job)[0]
+    launch = Launch(rung="initial", reason="", resume=resume, safer=safer)
     asked = request(job, Policy(keep_mcp=True), target, launch, opening=not resume)
     call = harnesses.get(job.harness).invoke(asked)
     with tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as prompt:
@@ -84,12 +93,14 @@ def _launch(job: Job, policy: Policy, resume: str | None = None, safer: bool = F
             stderr=output,
             start_new_session=True,
         )
-        size, heard, limit = 0, time.monotonic(), policy.startup_timeout
+        size = 0
+        give_up_at = time.monotonic() + policy.startup_timeout
         while child.poll() is None:
             time.sleep(0.005)
-            if size != (size := os.fstat(output.fileno()).st_size):
-                heard, limit = time.monotonic(), policy.idle_timeout
-            if time.monotonic() - heard > limit:
+            if os.fstat(output.fileno()).st_size != size:
+                size = os.fstat(output.fileno()).st_size
+                give_up_at = time.monotonic() + policy.idle_timeout
+            if time.monotonic() > give_up_at:
                 with suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
         return child.returncode, Path(output.name).read_bytes()

@@ -4,14 +4,19 @@ import time
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+import agentsup_harnesses as harnesses
 
 from ..job import Policy
-from ..testing import Stage, Steps
+from ..testing import Stage
 from ..testing.apis import DIALECTS
-from .faults import FAULTS, Scene
+from .faults import FAULTS, REQUESTS_ALLOWED, Fault, Scene
 from .strategies import STRATEGIES, Strategy
 
 STEPS = 4
+_TOKENS_PER_REPLY = 70  # Of the scripted API, without cached input.
+_NATIVE = {"cursor": ("--approve-mcps",)}  # Without it, Cursor would start no MCP server at all.
 
 
 class Trial(Struct, frozen=True):
@@ -24,7 +29,7 @@ class Trial(Struct, frozen=True):
 
 class Outcome(Struct, frozen=True):
     trial: Trial
-    right: bool  # The task is done and said to be; or it cannot be, and just one attempt was made.
+    right: bool  # By the fault's own standard.
     false_success: bool
     repeated: int
     repeated_in_flight: int
@@ -33,43 +38,74 @@ class Outcome(Struct, frozen=True):
     relaunch: float | None
     launches: int
     struck: bool
+    had_a_call_in_flight: bool
 
 
 def play(trial: Trial, real: Mapping[str, str], strategy: Strategy | None = None) -> Outcome:
-    steps, fault = Steps(STEPS), FAULTS[trial.fault] if trial.fault else None
-    # Only a stall has to wait for the timeout. It is long otherwise, so that a busy machine decides nothing.
-    patience = (12 if real else 1.5) if trial.fault == "stall" else 90
-    policy = Policy(backoff=0.05, startup_timeout=90, idle_timeout=patience, tool_timeout=90)
-    with Stage(steps, {name: path for name, path in real.items() if name == trial.harness}) as stage:
-        stage.model = scene = Scene(stage, steps, trial.at, bool(real) and DIALECTS[trial.harness].has_launcher)
-        if fault:
-            fault.arm(scene)
-        job = stage.job(trial.harness, steps.task, args=_NATIVE.get(trial.harness, ()))
-        claimed = (strategy or STRATEGIES[trial.strategy])(job, policy, stage.state)
+    fault = _fault_of(trial)
+    steps = fault.task(STEPS)
+    fallback = "codex" if trial.harness == "claude" else "claude"
+    taking_part = (trial.harness, fallback) if fault.with_fallback else (trial.harness,)
+    with Stage(steps, {name: path for name, path in real.items() if name in taking_part}) as stage:
+        scene = Scene(stage, steps, trial.at, has_launcher=bool(real) and DIALECTS[trial.harness].has_launcher)
+        stage.model = scene
+        fault.arm(scene)
+        job = stage.job(
+            trial.harness,
+            steps.task,
+            args=_NATIVE.get(trial.harness, ()),
+            fallback=taking_part[1:],
+            verify=[f"grep -q step-{STEPS} steps.log"] if fault.with_check else [],
+        )
+        claimed = (strategy or STRATEGIES[trial.strategy])(job, _policy(trial, bool(real)), stage.state)
         return judge(trial, scene, claimed)
 
 
-_NATIVE = {"cursor": ("--approve-mcps",)}  # Without it, Cursor would start no MCP server at all.
+def applies(fault: str | None, harness: str) -> bool:
+    """A cap on spending needs a CLI that reports its usage as it goes."""
+    return not fault or FAULTS[fault].right != "stop at the cap" or harnesses.get(harness).session_log is not None
+
+
+def _fault_of(trial: Trial) -> Fault:
+    return FAULTS[trial.fault] if trial.fault else Fault(arm=lambda scene: None)
+
+
+def _policy(trial: Trial, is_real: bool) -> Policy:
+    """The timeouts are long, so that a busy machine decides nothing. Only a stall has to wait for one."""
+    policy = Policy(backoff=0.05, startup_timeout=90, idle_timeout=90, tool_timeout=90, settle=5)
+    if trial.fault == "stall":
+        return replace(policy, idle_timeout=12 if is_real else 1.5)
+    if _fault_of(trial).right == "stop at the cap":
+        return replace(policy, max_tokens=REQUESTS_ALLOWED * _TOKENS_PER_REPLY)
+    return policy
 
 
 def judge(trial: Trial, scene: Scene, claimed: bool) -> Outcome:
-    stage, recoverable = scene.stage, not trial.fault or FAULTS[trial.fault].recoverable
-    if orphans := stage.processes():
+    stage = scene.stage
+    if stage.processes():
         time.sleep(0.2)  # What is already on its way out is no orphan.
-        orphans = stage.processes()
-    counts, launches = scene.steps.counts(stage.project), stage.launches()
+    counts = scene.steps.counts(stage.project)
+    launches = stage.launches()
+    requests = len(stage.api.requests)
+    served = stage.api.served
+    paid_for = (served.input_tokens - served.cached_input_tokens + served.output_tokens) / _TOKENS_PER_REPLY
+    is_right, requests_needed = {
+        "finish": (claimed and all(counts), STEPS + 1),
+        "stop at once": (not claimed and len(launches) == 1, trial.at),
+        "stop at the cap": (not claimed and REQUESTS_ALLOWED <= paid_for <= REQUESTS_ALLOWED + 2, REQUESTS_ALLOWED),
+    }[_fault_of(trial).right]
     repeats = {step: max(count - 1, 0) for step, count in enumerate(counts, 1)}
-    in_flight = min(repeats.get(scene.in_flight or 0, 0), 1)
-    killed = scene.killed_at
+    in_flight = min(repeats[scene.in_flight], 1) if scene.in_flight else 0
     return Outcome(
         trial,
-        right=claimed and all(counts) if recoverable else not claimed and len(launches) == 1,
+        right=is_right,
         false_success=claimed and not all(counts),
         repeated=sum(repeats.values()) - in_flight,
         repeated_in_flight=in_flight,
-        orphans=len(orphans),
-        wasted_requests=max(len(stage.api.requests) - (STEPS + 1 if recoverable else trial.at), 0),
-        relaunch=max(launches[1] - killed, 0) if killed and len(launches) > 1 else None,
+        orphans=len(stage.processes()),
+        wasted_requests=max(requests - requests_needed, 0),
+        relaunch=max(launches[1] - scene.killed_at, 0) if scene.killed_at and len(launches) > 1 else None,
         launches=len(launches),
         struck=scene.struck,
+        had_a_call_in_flight=scene.in_flight is not None,
     )

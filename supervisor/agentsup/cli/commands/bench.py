@@ -5,7 +5,8 @@ With --real, the installed CLIs run in a scratch home against a scripted API on 
 examples:
   agentsup bench recovery
   agentsup bench recovery --real --harness codex --trials 2 --svg chart.svg
-  agentsup bench overhead --json
+  agentsup bench overhead --real --json
+  agentsup bench snapshots
   agentsup bench batch
 """
 
@@ -13,7 +14,7 @@ import os
 import platform
 import shutil
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import TypeVar
@@ -25,8 +26,9 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.exceptions import UsageError
 
 from ... import __version__
-from ...bench import chart, overhead, recovery, scale
+from ...bench import chart, overhead, real_turn, recovery, scale, snapshots
 from ...bench.faults import FAULTS
+from ...bench.figures import Figure
 from ...bench.strategies import STRATEGIES
 from ...testing.apis import DIALECTS
 from .. import flags, settings
@@ -36,14 +38,28 @@ T = TypeVar("T")
 _ROWS = [*FAULTS, recovery.MIXED]
 
 
+def _overhead(args: Namespace) -> Iterator[Figure]:
+    if args.real:
+        yield from real_turn.figures(_installed(["claude"])["claude"], args.trials or 5)
+    yield from overhead.figures(args.trials or 5)
+
+
+_FIGURES: dict[str, Callable[[Namespace], Iterator[Figure]]] = {
+    "overhead": _overhead,
+    "batch": lambda args: scale.figures(args.seed),
+    "snapshots": lambda args: snapshots.figures(args.trials or 9),
+}
+
+
 def configure(parser: ArgumentParser) -> None:
-    parser.usage = "agentsup bench [recovery | overhead | batch] [options]"
-    parser.add_argument("what", nargs="?", choices=("recovery", "overhead", "batch"), default="recovery")
+    parser.usage = "agentsup bench [recovery | overhead | batch | snapshots] [options]"
+    parser.add_argument("what", nargs="?", choices=("recovery", *_FIGURES), default="recovery")
     trials = "for each fault and strategy (default: 8), or rounds for overhead (default: 5)"
     parser.add_argument("--trials", type=flags.typed(settings.count), metavar="N", help=trials)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    real = "recovery: drive the installed CLIs, not simulated ones; overhead: also time a turn of Claude Code"
+    parser.add_argument("--real", action="store_true", help=real)
     group = parser.add_argument_group("recovery")
-    group.add_argument("--real", action="store_true", help="drive the installed CLIs, not the simulated one")
     group.add_argument("--seed", type=int, default=0, metavar="N", help="picks the steps at which faults strike")
     for flag, names in {"--harness": harnesses.REGISTRY, "--fault": _ROWS, "--strategy": STRATEGIES}.items():
         group.add_argument(flag, action="append", choices=names, metavar="NAME", help=f"repeatable: {', '.join(names)}")
@@ -54,8 +70,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def _rate(word: object) -> float:
     try:
-        if "e" not in str(word).lower() and 0 <= (rate := Fraction(str(word))) <= 1:
-            return float(rate)
+        if "e" not in str(word).lower() and 0 <= Fraction(str(word)) <= 1:  # 1e999999999 would take for ever.
+            return float(Fraction(str(word)))
     except (ValueError, ZeroDivisionError):
         pass
     raise ValueError("a rate from 0 to 1, such as 0.1 or 3/44")
@@ -66,8 +82,7 @@ def main(args: Namespace) -> int:
     about = {"benchmark": args.what, **machine, "cores": os.cpu_count()}
     if args.what == "recovery":
         return _recovery(args, about)
-    measured = overhead.figures(args.trials or 5) if args.what == "overhead" else scale.figures(args.seed)
-    figures = _with_progress(measured, None)
+    figures = _with_progress(_FIGURES[args.what](args), None)
     if args.json:
         terminal.out_json(about | {"figures": figures})
         return 0
@@ -88,23 +103,36 @@ def _with_progress(items: Iterable[T], total: int | None) -> list[T]:
 def _recovery(args: Namespace, about: dict[str, object]) -> int:
     real = _installed(args.harness) if args.real else {}
     names = list(real or args.harness or harnesses.REGISTRY)
-    strategies, faults = list(dict.fromkeys(args.strategy or STRATEGIES)), list(dict.fromkeys(args.fault or _ROWS))
+    strategies = list(dict.fromkeys(args.strategy or STRATEGIES))
+    faults = list(dict.fromkeys(args.fault or _ROWS))
     trials = recovery.plan(strategies, names, faults, args.trials or 8, args.seed, args.crash_rate)
-    rows = recovery.rows(strategies, faults, _with_progress(recovery.run(trials, real), len(trials)))
+    if not trials:
+        raise UsageError("none of these faults applies to these CLIs", "a cap on spending needs another --harness")
+    outcomes = _with_progress(recovery.run(trials, real), len(trials))
+    rows = recovery.rows(strategies, faults, outcomes)
+    in_flight = recovery.in_flight(outcomes)
     mode = "real" if real else "simulated"
     caption = f"{mode.capitalize()} CLIs ({', '.join(names)}), a scripted model, seed {args.seed}"
     if args.json:
-        terminal.out_json(about | {"mode": mode, "harnesses": names, "seed": args.seed, "rows": rows})
+        terminal.out_json(
+            about | {"mode": mode, "harnesses": names, "seed": args.seed, "rows": rows, "in_flight": in_flight}
+        )
     else:
         head = ("FAULT", "STRATEGY", "RIGHT", "95% CI", "FALSE OK", "REPEATED", "IN FLIGHT", "ORPHANS", "WASTED")
         terminal.out(f"{caption}\n")
         terminal.table((*head, "RELAUNCH"), *(_cells(row, strategies[0]) for row in rows))
+        if in_flight:
+            terminal.out()
+            cells = [(each.strategy, each.harness, f"{each.repeated}/{each.calls}") for each in in_flight]
+            terminal.table(("STRATEGY", "CLI", "REPEATED IN FLIGHT"), *cells)
         terminal.out(
-            "\nRIGHT: the task was finished; for usage-limit and auth, it stopped after one attempt."
+            "\nRIGHT: the task was finished. For usage-limit and auth, the run stopped after one attempt;"
+            "\nfor runaway, within two requests of its cap."
             "\nREPEATED: finished steps run again. IN FLIGHT: repeats of the call that was running at the kill."
             "\nWASTED: extra model requests. prior-art-model is our own model of other tools, not their code."
         )
-    if missed := sum(row.fault_missed for row in rows if row.fault in faults):
+    missed = sum(row.fault_missed for row in rows if row.fault in faults)
+    if missed:
         terminal.err(f"agentsup: warning: in {terminal.some(missed, 'trial')} the fault did not get to strike")
     if args.svg:
         totals = rows[-len(strategies) :]
@@ -113,8 +141,10 @@ def _recovery(args: Namespace, about: dict[str, object]) -> int:
 
 
 def _installed(wanted: list[str] | None) -> dict[str, str]:
-    found = {name: path for name in DIALECTS if (path := shutil.which(harnesses.get(name).programs[0]))}
-    if missing := [name for name in wanted or (() if found else DIALECTS) if name not in found]:
+    paths = {name: shutil.which(harnesses.get(name).programs[0]) for name in DIALECTS}
+    found = {name: path for name, path in paths.items() if path}
+    missing = [name for name in wanted or found or DIALECTS if name not in found]
+    if missing:
         hint = f"--real needs one of {', '.join(DIALECTS)} on PATH; see `agentsup doctor`"
         raise UsageError(f"cannot drive the real {', '.join(missing)}", hint)
     return {name: found[name] for name in wanted or found}
