@@ -38,7 +38,8 @@ class Standing(Struct, frozen=True):
 
 def standing_of(entry: Entry, result: Result) -> Standing:
     reason = result.failure.message if result.failure else result.reason
-    return Standing(entry.id, result.status, result.run_id or None, None, result.usage, reason)
+    branch = result.changes.branch if result.changes else None
+    return Standing(entry.id, result.status, result.run_id or None, branch, result.usage, reason)
 
 
 def is_final(result: Result | None, retry_failed: bool) -> bool:

@@ -32,6 +32,9 @@ class Directories:
     @contextmanager
     def claim(self, entry: Entry) -> Iterator[bool]:
         """Whether the job may work now. Other processes are kept out of the directory itself, not of those in it."""
+        if entry.job.worktree:
+            yield True
+            return
         use = _Use(_directory(entry), alone=bool(entry.policy.rollback))
         if not self._add(use):
             yield False
@@ -62,7 +65,8 @@ def _lock_out_others(use: _Use, held: ExitStack) -> bool:
 
 def shared_by_writers(entries: Iterable[Entry]) -> Path | None:
     """A directory in which two jobs may write at once, if there is one."""
-    writers = (entry for entry in entries if entry.job.access != "read" and not entry.policy.rollback)
+    sharing = (entry for entry in entries if not entry.job.worktree)
+    writers = (entry for entry in sharing if entry.job.access != "read" and not entry.policy.rollback)
     paths = sorted(map(_directory, writers))
     return next((outer for outer, inner in pairwise(paths) if _overlap(outer, inner)), None)
 

@@ -127,7 +127,7 @@ def _with_paths(chosen: Settings) -> Settings:
     paths: Settings = {"cwd": os.path.abspath(_expanded(chosen.get("cwd", ".")))}
     if chosen.get("executable"):
         program, *rest = chosen["executable"]
-        paths["executable"] = (_expanded(program), *rest)
+        paths["executable"] = (os.path.abspath(_expanded(program)) if os.sep in program else program, *rest)
     return chosen | paths
 
 

@@ -9,6 +9,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentsup_harnesses.events import Usage
 from agentsup_harnesses.exceptions import Error
 
 from ..engine.loop import supervise
@@ -22,6 +23,7 @@ from .directories import Directories
 from .jobs import Entry, JobId, admitted
 from .options import Options, directory_warning, unheeded
 from .recall import recall
+from .spending import Account, Cost, check_enforceable, usage_of_job, with_estimate
 from .state import VERSION, Saved, State, to_store
 
 _ASK_AGAIN = 0.2  # Seconds until we look again at jobs that another process holds.
@@ -36,13 +38,17 @@ class _Work(Struct, frozen=True):
 class Batch:
     """Each entry goes through `prepare` before `run` gets it."""
 
-    def __init__(self, home: Path, name: str, jobs: int, stagger: float, retry_failed: bool) -> None:
+    def __init__(
+        self, home: Path, name: str, jobs: int, stagger: float, retry_failed: bool, total_cost: float | None
+    ) -> None:
         self.running: dict[JobId, Latest] = {}
         self.parked = Parked()
+        self.cost: Cost | None = None  # Once it has run.
         self._state = State(home, name)
         self._slots = trio.Semaphore(jobs)
         self._stagger = stagger
         self._retry_failed = retry_failed
+        self._total_cost = total_cost
         self._directories = Directories()
         self._earlier: dict[str, Result | None] = {}
         self._warnings: list[str] = []
@@ -54,7 +60,7 @@ class Batch:
         except StoreError:  # The job will meet it again, and fail alone.
             return entry
         if not past:
-            return admitted(entry)
+            return self._admitted(entry)
         self._earlier[entry.key] = past.result
         resumed = past.applied_to(entry)
         moved = directory_warning(entry, str(resumed.job.cwd))
@@ -64,13 +70,22 @@ class Batch:
             return resumed  # It need not be able to run any more: its directory may have been cleared away.
         for flag in unheeded(entry, resumed):
             self._warnings.append(f"{flag} does not apply to the jobs that were interrupted")
-        return admitted(resumed)
+        return self._admitted(resumed)
+
+    def _admitted(self, entry: Entry) -> Entry:
+        entry = admitted(entry)
+        if self._total_cost is not None:
+            check_enforceable(entry, self._total_cost)
+        return entry
 
     async def run(self, entries: Sequence[Entry], listener: Listener, stop: trio.Event) -> None:
         """`stop` cancels the running jobs and starts no more. A required job that fails sets it."""
         self._listener = listener
         self._stop = stop
         await trio.to_thread.run_sync(self._state.create)
+        # Loading the prices is slow, so without a limit the total has only the costs that are known already.
+        prices = None if self._total_cost is None else entries[0].policy.prices
+        self._account = await trio.to_thread.run_sync(Account, self._state, entries, prices)
         for warning in self._warnings + await trio.to_thread.run_sync(self._state.edit_warnings, entries):
             await listener.warn(warning)
         pending: deque[Entry] = deque()
@@ -83,6 +98,7 @@ class Batch:
                 pending.append(entry)
         async with trio.open_nursery() as nursery:
             await self._schedule(pending, nursery)
+        self.cost = await trio.to_thread.run_sync(self._account.total)
 
     async def _schedule(self, pending: deque[Entry], nursery: trio.Nursery) -> None:
         held: list[Entry] = []
@@ -92,7 +108,7 @@ class Batch:
                 pending.extend(held)
                 held.clear()
             await self._slots.acquire()
-            if self._stop.is_set():
+            if await self._is_spent() or self._stop.is_set():
                 return
             entry = pending.popleft()
             if self.parked.holds(entry) and not entry.required:  # A required one goes on to fail, without a launch.
@@ -101,6 +117,14 @@ class Batch:
                 await self._pause(self._stagger if entry.id in self.running else 0)
             else:
                 held.append(entry)
+
+    async def _is_spent(self) -> bool:
+        if self._total_cost is None:
+            return False
+        reason = await trio.to_thread.run_sync(self._account.why_stop, self._total_cost)
+        if reason:
+            await self._listener.warn(f"{reason}, so no more jobs are launched")
+        return bool(reason)
 
     async def _pause(self, seconds: float) -> None:
         with trio.move_on_after(seconds):
@@ -149,10 +173,15 @@ class Batch:
             return None
         options = to_store(Options(entry.job, entry.policy))
         saved = Saved(VERSION, entry.id, run.id, options=options, notify=entry.notify, lost=lost)
+        if past:
+            saved = replace(saved, usage_before=past.saved.usage_before if reused else self._usage_so_far(past.saved))
         run.keep_notify_command(entry.notify)
         self._state.link(entry.key, run)
         self._state.save(entry.key, saved)
         return _Work(entry, run, saved)
+
+    def _usage_so_far(self, saved: Saved) -> Usage:
+        return usage_of_job(self._state, saved, None) or saved.usage_before or Usage(complete=False)
 
     def _has_ended_meanwhile(self, entry: Entry, result: Result | None) -> bool:
         return result is not None and result.status != "cancelled" and result != self._earlier.get(entry.key)
@@ -161,11 +190,19 @@ class Batch:
         """Saves what only the job's run knows, as when a batch died just after the job ended."""
         with ExitStack() as claims, suppress(StoreError):
             past = recall(self._state, entry)
-            if not past or (past.saved.result == past.result and past.saved.options):
+            if not past or not past.options:
                 return
-            if past.options and self._state.take(entry.key, claims):
-                whole = replace(past.saved, id=entry.id, result=past.result, options=to_store(past.options))
+            whole = replace(past.saved, id=entry.id, result=past.result, options=to_store(past.options))
+            whole = self._priced(entry, whole)
+            if (
+                whole != past.saved
+                and self._state.take(entry.key, claims)
+                and self._state.load(entry.key) == past.saved
+            ):
                 self._state.save(entry.key, whole)
+
+    def _priced(self, entry: Entry, saved: Saved) -> Saved:
+        return saved if self._total_cost is None else with_estimate(self._state, saved, entry.policy.prices)
 
     async def _supervise(self, work: _Work) -> Result:
         entry = work.entry
@@ -174,7 +211,8 @@ class Batch:
                 work.run,
                 entry.job,
                 entry.policy,
-                inherited=LOST if work.saved.lost else None,
+                label=str(entry.id),
+                inherited=replace(LOST, usage=work.saved.usage_before) if work.saved.lost else None,
                 barred=self.parked,
                 stop=self._stop,
                 on_progress=self.running[entry.id],
@@ -189,8 +227,9 @@ class Batch:
         return result
 
     async def _save(self, work: _Work, result: Result) -> None:
+        saved = await trio.to_thread.run_sync(self._priced, work.entry, replace(work.saved, result=result))
         try:
-            await trio.to_thread.run_sync(self._state.save, work.entry.key, replace(work.saved, result=result))
+            await trio.to_thread.run_sync(self._state.save, work.entry.key, saved)
         except StoreError as error:
             await self._listener.warn(f"the end of job {work.entry.id} could not be saved: {error}")
 

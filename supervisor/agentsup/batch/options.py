@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import asdict, replace
 
 from agentsup_harnesses.exceptions import UsageError
@@ -30,6 +30,7 @@ def kept(entry: Entry, stored: Options, unfinished: bool) -> Entry:
         anew -= _TARGETS
     job = replace(stored.job, **_fields(entry.job, anew))
     policy = replace(stored.policy, **_fields(entry.policy, anew))
+    policy = replace(policy, prices={**policy.prices, **entry.policy.prices})  # Only the config file has them.
     return replace(entry, job=job, policy=policy)
 
 
@@ -57,7 +58,12 @@ def directory_warning(entry: Entry, began_in: str) -> str | None:
 
 def unheeded(asked: Entry, actual: Entry) -> list[str]:
     """The flags of this command line that the job does not go by."""
-    wanted = asdict(asked.job) | asdict(asked.policy)
-    in_force = asdict(actual.job) | asdict(actual.policy)
+    wanted = _plain(asked)
+    in_force = _plain(actual)
     names = [name for name in asked.given if name != "cwd" and wanted.get(name) != in_force.get(name)]
     return [f"--{name.replace('_', '-')}" for name in names]
+
+
+def _plain(entry: Entry) -> dict[str, bytes]:
+    """As JSON, in which a list equals a tuple."""
+    return {name: json.encode(value) for name, value in (asdict(entry.job) | asdict(entry.policy)).items()}

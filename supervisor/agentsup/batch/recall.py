@@ -9,6 +9,7 @@ from ..store.runs import Run, by_id
 from .common import Standing, standing_of
 from .jobs import Entry
 from .options import Options, kept
+from .spending import usage_of_job
 from .state import Saved, State, options_of
 
 
@@ -63,6 +64,7 @@ def standing(state: State, entry: Entry) -> Standing:
         return Standing(entry.id, "unreadable", reason=str(error))
     if not past:
         return Standing(entry.id, "pending")
+    usage = usage_of_job(state, past.saved, entry.policy.prices)
     if past.result:
-        return standing_of(entry, past.result)
-    return Standing(entry.id, "running" if past.run.owner() else "abandoned", past.run.id)
+        return replace(standing_of(entry, past.result), usage=usage)
+    return Standing(entry.id, "running" if past.run.owner() else "abandoned", past.run.id, usage=usage)

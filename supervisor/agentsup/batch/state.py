@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from agentsup_harnesses.events import Usage
 from agentsup_harnesses.exceptions import UsageError
 
 from ..result import Result
@@ -31,6 +32,8 @@ class Saved(Versioned, frozen=True):
     options: Options | None = None  # Without the prompt, which the line has.
     notify: str | None = None
     lost: bool = False  # The job has had attempts whose record is gone.
+    usage: Usage | None = None  # The result's, with an estimate of its cost.
+    usage_before: Usage | None = None  # In the job's earlier runs.
 
 
 class State:
@@ -77,22 +80,28 @@ class State:
         if _link_of(run) != f"{self._batch}/{key}":
             replace_file(run.path / _LINK, f"{self._batch}/{key}".encode())
 
-    def superseded(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Saved]]:
+    def superseded(self, entries: Sequence[Entry]) -> Iterator[tuple[str, Saved]]:
         """What is known of these jobs from before their lines were edited."""
-        by_id = {str(entry.id): entry for entry in entries}
+        names = {str(entry.id) for entry in entries}
         for key in self.keys() - {entry.key for entry in entries}:
             with suppress(StoreError):
                 saved = self.load(key)
-                if saved and str(saved.id) in by_id:
-                    yield by_id[str(saved.id)], saved
+                if saved and str(saved.id) in names:
+                    yield key, saved
 
     def edit_warnings(self, entries: Sequence[Entry]) -> list[str]:
         begun = self.keys()
-        again = {str(entry.id) for entry, saved in self.superseded(entries) if saved.result and entry.key not in begun}
-        return [f"job {name} had ended, but its line has changed, so it runs again" for name in sorted(again)]
+        ended = {str(saved.id) for _, saved in self.superseded(entries) if saved.result}
+        again = [entry.id for entry in entries if str(entry.id) in ended and entry.key not in begun]
+        return [f"job {name} had ended, but its line has changed, so it runs again" for name in again]
 
     def keys(self) -> set[str]:
         return {path.stem for path in self._folder.glob("*.json")}
+
+    def stamps(self) -> dict[str, int]:
+        """For each key, a number that changes whenever its job is saved."""
+        stats = {path.stem: path.stat() for path in self._folder.glob("*.json")}
+        return {key: hash((stat.st_ino, stat.st_mtime_ns)) for key, stat in stats.items()}
 
     def check_idle(self) -> None:
         for key in self.keys():
@@ -158,7 +167,8 @@ def tell_batch(run: OwnedRun, result: Result) -> None:
     found = _job_of(run)
     if found:
         state, key, saved = found
-        state.save(key, replace(saved, result=result, options=to_store(options_of(run)), notify=run.notify_command()))
+        options = to_store(options_of(run))
+        state.save(key, replace(saved, result=result, options=options, notify=run.notify_command(), usage=None))
 
 
 def forget(home: Path, job_file: Path, dry: bool = False) -> int:

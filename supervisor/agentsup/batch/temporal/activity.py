@@ -91,6 +91,7 @@ class Visit:
             run,
             entry.job,
             entry.policy,
+            label=str(entry.id),
             inherited=self.progress.ledger,
             barred=self._site.parked,
             on_progress=self._note,

@@ -18,6 +18,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from agentsup_harnesses.exceptions import UsageError
+
 from ...batch import jobs
 from ...batch.common import Listener, Parked, reserve_descriptors
 from ...batch.directories import shared_by_writers
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from ...batch.temporal.client import Submission
 
 Runner = Callable[[Sequence[Entry], Listener, trio.Event], Awaitable[None]]
+_AGAIN = "run the same command again to take them up"
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -44,6 +47,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="JOBS.jsonl", type=Path)
     parser.add_argument("--status", action="store_true", help="show where each job stands, and launch nothing")
     parser.add_argument("--retry-failed", action="store_true", help="take up the jobs that failed earlier")
+    dollars = flags.typed(settings.dollars)
+    parser.add_argument("--total-cost", type=dollars, metavar="USD", help="launch no more jobs once this is spent")
     time = flags.typed(settings.duration)
     parser.add_argument("--stagger", type=time, default=0.05, metavar="TIME", help="between launches (default: 50ms)")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each job")
@@ -60,14 +65,29 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     if args.status:
         return _status(args)
-    form = Form(json=args.json, quiet=args.quiet)
-    if args.temporal:
-        entries = _read(args, jobs.admitted)
-        return _drive(args, entries, _submission(args).run, Board(entries, form, {}), Parked())
-    batch = Batch(home.default(), jobs.batch_id(args.file), args.jobs, args.stagger, args.retry_failed)
+    return _on_temporal(args) if args.temporal else _here(args)
+
+
+def _here(args: Namespace) -> int:
+    name = jobs.batch_id(args.file)
+    batch = Batch(home.default(), name, args.jobs, args.stagger, args.retry_failed, args.total_cost)
     entries = _read(args, batch.prepare)
     reserve_descriptors(min(args.jobs, len(entries)))
-    return _drive(args, entries, batch.run, Board(entries, form, batch.running), batch.parked)
+    board = Board(entries, Form(json=args.json, quiet=args.quiet), batch.running)
+    signal = _drive(args, entries, batch.run, board)
+    board.close(batch.parked, batch.cost, f"interrupted; {_AGAIN}" if signal else None)
+    return _exit_code(board, signal)
+
+
+def _on_temporal(args: Namespace) -> int:
+    if args.total_cost is not None:
+        problem = "--total-cost cannot be enforced on Temporal, which gets every job at once"
+        raise UsageError(problem, "cap each job with --max-cost")
+    entries = _read(args, jobs.admitted)
+    board = Board(entries, Form(json=args.json, quiet=args.quiet), running={})
+    signal = _drive(args, entries, _submission(args).run, board)
+    board.close(Parked(), None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
+    return _exit_code(board, signal)
 
 
 def _read(args: Namespace, prepare: Callable[[Entry], Entry]) -> list[Entry]:
@@ -102,7 +122,8 @@ def _status(args: Namespace) -> int:
     return 0
 
 
-def _drive(args: Namespace, entries: Sequence[Entry], run: Runner, board: Board, parked: Parked) -> int:
+def _drive(args: Namespace, entries: Sequence[Entry], run: Runner, board: Board) -> int | None:
+    """Returns the signal that interrupted it."""
     shared = shared_by_writers(entries) if args.jobs > 1 or args.temporal else None
 
     async def work() -> int | None:
@@ -113,10 +134,10 @@ def _drive(args: Namespace, entries: Sequence[Entry], run: Runner, board: Board,
         return interrupt.signal
 
     with view(board.status, live=not args.quiet) as board.show:
-        signal = trio.run(work)
-    board.close(parked)
+        return trio.run(work)
+
+
+def _exit_code(board: Board, signal: int | None) -> int:
     if signal:
-        still = "the jobs go on in Temporal" if args.temporal else "interrupted"
-        board.show([("hint", f"{still}; run the same command again to take them up")])
         return 128 + signal
     return 0 if board.all_succeeded else 1

@@ -11,6 +11,7 @@ from agentsup_harnesses.failures import Failure
 
 from ...batch.common import Parked, Standing, is_fatal
 from ...batch.jobs import Entry, JobId
+from ...batch.spending import Cost, cost_of
 from ...engine.notices import Notifier
 from ...engine.progress import Latest, Progress
 from ...result import Result
@@ -37,6 +38,7 @@ class Board:
         self._tally: Counter[str] = Counter()
         self._failed: list[JobId] = []
         self._earlier = 0
+        self._cost = Cost()
         self._warnings: set[str] = set()
         self._notifier = Notifier()
         self._writing = trio.Lock()
@@ -55,6 +57,7 @@ class Board:
     async def finished(self, entry: Entry, result: Result, earlier: bool) -> None:
         async with self._writing:
             await aside(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
+        self._cost += cost_of(result.usage)
         if earlier:
             self._earlier += 1
             return
@@ -85,21 +88,23 @@ class Board:
             terminal.out_json({"id": entry.id, **fields})
         self.show(lines)
 
-    def close(self, parked: Parked) -> None:
-        """Accounts for the jobs that did not end, and sums up."""
+    def close(self, parked: Parked, cost: Cost | None, hint: str | None) -> None:
+        """Accounts for the jobs that did not end, and sums up. With no `cost`, that of the results is shown."""
         for entry in list(self._open.values()):
             self._tell(entry, _unstarted(entry, parked.holds(entry)))
         if len(self._warnings) > _NAMED:
             self.show([("yellow", f"{terminal.some(len(self._warnings) - _NAMED, 'more warning')} not shown")])
         if self._failed:
             self.show([("red", f"failed: {_names(self._failed)}")])
+            self.show([("hint", "--status lists the runs; --retry-failed takes the failures up again")])
+        if hint:
+            self.show([("hint", hint)])
         summary = _counts(self._tally)
         if self._earlier:
             summary += f" ({self._earlier} had ended before)"
+        summary += _in_all(cost or self._cost)
         if not self.all_succeeded or not self._form.quiet:
             self.show([("green" if self.all_succeeded else "red", summary)])
-        if self._failed:
-            self.show([("hint", "--status lists the runs; --retry-failed takes the failures up again")])
 
     def status(self) -> list[Line]:
         done = self._total - len(self._open)
@@ -145,16 +150,26 @@ def _activity(progress: Progress) -> str:
     return f"{started.harness:<7} attempt {started.number} {elapsed:>6}  {doing}"
 
 
-def _cost(usage: Usage | None) -> str:
-    if not usage or usage.cost_usd is None:
+def _dollars(cost: Cost) -> str:
+    """`~` marks an estimate, and `+` a cost of which part is not known."""
+    if not cost.usd:
         return "-"
-    return f"${usage.cost_usd:.4f}"
+    amount = f"${cost.usd:.2f}" if cost.usd >= 0.1 else f"${max(cost.usd, 0.0001):.4f}"
+    return f"{'~' if cost.is_estimate else ''}{amount}{'' if cost.is_whole else '+'}"
+
+
+def _in_all(cost: Cost) -> str:
+    return f"; {_dollars(cost)} in all" if cost.usd else ""
 
 
 def print_standings(standings: Sequence[Standing]) -> None:
     """A branch is there to be copied, so it is never cut: it gets a line of its own."""
     rows = [("JOB", "STATE", "RUN", "COST")]
-    rows += [(str(each.id), each.status, each.run_id or "-", _cost(each.usage)) for each in standings]
+    total = Cost()
+    for each in standings:
+        cost = cost_of(each.usage or Usage(complete=each.status == "pending"))
+        total += cost
+        rows.append((str(each.id), each.status, each.run_id or "-", _dollars(cost)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     widths[0] = min(widths[0], _WIDTH - sum(width + 2 for width in widths[1:]))
     branches = [None, *(each.branch for each in standings)]
@@ -163,4 +178,4 @@ def print_standings(standings: Sequence[Standing]) -> None:
         terminal.out("  ".join(map(str.ljust, cells, widths)).rstrip())
         if branch:
             terminal.out(f"  branch {terminal.inert(branch)}")
-    terminal.out(_counts(Counter(each.status for each in standings)))
+    terminal.out(_counts(Counter(each.status for each in standings)) + _in_all(total))

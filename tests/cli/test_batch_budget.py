@@ -1,0 +1,84 @@
+"""`--total-cost`, and the branches of a batch's jobs."""
+
+import subprocess
+
+import pytest
+
+from agentsup.testing import HttpError, Say, Shell
+from tests.cli.test_batch import batch, write
+from tests.helpers import agentsup, finish, lines, start, wait_for
+
+
+@pytest.fixture
+def priced(stage):
+    """The flags that make a request, which has 100 tokens of input, cost a dollar."""
+    (stage.root / "config.toml").write_text("[prices]\nm = { input = 10000, output = 0 }\n")
+    return ["--model=m", "--access=read", "--config", stage.root / "config.toml"]
+
+
+def test_nothing_is_launched_once_the_total_is_spent_and_earlier_spending_counts(stage, priced):
+    def model(request):
+        if request.messages[0] != "a":
+            return Say("Done.")
+        return HttpError(400) if request.calls else Shell("true")
+
+    stage.model = model
+    write(stage, "a", "b", "c", "d")
+    done, statuses = batch(stage, *priced, "-j1", "--total-cost=2")
+    assert (done.returncode, list(statuses.values())) == (1, ["failed", "succeeded", "pending", "pending"])
+    assert "--total-cost of $2 is spent" in done.stderr and "~$2.00" in done.stderr.splitlines()[-1]
+    agentsup(stage, "prune", "--older-than=0")
+    write(stage, "a", {"id": "b", "prompt": "edited"}, "c", "d")
+    done, statuses = batch(stage, *priced, "-j1", "--total-cost=3")
+    assert list(statuses.values()) == ["failed", "succeeded", "pending", "pending"] and "~$3.00" in done.stderr
+
+
+def test_what_a_killed_batch_had_spent_counts(stage, priced):
+    stage.model = lambda request: Shell("touch busy; sleep 300" if request.calls else "true")
+    process = start(stage, "batch", write(stage, "a", "b"), *priced, "-j1", "--total-cost=5")
+
+    def spent():
+        shown = agentsup(stage, "batch", stage.root / "jobs.jsonl", "--status", "--json", *priced).stdout
+        return (lines(shown)[0]["usage"] or {}).get("estimated_cost_usd")
+
+    wait_for(spent)
+    process.kill()
+    finish(process)
+    wait_for(lambda: not stage.processes())
+    assert batch(stage, *priced, "--total-cost=1")[1] == {"a": "pending", "b": "pending"}
+    assert len(stage.launches()) == 1
+
+
+@pytest.mark.parametrize("flag", ["--model=unheard-of", "--temporal=127.0.0.1:1", "--fallback=cursor"])
+def test_a_total_that_cannot_be_enforced_is_refused(stage, flag):
+    write(stage, "a")
+    done, _ = batch(stage, "--total-cost=1", "--access=read", flag)
+    assert done.returncode == 2 and "cannot be enforced" in done.stderr and not stage.launches()
+
+
+def test_a_cost_that_is_not_known_stops_the_launches(stage, priced):
+    stage.model = lambda request: Say("Done.")
+    write(stage, {"id": "a", "prompt": "a", "model": "unheard-of"})
+    batch(stage)
+    write(stage, {"id": "a", "prompt": "a", "model": "unheard-of"}, "b")
+    done, statuses = batch(stage, *priced, "--total-cost=9")
+    assert statuses["b"] == "pending" and "what job a has cost is not known" in done.stderr
+
+
+def test_jobs_in_worktrees_share_no_directory_and_get_branches_named_for_them(stage):
+    git = ["git", "-C", stage.project, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    subprocess.run([*git, "init", "-q"], check=True, env=stage.env)
+    subprocess.run([*git, "commit", "-qm", "First", "--allow-empty"], check=True, env=stage.env)
+    stage.model = lambda request: Say("Done.") if request.calls else Shell("echo new > file")
+    path = write(stage, "lint", "docs")
+    done, _ = batch(stage, "--worktree")
+    branches = {result["id"]: result["changes"]["branch"] for result in lines(done.stdout)}
+    assert "several jobs" not in done.stderr and "lint" in branches["lint"] and "docs" in branches["docs"]
+    assert f"  branch {branches['lint']}\n" in agentsup(stage, "batch", path, "--status").stdout
+
+
+def test_a_total_that_is_not_reached_holds_back_no_job(stage, steps, priced):
+    harnesses = ["codex", "claude", "gemini"] * 2
+    write(stage, *({"id": n, "harness": name, "prompt": steps.task} for n, name in enumerate(harnesses)))
+    done, _ = batch(stage, *priced, "--access=full", "-j3", "--total-cost=1000")
+    assert done.returncode == 0 and done.stderr.endswith(f"~${len(stage.api.requests)}.00 in all\n")
