@@ -49,8 +49,9 @@ def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
     for index, word in enumerate(argv):
         if index and ("=" in word or argv[index - 1] in _TAKES_VALUE.get(PurePath(argv[0]).name, ())):
             continue
-        for harness in [get(name)] if name else every():
-            program = PurePath(word).name.removesuffix(".js").removesuffix(".exe")
+        program = PurePath(word).name.removesuffix(".js").removesuffix(".exe")
+        likeliest_first = sorted(REGISTRY, key=lambda known: known not in word)  # Each takes time to import.
+        for harness in map(get, [name] if name else likeliest_first):
             if program in harness.programs or harness.package in (word, word.rpartition("@")[0]):
                 if PurePath(argv[0]).name == "npm" and argv[index + 1 : index + 2] == ["--"]:
                     return harness, index + 2

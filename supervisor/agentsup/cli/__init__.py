@@ -1,6 +1,7 @@
 """The `agentsup` command. A subcommand's module is imported only if it is used."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -85,7 +86,11 @@ def _dispatch(name: str, words: list[str]) -> int:
         from agentsup_harnesses.exceptions import unknown
 
         raise unknown("command", name, COMMANDS)
+    # Imports make no garbage. Looking for it, then and at exit, would take a fifth of a short run's time.
+    gc.disable()
     command = import_module(f".commands.{name}", __name__)
+    gc.freeze()
+    gc.enable()
     parser = Parser(f"agentsup {name}", command.__doc__ or "")
     command.configure(parser)
     native: list[str] = []
