@@ -9,7 +9,7 @@ import pytest
 from agentsup.testing import Crash, HttpError, Say, Shell
 from tests.edges.scenes import cli, stored
 from tests.helpers import FIXTURES, agentsup, finish, in_turn, lines, start, with_faults
-from tests.stored.samples import SAMPLES, restore
+from tests.stored.samples import SAMPLES, holds, restore
 
 SECRETS = {
     "DB_PASS={} true": "opensesame1",
@@ -78,22 +78,22 @@ def steps_taken(stage):
             case {"type": "attempt_ended"}:
                 taken.append([])
             case {"type": "waiting"}:
-                taken[-1].append(("wait", record["seconds"]))
+                taken[-1].append(["wait", record["seconds"]])
             case {"type": "rolling_back"}:
-                taken[-1].append(("roll_back", None))
+                taken[-1].append(["roll_back", None])
             case {"type": "attempt_started"} if taken:
-                taken[-1].append(("launch", record["launch"]))
+                taken[-1].append(["launch", record["launch"]])
             case {"type": "run_ended"}:
-                taken[-1].append(("finish", record["result"]["reason"]))
+                taken[-1].append(["finish", record["result"]["reason"]])
     return taken
 
 
 def steps_replayed(stage):
     def brief(step):
-        kind = step.pop("do")
+        kind = step["do"]
         if kind == "launch":
-            return kind, {"do": kind, **step}
-        return kind, step["then"]["delay"] if kind == "wait" else step.get("reason")
+            return [kind, step]
+        return [kind, step["then"]["delay"] if kind == "wait" else step.get("reason")]
 
     replayed = lines(agentsup(stage, "replay", "last", "--json").stdout)
     return [[brief(step) for step in attempt["steps"]] for attempt in replayed]
@@ -115,10 +115,4 @@ def test_replay_gives_the_steps_in_a_journal_of_version_1(stage, sample):
         shutil.copytree(SAMPLES / sample, stage.state)
     else:
         restore(stage, sample)
-    replayed = steps_replayed(stage)
-    taken = steps_taken(stage)
-    for after in taken:
-        for place, (kind, launch) in enumerate(after):
-            if kind == "launch":
-                after[place] = (kind, {"do": kind, **launch})
-    assert replayed == taken
+    assert holds(steps_replayed(stage), steps_taken(stage))
