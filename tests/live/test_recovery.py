@@ -44,7 +44,7 @@ def test_killed_mid_tool(stage, steps, harness, launcher):
     stage.model = with_faults(steps, step_3=[HANG])
     busy = stage.project / "busy"
     stage.when(lambda: busy.exists() and "touch busy" in stage.output(), lambda: stage.kill(launcher=launcher))
-    result = run_sync(stage.job(harness, steps.task), policy=QUICK)
+    result = run_sync(stage.job(harness, steps.task), policy=Policy(backoff=0, settle=0.5))
     finished_once(result, stage, steps)
     assert (rungs(result), classes(result)) == (["initial", "same_session"], ["harness_crash", None])
     assert result.attempts[0].session_id == result.attempts[1].session_id

@@ -28,6 +28,7 @@ from ..store.home import writing
 from . import judgement
 from .context import Context
 from .invocation import environment, local_zone, locate, request
+from .settle import Settling
 from .watch import Watch
 
 PROBE_TIMEOUT = 10
@@ -68,6 +69,7 @@ async def attempt(context: Context, launch: Launch) -> None:
             context.orders([*command, *invocation.args], math.inf),
             env={**environment(context.job), **invocation.env},
             grace=context.policy.grace,
+            settle=context.policy.settle if harnesses.get(target.harness).call_process else 0,
             litter=invocation.litter,
             note=str(folder / recordings.EXIT),
         )
@@ -81,11 +83,17 @@ async def _run(
     async with tree.spawn(orders, [file.fileno() for file in stdio]) as child:
         stdin.close()
         watch = Watch(context, child, stdout.fileno(), stderr.fileno())
+        settling = Settling(context, child)
         try:
             await watch.until_it_ends(invocation.kill_when_idle)
+            if child.has_survivors:
+                await watch.catch_up()
+                await settling.wait()
         finally:
             with trio.CancelScope(shield=True):  # Even a cancelled attempt gets its verdict.
-                await judgement.judge(context, case, await watch.finish())
+                observed = await watch.finish()
+                await settling.record(observed.exit)
+                await judgement.judge(context, case, observed)
 
 
 async def _invocation(context: Context, launch: Launch, command: list[str] | None, folder: Path) -> Invocation:

@@ -76,6 +76,10 @@ class Watch:
             return self._limits.next_alarm(poller.awake_time(), self._context.time_left, output)
         return alarm
 
+    async def catch_up(self) -> None:
+        while await self._read():
+            pass
+
     async def finish(self) -> Observed:
         """Ends the tree if it is still there, and reads the rest."""
         self._child.stop("cancel")
