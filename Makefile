@@ -57,7 +57,7 @@ bench: .venv/bench
 .tools/lowest/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > $(@D)/constraints.txt
-	$(@D)/bin/pip install -q -c $(@D)/constraints.txt -e '.[dev,temporal,bench]'
+	$(@D)/bin/pip install -q -c $(@D)/constraints.txt -e '.[dev,temporal]'
 	touch $@
 
 $(CLIS)/node_modules/.installed: $(CLIS)/package.json
