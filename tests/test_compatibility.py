@@ -93,7 +93,7 @@ def test_every_released_rule_id_can_still_be_disabled(stage, steps):
 def test_version_1_of_a_run_and_its_recordings_opens_whole(stage):
     shutil.copytree(STORED, stage.state)
     stored = lines(next(STORED.glob("runs/*/journal.jsonl")).read_text())[-1]["result"]
-    assert json.loads(agentsup(stage, "show", "last", "--json").stdout).items() >= stored.items()
+    assert holds(json.loads(agentsup(stage, "show", "last", "--json").stdout), stored)
     replayed = lines(agentsup(stage, "replay", "last", "--json").stdout)
     assert [r["failure"] for r in replayed] == [attempt["failure"] for attempt in stored["attempts"]]
     assert agentsup(stage, "resume", "last").stdout == "All steps are done.\n" and not stage.launches()

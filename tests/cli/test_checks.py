@@ -4,8 +4,13 @@ import json
 
 import msgspec
 import pytest
+import trio
 
 from agentsup import Policy, UsageError, run_sync
+from agentsup.engine.admission import admit
+from agentsup.engine.loop import supervise
+from agentsup.recovery.ledger import LOST
+from agentsup.store.runs import OwnedRun
 from agentsup.testing import Crash, Say, Shell
 from tests.helpers import HARNESSES, agentsup, classes, finish, in_turn, lines, rungs, start, until_busy, wait_for
 
@@ -158,3 +163,17 @@ def test_under_wrap_a_repair_is_part_of_the_one_turn(stage, repairs):
     done = agentsup(stage, "wrap", "--verify", CHECK, "--", "codex", "exec", "--json", "Fix it.")
     kinds = [event["type"] for event in lines(done.stdout)]
     assert (done.returncode, kinds.count("thread.started"), kinds.count("turn.completed")) == (int(not repairs), 1, 1)
+
+
+def test_work_that_was_begun_in_a_run_that_is_gone_cannot_be_protected(stage, repository):
+    job = admit(stage.job("codex", "Go.", protect=["tests"]), Policy())
+    with OwnedRun.create(stage.state) as run:
+        result = trio.run(lambda: supervise(run, job, Policy(), inherited=LOST))
+    assert (result.status, stage.launches()) == ("failed", []) and "--protect" in result.reason
+
+
+def test_a_check_is_not_taken_for_passed_on_a_run_that_had_succeeded_without_it(stage):
+    stage.model = in_turn(DONE)
+    agentsup(stage, "run", "codex", "Go.")
+    done = agentsup(stage, "resume", "last", "--verify=false")
+    assert done.returncode == 2 and "already succeeded" in done.stderr

@@ -212,7 +212,9 @@ class CodexParser(Parser):
         return ()
 
     def _completed(self, item: Item) -> Sequence[Entry]:
-        self.subagents.update(filter(None, [item.agent_thread_id, *item.receiver_thread_ids]))
+        self.subagents.update(item.receiver_thread_ids)
+        if item.agent_thread_id:
+            self.subagents.add(item.agent_thread_id)
         self._doubts.pop(item.id, None)
         call = _completed_call(item)
         if not call:

@@ -44,7 +44,7 @@ class Outcome(Struct, frozen=True):
 def play(trial: Trial, real: Mapping[str, str], strategy: Strategy | None = None) -> Outcome:
     fault = _fault_of(trial)
     steps = fault.task(STEPS)
-    fallback = "codex" if trial.harness == "claude" else "claude"
+    fallback = next(name for name in DIALECTS if name != trial.harness)
     taking_part = (trial.harness, fallback) if fault.with_fallback else (trial.harness,)
     with Stage(steps, {name: path for name, path in real.items() if name in taking_part}) as stage:
         scene = Scene(stage, steps, trial.at, has_launcher=bool(real) and DIALECTS[trial.harness].has_launcher)

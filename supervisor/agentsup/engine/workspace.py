@@ -110,6 +110,9 @@ def added(context: Context) -> set[str]:
 async def _first_snapshot(context: Context) -> None:
     job = context.job
     history = context.history
+    inherited = history.start.inherited
+    if job.protect and not history.files.first and not history.files.worktree and inherited and inherited.effects:
+        raise WorkspaceError("--protect needs a snapshot from before the work, and the run that has it is not here")
     # A baseline that is taken after some of the work would hide that work.
     if job.changes and not history.files.first and not any(each.worked for each in history.tries):
         from ..workspace import snapshots

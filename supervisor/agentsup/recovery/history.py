@@ -75,7 +75,6 @@ class History:
         return replace(
             ledger,
             effects=ledger.effects or self._ledger.effects,
-            unreliable=self._ledger.unreliable,
             calls=tuple(self._calls.entries),
             omitted=self._calls.omitted,
             files=self._calls.files(changes.files if changes else ()),
@@ -158,6 +157,9 @@ class History:
             case records.Snapshotted():
                 self._compare(record)
                 self.files.apply(record)
+            case records.WorktreePlanned() if self.start.inherited:  # The earlier work is not in this worktree.
+                self._ledger = replace(self._ledger, unreliable=True)
+                self.files.apply(record)
             case records.WorktreePlanned() | records.WorktreeSetUp() | records.WorktreeSaved():
                 self.files.apply(record)
             case records.Warned():
@@ -204,7 +206,7 @@ class History:
             resumed = started.launch.resume
             before = self._session_totals.get(resumed, Usage(complete=False)) if resumed else Usage()
         meter = Meter(started.model, started.at, prices, before)
-        protocol = Protocol(harness, argv, self._ledger)
+        protocol = Protocol(harness, argv, self._ledger.deeds())
         self.current = Current(started, argv, protocol, self._calls, meter, Repeats(policy.max_repeats))
         self.files.is_current = False
         self.previous_step = None

@@ -39,6 +39,9 @@ class Ledger(Deeds, frozen=True):
     unreliable: bool = False  # A rollback did not finish, or part of the record is lost.
     usage: Usage | None = None  # It counts against the job's budget.
 
+    def deeds(self) -> Deeds:
+        return Deeds(**{name: getattr(self, name) for name in Deeds.__struct_fields__})
+
 
 # For earlier attempts whose record is gone: they may have done anything.
 LOST = Ledger(effects=True, unreliable=True)

@@ -1,6 +1,7 @@
 """Takes jobs from the queue, and keeps the server informed of each."""
 
 import asyncio
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -27,6 +28,7 @@ from .workflow import ACTIVITY, JobWorkflow
 _BEAT = 0.5
 _THROTTLE = timedelta(milliseconds=20)  # A call that ends later than the last heartbeat is not handed over.
 _PARKED_FOR = 300
+_TO_SHUT_DOWN = 60
 
 
 class Runner:
@@ -127,8 +129,18 @@ async def serve(server: Server, jobs: int, home: Path, say: Callable[[str], None
     try:
         async with worker:
             say(f"taking up to {jobs} at once from {server.address}, queue {server.queue}")
-            return await signals.get()
+            number = await signals.get()
+            _exit_soon(number)
+            return number
     except RuntimeError as error:
         raise Unreachable(f"the worker lost its server: {error}", "start it again") from error
     finally:
         contact.cancel()
+
+
+def _exit_soon(number: int) -> None:
+    """The SDK's shutdown can wait for ever on a server that has gone. The keepers end our agents in any case."""
+    loop = asyncio.get_running_loop()
+    loop.call_later(_TO_SHUT_DOWN, os._exit, 128 + number)
+    for again in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(again, os._exit, 128 + number)

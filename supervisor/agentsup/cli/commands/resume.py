@@ -11,6 +11,8 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import asdict
 
+from agentsup_harnesses.exceptions import UsageError
+
 from ...batch.state import tell_batch
 from ...engine.admission import admit
 from ...store import home, runs
@@ -40,7 +42,12 @@ def main(args: Namespace) -> int:
     changes["prices"] = {**start.policy.prices, **settings.read_config(args.config).get("prices", {})}
     job, policy = settings.build(asdict(start.job) | asdict(start.policy) | changes)
     with runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE) as run:
-        job = job if run.status() == "succeeded" else admit(job, policy)
+        if run.status() != "succeeded":
+            job = admit(job, policy)
+        elif tuple(job.verify) != tuple(start.job.verify):
+            raise UsageError(
+                f"run {run.id} has already succeeded, so it is not checked again", "run the command yourself"
+            )
         run.keep_notify_command(notify)
         try:
             return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))
