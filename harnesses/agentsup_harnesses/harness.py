@@ -152,6 +152,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     fork_flags: tuple[str, ...] = ()  # With one of these, a resumed conversation goes on under a new id.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.
+    needs_allow: bool = False  # Whether `Request.allow` is the way to permit a command that was denied.
     session_log: SessionLog | None = None
     call_process: CallProcess | None = None  # Without it, a crash ends the calls in flight too.
 

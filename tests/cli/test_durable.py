@@ -148,7 +148,7 @@ def test_follow_misses_and_repeats_nothing(stage, steps):
     stage.kill()
     assert (first + follower.communicate()[0]).decode() == finish(owner).stdout and follower.returncode == 0
     shown = agentsup(stage, "show", "last")
-    assert shown.stdout.endswith(f"\n{steps.answer}\n") and "attempt 3: safer_invocation" in shown.stdout
+    assert shown.stdout.endswith(f"\n{steps.answer}\n") and "resuming the session with safer settings" in shown.stdout
 
 
 def test_a_run_that_never_began_is_not_the_last(stage, steps):

@@ -35,7 +35,7 @@ def test_stdout_is_the_answer_alone(stage, steps):
     stage.model = with_faults(steps, step_2=[Crash()])
     done = agentsup(stage, "run", "codex", "-", input=steps.task)
     assert (done.returncode, done.stdout) == (0, steps.answer + "\n")
-    assert "harness_crash" in done.stderr and "same_session" in done.stderr and "\x1b" not in done.stderr
+    assert "harness_crash" in done.stderr and "resuming the session" in done.stderr and "\x1b" not in done.stderr
     assert agentsup(stage, "run", "codex", "-q", steps.task).stderr == ""
 
 
@@ -161,7 +161,7 @@ def test_the_live_view_on_a_terminal(stage, no_color):
     process, screen = start(stage, "run", "codex", "Go.", "-v", "--backoff=90", env=env, stderr=device), ""
     os.close(device)
     for awaited, action in (
-        (r"attempt 1 · initial · codex.*\n.*shell: setsid", stage.kill),
+        (r"attempt 1 · codex.*\n.*shell: setsid", stage.kill),
         (r"\ds to go", process.terminate),
     ):
         while not re.search(awaited, screen):

@@ -121,7 +121,7 @@ def test_the_earliest_reset_of_any_target_is_waited_for():
 
 def test_a_cooling_target_is_skipped():
     cooling = {0: failure(FailureClass.USAGE_LIMIT, "rule", resets_at=EPOCH + timedelta(hours=1))}
-    assert play(cooling=cooling) == ([], Finish("the target is cooling down", cooling[0]))
+    assert play(cooling=cooling) == ([], Finish("an earlier run met a limit that still holds", cooling[0]))
     assert play(cooling=cooling, targets=["codex", "claude"])[0][0].launch.target == 1
 
 

@@ -15,6 +15,7 @@ HARNESS = Harness(
     recognises=stream.recognises,
     rules=errors.RULES,
     wrapper=wrap.WRAPPER,
+    needs_allow=True,
     session_log=log.SESSION_LOG,
     call_process=processes.CALL_PROCESS,
 )

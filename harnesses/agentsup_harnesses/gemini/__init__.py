@@ -15,5 +15,6 @@ HARNESS = Harness(
     recognises=stream.recognises,
     rules=errors.RULES,
     wrapper=wrap.WRAPPER,
+    needs_allow=True,
     session_log=log.SESSION_LOG,
 )

@@ -30,7 +30,9 @@ def rung_of(resumes: bool, safer: bool) -> Rung:
 def decide(situation: Situation) -> Launch | Finish:
     if not situation.tries:
         cooling = situation.outside.cooling.get(situation.first.target)
-        return _move_on(situation, "the target is cooling down", cooling) if cooling else situation.first
+        return (
+            _move_on(situation, "an earlier run met a limit that still holds", cooling) if cooling else situation.first
+        )
     last = situation.tries[-1]
     failure = last.failure
     if failure and last.action is Action.STOP and not _retries_unknown(situation, last):
@@ -49,7 +51,7 @@ def _on_the_same_target(situation: Situation, last: Try) -> Launch | str:
         return f"{failure.class_} is not retried"
     is_owed_a_launch = situation.just_resumed and not last.attempt.failure
     if situation.is_used_up(last.launch.target) and not is_owed_a_launch:
-        return f"all {situation.policy.max_attempts} attempt(s) are used"
+        return f"--max-attempts allows no more than {situation.policy.max_attempts}"
     if not failure or not last.action:
         return _again(situation, last, "going on after a cancel")
     return _REMEDIES.get(last.action, _back_off)(situation, last, failure.class_.value)
@@ -67,13 +69,13 @@ def _climb(situation: Situation, last: Try, cause: str) -> Launch | str:
     if not session:
         step = max(step, _FIRST_FRESH)
     if step > len(RUNGS):
-        return "the last rung failed"
+        return "even a new session with safer settings failed"
     rung = list(RUNGS)[step - 1]
     resumes, safer = RUNGS[rung]
     return replace(
         last.launch,
         rung=rung,
-        reason=f"going up the ladder after {cause}",
+        reason=f"recovering from {cause}",
         step=step,
         resume=session if resumes else None,
         safer=safer,
@@ -86,7 +88,7 @@ def _back_off(situation: Situation, last: Try, cause: str) -> Launch | str:
     if delays.gives_way(situation, last):
         return f"{cause} persists"
     delay = max(delays.stated(situation, last), delays.backoff(situation, last.launch.target))
-    launch = replace(_again(situation, last, f"backing off after {cause}"), delay=delay)
+    launch = replace(_again(situation, last, f"trying again after {cause}"), delay=delay)
     if last.launch.set_aside and not last.worked and not last.undone:  # So the session was not to blame.
         return replace(launch, rung=rung_of(resumes=True, safer=launch.safer), resume=last.launch.set_aside)
     if _suspects_the_session(situation, last):
@@ -134,8 +136,8 @@ def _wait_for_program(situation: Situation, last: Try, cause: str) -> Launch | s
 
 def _drop_session(situation: Situation, last: Try, cause: str) -> Launch | str:
     if _recurs(situation, last):
-        return f"a fresh session does not cure {cause}"
-    launch = _again(situation, last, f"dropping the session after {cause}")
+        return f"a new session does not cure {cause}"
+    launch = _again(situation, last, f"starting a new session after {cause}")
     if last.launch.step and last.launch.resume:  # It was climbing, and the rungs that resume are of no more use.
         return replace(launch, step=max(launch.step, _FIRST_FRESH))
     return launch
@@ -144,8 +146,8 @@ def _drop_session(situation: Situation, last: Try, cause: str) -> Launch | str:
 def _shorten(situation: Situation, last: Try, cause: str) -> Launch | str:
     was_the_bare_task = not last.launch.resume and not last.worked
     if _recurs(situation, last) or was_the_bare_task:
-        return f"a fresh session does not cure {cause}"
-    return replace(_again(situation, last, f"starting afresh after {cause}"), short=True)
+        return f"a new session does not cure {cause}"
+    return replace(_again(situation, last, f"starting a new session after {cause}"), short=True)
 
 
 _REMEDIES = {

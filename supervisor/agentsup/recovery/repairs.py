@@ -30,7 +30,7 @@ def why_not(situation: Situation, last: Try) -> str | None:
     mine = [each for each in situation.tries if each.launch.target == last.launch.target]
     rounds = sum(each.launch.rung == "repair" and not each.is_being_updated for each in mine)
     if rounds >= situation.policy.verify_rounds:
-        return f"the check still fails after {rounds} repair(s)"
+        return f"the check fails, and --verify-rounds allows no more than {rounds}"
     checked = [index for index, each in enumerate(mine) if each.verification]
     if len(checked) < 2:
         return None

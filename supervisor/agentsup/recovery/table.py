@@ -75,11 +75,43 @@ POLICY: dict[FailureClass, Response] = {
         "--retry-unknown would go on; `agentsup export {run} DIR` saves it for a bug report",
     ),
     FailureClass.LOOPING: Response(
-        Action.RESUME_ONCE, 1, "`agentsup show {run}` has the calls; --max-repeats sets the limit"
+        Action.RESUME_ONCE, 1, "`agentsup show {run} -v` has the calls; --max-repeats sets the limit"
     ),
-    FailureClass.VERIFY_FAILED: Response(Action.REPAIR, 1, "`agentsup show {run}` has the check's output"),
-    FailureClass.BUDGET_EXCEEDED: Response(Action.STOP, 1, "raise the limit, and go on with `agentsup resume {run}`"),
+    FailureClass.VERIFY_FAILED: Response(
+        Action.REPAIR, 1, "`agentsup resume {run}` checks again and repairs; it takes --model, --access and --allow"
+    ),
+    FailureClass.BUDGET_EXCEEDED: Response(
+        Action.STOP, 1, "`agentsup resume {run}` goes on with a higher --max-cost or --max-tokens"
+    ),
 }
+
+# The supervisor's own rules, for which the hint of their class would mislead.
+_HINTS_BY_RULE = {
+    "cooldown/active": "an earlier run met this limit; if it has lifted, pass --ignore-cooldown",
+    "launch/not-found": "install it, or give its path with --executable; `agentsup doctor` shows what is found",
+    "launch/refused": "mend what the warning names, then `agentsup resume {run}`",
+    "launch/setup": "mend what the setup needs, then `agentsup resume {run}`; or run again with another --setup",
+    "launch/workspace": "put that right in the repository or the options, and run the job again",
+    "check/cannot-start": "install the check's program, or replace it: `agentsup resume {run} --verify CMD`",
+    "store/disk-full": "free some space (`agentsup prune` may), then `agentsup resume {run}`",
+}
+# By how the reason starts. A higher cap would not help.
+_HINTS_BY_UNENFORCED_CAP = {
+    "--max-cost cannot be enforced": "add that price, then `agentsup resume {run}`; or run again with --max-tokens",
+    "the cap cannot be enforced": "let the CLI write its session log, or run again with --deadline instead of a cap",
+}
+
+
+def hint_for(result: Result) -> str | None:
+    """What to do about a run that did not succeed."""
+    if result.status == "cancelled":
+        return f"`agentsup resume {result.run_id}` goes on from here"
+    if not result.failure:
+        return None
+    rule = result.failure.rule_id.partition("/")[2]
+    start_of_reason = (result.reason or "").partition(":")[0]
+    hint = _HINTS_BY_RULE.get(rule) or _HINTS_BY_UNENFORCED_CAP.get(start_of_reason)
+    return (hint or POLICY[result.failure.class_].hint).format(run=result.run_id)
 
 
 def exit_code(result: Result, signal: int | None = None) -> int:

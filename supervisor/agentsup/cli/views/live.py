@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from . import terminal
-from .story import Line
+from .terminal import Line
 
 Show = Callable[[Sequence[Line]], None]
 Status = Callable[[], Sequence[Line]]

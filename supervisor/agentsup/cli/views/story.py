@@ -1,128 +1,155 @@
-"""A run's events, told as lines for a person."""
+"""A run's events as they come, told as lines for a person."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from agentsup_harnesses import events as ev
-from agentsup_harnesses.failures import Failure
 
-from ...events import AttemptEnded, AttemptStarted, RolledBack, RollingBack, RunStarted, Waiting
-from ...job import Target, targets
-from ...recovery.table import POLICY
+from ...events import (
+    AttemptEnded,
+    AttemptStarted,
+    CheckEnded,
+    CheckStarted,
+    RolledBack,
+    RollingBack,
+    RunStarted,
+    Waiting,
+)
+from ...job import Target
 from ...result import Attempt, Result
+from . import wording
+from .closing import closing_lines
+from .terminal import Line as Line
 from .terminal import one_line, some, span
 
-Line = tuple[str, str]  # A rich style, and text that is safe to print.
+_MAX_MESSAGE = 1000
+_DENIALS_KEPT = 10
 
 
 class Story:
     def __init__(self, verbose: bool) -> None:
-        self.verbose = verbose
-        self.start: RunStarted | None = None
-        self.attempt: AttemptStarted | None = None
-        self.waiting: Waiting | None = None
-        self.doing = ""
-        self.tokens = 0
-        self._failed: Attempt | None = None  # Told when it is retried; otherwise the summary has it.
+        self._verbose = verbose
+        self._start: RunStarted | None = None
+        self._attempt: AttemptStarted | None = None
+        self._waiting: Waiting | None = None
+        self._doing = ""
+        self._earlier_usage = ev.Usage()  # Of the attempts that have ended.
+        self._usage = ev.Usage()
+        self._denied: deque[ev.Call] = deque(maxlen=_DENIALS_KEPT)
+        # These two are told only when something follows. Otherwise they are the run's failure and its answer.
+        self._failed: Attempt | None = None
+        self._message = ""
 
-    def tell(self, batch: Sequence[ev.Event]) -> Iterator[Line]:
-        for event in batch:
-            kind = type(event)
-            if kind is ev.CallEnded and not self.verbose:
-                self.doing = "thinking"
-            elif type(event) is ev.CallStarted and not self.verbose:
-                self.doing = f"{event.call.name}: {event.call.detail}"
-            elif kind is not ev.Text or self.verbose:
+    def tell(self, events: Sequence[ev.Event]) -> Iterator[Line]:
+        for event in events:
+            if type(event) is ev.Text:  # There can be millions.
+                if self._verbose:
+                    yield from self._hear(event)
+                continue
+            self._note(event)
+            if self._verbose or not isinstance(event, (ev.CallStarted, ev.CallEnded)):
                 yield from self._tell(event)
 
-    def _tell(self, event: ev.Event) -> Iterator[Line]:
-        if self._failed and isinstance(event, AttemptStarted | Waiting | RollingBack):
-            failed, self._failed = self._failed, None
-            yield "yellow", f"attempt {failed.number}: {outcome(failed)}"
-        match event:
-            case RunStarted():
-                self.start = event
-            case AttemptStarted():
-                self.attempt, self.waiting, self.doing = event, None, "starting"
-                if self.verbose or event.rung != "initial":
-                    target = Target(event.harness, event.model)
-                    yield "cyan", one_line(f"attempt {event.number}: {event.rung} on {target}")
-            case AttemptEnded(attempt=attempt):
-                self._failed = None if attempt.succeeded else attempt
-            case Waiting():
-                self.waiting = event
-                if event.seconds >= 1 or self.verbose:
-                    yield "dim", one_line(f"waiting {span(event.seconds)}: {event.reason}")
-            case RollingBack():
-                self.waiting, self.doing = None, "rolling back"
-            case RolledBack():
-                yield "dim", "rolled back"
-            case ev.UsageReported(usage=usage):
-                self.tokens = usage.input_tokens + usage.output_tokens
-            case ev.CallStarted(call=call):
-                self.doing = f"{call.name}: {call.detail}"
-            case ev.Retrying():
-                self.doing = "the CLI is retrying a request"
-            case ev.TurnStarted() | ev.CallEnded():
-                self.doing = "thinking"
-        if self.verbose and (text := describe(event)):
-            yield "dim", f"  {text}"
-
     def status(self) -> list[Line]:
-        if not self.start or not (self.attempt or self.waiting):
+        """For the live view."""
+        if not self._start or not (self._attempt or self._waiting):
             return [("", "starting")]
-        facts = [span(-seconds_until(self.start.at))] + [f"{self.tokens:,} tokens"] * bool(self.tokens)
-        if a := self.attempt:
-            facts[:0] = [f"attempt {a.number}", a.rung, str(Target(a.harness, a.model))]
-        doing = self.doing
-        if self.waiting:
-            doing = f"{self.waiting.reason}: {span(max(seconds_until(self.waiting.until), 0))} to go"
+        facts = []
+        if self._attempt:
+            facts.append(f"attempt {self._attempt.number}")
+            facts.append(str(Target(self._attempt.harness, self._attempt.model)))
+        facts.append(span(-seconds_until(self._start.at)))
+        tokens = self._usage.input_tokens + self._usage.output_tokens
+        if tokens:
+            facts.append(f"{tokens:,} tokens")
+        if self._usage.estimated_cost_usd:
+            facts.append(f"about {wording.dollars(self._usage.estimated_cost_usd)}")
+        doing = self._doing
+        if self._waiting:
+            doing = f"{span(max(seconds_until(self._waiting.until), 0))} to go: {self._waiting.reason}"
         return [("bold", one_line(" · ".join(facts))), ("dim", f"  {one_line(doing)}")]
 
     def summary(self, result: Result, words: str = "") -> Iterator[Line]:
-        attempts = result.attempts
-        facts = [some(len(attempts), "attempt")]
-        if attempts:
-            facts.append(span((attempts[-1].ended_at - attempts[0].started_at).total_seconds()))
-        if tokens := result.usage.input_tokens + result.usage.output_tokens:
-            facts.append(f"{tokens:,}{'+' * (not result.usage.complete)} tokens")
-        if result.usage.cost_usd:
-            facts.append(f"${result.usage.cost_usd:.2f}")
-        tally = f"{', '.join(facts)}; run {result.run_id}"
-        for warning in result.warnings:
-            yield "yellow", f"warning: {one_line(warning, 400)}"
-        if result.status == "succeeded":
-            yield "green", f"succeeded ({tally})"
-        elif not (failure := result.failure):
-            yield "red", f"{result.status}{f': {one_line(result.reason, 400)}' if result.reason else ''} ({tally})"
-            if result.status == "cancelled":
-                yield "hint", f"`agentsup resume {result.run_id}` goes on from here"
-        elif failure.rule_id.endswith("/launch/not-found") and self.start and self.attempt:
-            program = targets(self.start.job)[self.attempt.launch.target].command[0]
-            yield "red", one_line(f"error: cannot find {program}: it is not installed, or not on PATH", 400)
-            yield "hint", "install it, or give its path with --executable; `agentsup doctor` shows what is found"
-        else:
-            yield "red", f"failed: {failure.class_}: {failure.message}"
-            if words:
-                from ...store.redact import excerpt
+        """`words` are the CLI's own on the failure."""
+        if result.status != "succeeded":
+            yield from self._held_message()
+        yield from closing_lines(result, self._start.job if self._start else None, words, self._denied)
 
-                yield "", f"{result.harness} said: {one_line(excerpt(words), 420)}"
-            yield "dim", f"stopped because {one_line(result.reason or '', 400)} ({tally})"
-            yield "hint", _hint(failure).format(run=result.run_id)
+    def _note(self, event: ev.Event) -> None:
+        match event:
+            case ev.CallStarted():
+                self._doing = f"{event.call.name}: {event.call.detail}"
+            case ev.CallEnded():
+                self._doing = "thinking"
+                if event.outcome == "denied":
+                    self._denied.append(event.call)
+            case ev.UsageReported():
+                self._usage = self._earlier_usage + event.usage
+            case ev.TurnStarted():
+                self._doing = "thinking"
+            case ev.Retrying():
+                self._doing = "the CLI is retrying a request"
+            case RunStarted():
+                self._start = event
+                self._denied.clear()  # A resume may have allowed them.
+            case AttemptStarted():
+                self._attempt = event
+                self._waiting = None
+                self._doing = wording.LAUNCHES[event.rung]
+            case AttemptEnded():
+                self._earlier_usage += event.attempt.usage or ev.Usage()
+                self._usage = self._earlier_usage
+                self._failed = None if event.attempt.succeeded else event.attempt
+            case Waiting():
+                self._waiting = event
+            case RollingBack():
+                self._waiting = None
+                self._doing = "rolling back"
+            case CheckStarted():
+                self._doing = f"checking: {event.command}"
+            case CheckEnded():
+                self._doing = wording.check(event.check)
 
+    def _tell(self, event: ev.Event) -> Iterator[Line]:
+        goes_on = isinstance(event, AttemptStarted | Waiting | RollingBack)
+        has_failed_a_check = isinstance(event, CheckEnded) and not event.check.passed
+        if goes_on or has_failed_a_check or isinstance(event, ev.CallStarted):
+            yield from self._held_message()
+        if goes_on and self._failed:
+            yield "yellow", one_line(f"attempt {self._failed.number}: {wording.outcome(self._failed)}")
+            self._failed = None
+        line = self._line(event)
+        if line:
+            yield line
 
-def _hint(failure: Failure) -> str:
-    if failure.rule_id.endswith("/cooldown/active"):
-        return "an earlier run met this limit; if it has lifted, pass --ignore-cooldown"
-    if failure.rule_id.endswith("/store/disk-full"):
-        return "free some space (`agentsup prune` may), then `agentsup resume {run}`"
-    return POLICY[failure.class_].hint
+    def _line(self, event: ev.Event) -> Line | None:
+        match event:
+            case AttemptStarted() if self._verbose or event.rung != "initial":
+                launch = wording.launch(event.rung, Target(event.harness, event.model))
+                return "cyan", one_line(f"attempt {event.number}: {launch}")
+            case Waiting() if self._verbose or event.seconds >= 1:
+                return "dim", one_line(f"waiting {span(event.seconds)}: {event.reason}")
+            case RolledBack():
+                return "dim", "rolled back"
+            case CheckStarted() if self._verbose:
+                return "dim", one_line(f"checking: {event.command}")
+            case CheckEnded():
+                return "green" if event.check.passed else "yellow", wording.check(event.check)
+        text = describe(event) if self._verbose else None
+        return ("dim", f"  {text}") if text else None
 
+    def _hear(self, text: ev.Text) -> Iterator[Line]:
+        if not text.delta:
+            yield from self._held_message()
+        if len(self._message) < _MAX_MESSAGE:
+            self._message += text.text[:_MAX_MESSAGE]
+        self._doing = f"says: {self._message}"
 
-def outcome(attempt: Attempt) -> str:
-    if not (failure := attempt.failure):
-        return "succeeded" if attempt.succeeded else "cancelled"
-    return f"{failure.class_}: {failure.message}"
+    def _held_message(self) -> Iterator[Line]:
+        if self._message:
+            yield "dim", f"  {describe(ev.Text(self._message))}"
+        self._message = ""
 
 
 def describe(event: ev.Event) -> str | None:

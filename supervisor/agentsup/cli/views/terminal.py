@@ -15,6 +15,8 @@ from agentsup_harnesses.wire import ESCAPES
 
 _CONTROLS = rf"{ESCAPES}|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
+Line = tuple[str, str]  # A rich style, and text that is safe to print.
+
 
 class StdoutClosed(Error):
     exit_code = 141
@@ -37,10 +39,24 @@ def _redactor() -> Callable[[str], str]:
     return Redactor().secrets
 
 
+def safe(text: str) -> str:
+    """For a person to read: inert, and without secrets."""
+    return redacted(inert(text))
+
+
+def last_lines(text: str, count: int, width: int = 160) -> list[str]:
+    """Safe, and without the blank ones."""
+    lines = [line.rstrip() for line in safe(text.replace("\r", "\n")).expandtabs(4).splitlines() if line.strip()]
+    return [shorten(line, width) for line in lines[-count:]]
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
 def one_line(text: str, width: int = 200) -> str:
     """For a person to read, so without secrets."""
-    line = redacted(inert(" ".join(text[: width * 4].split())))
-    return line if len(line) <= width else line[: width - 1] + "…"
+    return shorten(safe(" ".join(text[: width * 4].split())), width)
 
 
 def write(fd: int, data: bytes) -> None:
@@ -67,12 +83,16 @@ def err(text: str) -> None:
 
 
 def complaint(message: str, hint: str = "") -> str:
-    text = f"agentsup: error: {redacted(inert(message))}"
-    return f"{text}\nhint: {inert(hint)}" if hint else text
+    text = f"agentsup: error: {safe(message)}"
+    return f"{text}\nhint: {safe(hint)}" if hint else text
 
 
 def complain(message: str, hint: str = "") -> None:
     err(complaint(message, hint))
+
+
+def warn(text: str) -> None:
+    err(f"agentsup: warning: {one_line(text, 1000)}")
 
 
 def answer(text: str) -> None:

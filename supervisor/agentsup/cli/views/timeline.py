@@ -8,8 +8,9 @@ from ...engine.replay import Replayed
 from ...recovery.steps import Check, Finish, Launch, RollBack, Step, Wait
 from ...result import Attempt
 from ...store.redact import excerpt
-from .story import describe, outcome
+from .story import describe
 from .terminal import one_line, some, span
+from .wording import outcome
 
 _MAX_LINES = 200
 

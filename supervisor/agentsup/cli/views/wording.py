@@ -1,0 +1,111 @@
+"""How every view words an attempt, a check and a cost. JSON keeps the names that these stand for."""
+
+import math
+from collections.abc import Sequence
+
+from agentsup_harnesses.events import Usage
+from agentsup_harnesses.failures import Failure
+
+from ...job import Target
+from ...result import Attempt, CheckResult, Result, Rung
+from .terminal import last_lines, one_line
+
+LAUNCHES: dict[Rung, str] = {
+    "initial": "starting",
+    "same_session": "resuming the session",
+    "safer_invocation": "resuming the session with safer settings",
+    "fresh_session": "starting a new session",
+    "fresh_session_safer_invocation": "starting a new session with safer settings",
+    "failover": "falling back",
+    "repair": "repairing the work",
+}
+
+
+def launch(rung: Rung, target: Target) -> str:
+    preposition = "to" if rung == "failover" else "on"
+    return f"{LAUNCHES[rung]} {preposition} {target}"
+
+
+def cause(failure: Failure) -> str:
+    return f"{failure.class_}: {failure.message}"
+
+
+def outcome(attempt: Attempt) -> str:
+    if attempt.failure:
+        return cause(attempt.failure)
+    return "succeeded" if attempt.succeeded else "cancelled"
+
+
+def check(result: CheckResult) -> str:
+    if result.passed:
+        how = "passed"
+    elif result.timed_out:
+        how = "timed out"
+    elif result.exit_code is not None:
+        how = f"failed with exit code {result.exit_code}"
+    else:
+        how = "failed"
+    return one_line(f"check {how}: {result.command}")
+
+
+def last_checks(result: Result) -> list[CheckResult]:
+    """Of the work as it was left. A resumed run checks an attempt again, and then the later result counts."""
+    latest = {}
+    for each in result.checks:
+        if each.attempt == len(result.attempts):
+            latest[each.kind, each.command] = each
+    checks = list(latest.values())
+    if result.verified:  # So any that failed was dropped by a `resume --verify`.
+        return [each for each in checks if each.passed]
+    return checks
+
+
+def failed_checks(result: Result, output_lines: int) -> list[str]:
+    """Each with the end of its output."""
+    lines = []
+    for each in last_checks(result):
+        if not each.passed:
+            lines.append(check(each))
+            lines += [f"  {line}" for line in last_lines(each.output, output_lines)]
+    return lines
+
+
+def dollars(amount: float) -> str:
+    """With at least two significant digits, so that no cost rounds to nothing."""
+    if amount <= 0:
+        return "$0"
+    decimals = max(2, 1 - math.floor(math.log10(amount)))
+    return f"${amount:,.{decimals}f}"
+
+
+def is_costed_by_cli(usage: Usage, attempts: Sequence[Attempt]) -> bool:
+    """A CLI gives no cost for a process that was killed, and most give none at all."""
+    if not usage.cost_usd or not usage.complete:
+        return False
+    return all(each.usage.cost_usd for each in attempts if each.usage and _tokens(each.usage))
+
+
+def cost(usage: Usage, attempts: Sequence[Attempt]) -> str | None:
+    """None if it is not known."""
+    estimate = usage.estimated_cost_usd
+    if usage.cost_usd and is_costed_by_cli(usage, attempts):
+        return dollars(usage.cost_usd)
+    if estimate is not None and usage.complete:
+        return f"{dollars(estimate)} (estimated)"
+    if estimate and estimate >= (usage.cost_usd or 0):
+        return f"at least {dollars(estimate)} (estimated)"
+    if usage.cost_usd:
+        return f"at least {dollars(usage.cost_usd)}"
+    return None
+
+
+def spending(usage: Usage, attempts: Sequence[Attempt]) -> str:
+    tokens = _tokens(usage)
+    if not tokens and not usage.cost_usd:
+        return "no usage reported"
+    count = f"{tokens:,}" if usage.complete else f"{tokens:,}+"
+    return f"{count} tokens, {cost(usage, attempts) or 'cost unknown'}"
+
+
+def _tokens(usage: Usage) -> int:
+    return usage.input_tokens + usage.output_tokens
