@@ -1,5 +1,6 @@
 """What the supervisor needs to know of a CLI. A new CLI fills in one `Harness`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
@@ -18,6 +19,7 @@ from .session_log import SessionLog
 from .wire import Json
 
 Access = Literal["read", "edit", "full"]
+_MAX_PREFIX = 200
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -33,7 +35,7 @@ class Request(Struct, frozen=True, kw_only=True):
     safer: bool = False
     allow: tuple[str, ...] = ()  # The starts of commands that may run under `edit` too.
     schema: Json | None = None  # For the answer.
-    schema_file: str = "schema.json"  # Where that is saved.
+    folder: str = "."  # Where `Invocation.files` are written.
     keep_mcp: bool = False
     root: bool = False
     cwd: str = "."
@@ -54,6 +56,7 @@ class Invocation(Struct, frozen=True):
     litter: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
     takes_schema: bool = False  # The CLI is given the schema itself, so the prompt need not have it.
     stop_hooks: bool = False  # A configured hook could end the turn, and the stream would not say so.
+    files: Mapping[str, str] = {}  # The text of those that the arguments name, by their name in `Request.folder`.
 
 
 class Reader(ABC):
@@ -69,6 +72,7 @@ class Reader(ABC):
         self.report = Evidence()  # What the latest terminal event or retry notice said.
         self.warnings: list[str] = []
         self.answered_itself = False  # A command of the CLI's own did the work, so the model owes no answer.
+        self.shape_is_checked = False  # By the caller, for whom an answer of the wrong shape still ends a turn.
 
     @abstractmethod
     def read(self, line: Any) -> Sequence[Event]: ...
@@ -162,6 +166,29 @@ def access_flags(request: Request, native: Args, *flags: str) -> None:
     clash = native.only(*flags)
     if request.access and clash:
         raise UsageError(f"--access conflicts with the native flag {clash[0].name}", "give only one of the two")
+
+
+def allowed_prefixes(request: Request) -> list[str]:
+    """Those of `--allow` that add something. They are plain words, which no rule's syntax can take for more."""
+    if request.access != "edit":
+        return []
+    for prefix in request.allow:
+        if len(prefix) > _MAX_PREFIX:
+            raise UsageError(f"an --allow prefix is over {_MAX_PREFIX} characters", "give the command's first words")
+        special = re.search(r"[^\w @%+=:,./~^-]", prefix)
+        if special:
+            raise UsageError(
+                f"--allow {prefix!r} has the character {special[0]!r}, and a prefix is plain words",
+                'give the first words of one command, as in --allow "npm test"; any arguments may follow them',
+            )
+    return list(dict.fromkeys(" ".join(prefix.split()) for prefix in request.allow))
+
+
+def repeated_caps(request: Request, caps: Iterable[str]) -> list[str]:
+    """A warning for each of the CLI's own caps on spending, once an earlier attempt may have used it up."""
+    if request.opening:
+        return []
+    return [f"{cap} starts from zero on each attempt. To cap the whole run, use --max-cost." for cap in caps]
 
 
 def no_new_worktree(native: Args, reuses_a_named_one: bool = False) -> None:

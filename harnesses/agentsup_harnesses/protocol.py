@@ -52,9 +52,14 @@ def _decoder(wire: Any) -> msgspec.json.Decoder[Any]:
 
 
 class Protocol:
-    """Follows one process. `earlier` is what the run's other attempts did."""
+    """Follows one process. `earlier` is what the run's other attempts did.
 
-    def __init__(self, harness: Harness, args: Sequence[str] = (), earlier: Deeds = Deeds()) -> None:
+    With `shape_is_checked`, the caller validates the answer, so one of the wrong shape is no failure here.
+    """
+
+    def __init__(
+        self, harness: Harness, args: Sequence[str] = (), earlier: Deeds = Deeds(), shape_is_checked: bool = False
+    ) -> None:
         self.harness = harness
         self.open_calls: dict[str, ev.Call] = {}
         self.hidden_calls: dict[str, ev.Call] = {}  # Those that are open in the session log, and not in the stream.
@@ -67,6 +72,7 @@ class Protocol:
         self.skipped = 0  # Unknown events, and lines that are not JSON.
         self._deeds = earlier
         self._reader = harness.reader(args, self.open_calls)
+        self._reader.shape_is_checked = shape_is_checked
         self._lines = Lines()
         self._message = StringIO()
         self._message_open = False
@@ -264,6 +270,8 @@ class Protocol:
             signs |= self._hollow(reported, access)
         elif self._lines.skipped and not exit.signal and (self._latest == "lost line" or not exit.exit_code):
             signs.add(Sign.LINE_LOST)
+        if self._reader.shape_is_checked:
+            signs.discard(Sign.SCHEMA_UNANSWERED)
         words = ends_of(reported.words)
         return replace(reported, words=words, status=past_gateway(reported.status, words), signs=frozenset(signs))
 

@@ -1,4 +1,6 @@
 import json
+import re
+import tomllib
 
 import pytest
 from hypothesis import given
@@ -190,3 +192,113 @@ def test_any_command_line_is_invoked_or_left_alone(harness, words):
     except Unsupervised:
         return
     assert harnesses.get(harness).invoke(Request(args=command.args, resume=command.resume)).args
+
+
+def invoke(harness, **request):
+    return harnesses.get(harness).invoke(Request(folder="/attempt", **request))
+
+
+@pytest.mark.parametrize(("harness", "access"), [("codex", "edit"), *((name, "full") for name in HARNESSES)])
+def test_allow_adds_nothing_where_commands_run_anyway(harness, access):
+    assert argv(harness, access=access, allow=("pytest",)) == argv(harness, access=access)
+
+
+def test_claude_gets_a_rule_for_each_prefix():
+    args = invoke("claude", access="edit", allow=("pytest", " git  diff "), resume="id").args
+    assert args[-4:] == ("--allowedTools=Bash(pytest *)", "--allowedTools=Bash(git diff *)", "--resume", "id")
+
+
+@pytest.mark.parametrize("harness", ["claude", "gemini"])
+@pytest.mark.parametrize("prefix", ["*", "a),Bash(b", "a\nb", 'a" "b', "a && b", "a\\", "$(a)", "a|b", "a" * 201])
+def test_a_prefix_that_is_not_plain_words_is_refused(harness, prefix):
+    with pytest.raises(UsageError, match="--allow"):
+        invoke(harness, access="edit", allow=(prefix,))
+
+
+PLAIN_WORDS = st.lists(st.text("ab.+^-é", min_size=1, max_size=2), min_size=1, max_size=3).map(" ".join)
+
+
+@given(st.lists(PLAIN_WORDS, min_size=1, max_size=3), PLAIN_WORDS, st.sampled_from(["", " ", "x", " -q", '"']))
+def test_geminis_admin_tier_denies_just_the_other_commands_and_allows_nothing(prefixes, other, end):
+    rules = tomllib.loads(invoke("gemini", access="edit", allow=tuple(prefixes)).files["deny.toml"])["rule"]
+    assert {rule["decision"] for rule in rules} == {"deny"}
+    for command in (other + end, prefixes[0] + end):
+        encoded = json.dumps(command, ensure_ascii=False)[1:]
+        is_denied = any(re.match(rule["commandRegex"], encoded) for rule in rules if "commandRegex" in rule)
+        assert is_denied != any(f"{command} ".startswith(f"{prefix} ") for prefix in prefixes)
+
+
+def test_gemini_keeps_the_users_policies_ahead_of_what_is_allowed():
+    options = {"access": "edit", "allow": ("pytest",), "env": {"HOME": "/home"}, "folder": "/attempt"}
+    assert argv("gemini", **options).endswith("--policy /home/.gemini/policies --policy /attempt/allow.toml")
+    assert "/home" not in argv("gemini", **options, args=("--policy", "own.toml"))
+
+
+@pytest.mark.parametrize(
+    ("harness", "options", "cause"),
+    [
+        ("cursor", {}, "no such flag"),
+        ("gemini", {"files": {"settings.json": '{"policyPaths": ["own"]}'}}, "policyPaths"),
+        ("gemini", {"files": {"extensions/a/policies/a.toml": "toolName = 'run_shell_command'"}}, "extension"),
+        ("gemini", {"files": {"extensions/a/.gemini-extension-install.json": '{"type": "link"}'}}, "extension"),
+        ("gemini", {"files": {"/etc/gemini-cli/policies/a.toml": ""}}, "admin policy"),
+        ("gemini", {"env": {"HOME": "/a,b"}}, "cannot load a policy"),
+    ],
+)
+def test_allow_is_refused_where_it_would_not_hold(harness, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        invoke(harness, access="edit", allow=("pytest",), **options)
+
+
+def closed(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+TEXT = {"type": "string"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "taken_by"),
+    [
+        (closed(pattern=TEXT, more={"type": "array", "items": closed(a=TEXT)}), {"codex", "claude"}),
+        (closed(a=TEXT) | {"$schema": "https://json-schema.org/draft/2020-12/schema"}, {"codex", "claude"}),
+        (closed(a={"anyOf": [{"$ref": "#/$defs/a"}, {"type": "null"}]}) | {"$defs": {"a": TEXT}}, {"codex", "claude"}),
+        (closed(a=TEXT) | {"required": []}, {"claude"}),
+        (closed(a={"type": ["object", "null"]}), {"claude"}),
+        (closed(a={"type": "array"}), {"claude"}),
+        (closed(a=True), {"claude"}),
+        (closed(**{"a b": TEXT}), {"codex"}),
+        (closed(a=TEXT | {"x-note": 1}), set()),
+        (closed(a=TEXT | {"pattern": "(?P<a>b)"}), set()),
+        (closed(a=TEXT | {"enum": []}), set()),
+        (closed(a=TEXT) | {"description": "é" * 70_000}, set()),
+        (closed(a=TEXT) | {"$schema": "http://json-schema.org/draft-04/schema#"}, set()),
+        ({"type": "array", "items": TEXT}, set()),
+        ({}, set()),
+    ],
+)
+def test_a_schema_goes_only_to_a_cli_that_takes_it(schema, taken_by):
+    for harness in HARNESSES:
+        call = invoke(harness, schema=schema, resume="id", opening=False)
+        assert call.takes_schema == (harness in taken_by) == any(arg.endswith("-schema") for arg in call.args)
+
+
+@pytest.mark.parametrize(("harness", "flag"), [("codex", "--output-schema"), ("claude", "--json-schema")])
+def test_a_native_flag_cannot_give_a_second_schema(harness, flag):
+    with pytest.raises(UsageError, match=f"conflicts.*{flag}"):
+        invoke(harness, schema={}, args=(flag, "x"))
+
+
+@pytest.mark.parametrize(
+    ("harness", "options", "cap"),
+    [
+        *(("claude", {"args": (flag, "3")}, flag) for flag in ("--max-budget-usd", "--max-turns", "--task-budget")),
+        ("codex", {"args": ("-c", "features.rollout_budget={enabled=true}")}, "rollout_budget"),
+        ("codex", {"files": {"config.toml": "[features.rollout_budget]"}}, "rollout_budget"),
+        ("gemini", {"files": {"settings.json": '{"model": {"maxSessionTurns": 9}}'}}, "maxSessionTurns"),
+    ],
+)
+def test_a_recovery_that_repeats_a_native_cap_warns(harness, options, cap):
+    assert invoke(harness, **options).warnings == invoke(harness, opening=False).warnings == ()
+    (warning,) = invoke(harness, opening=False, **options).warnings
+    assert cap in warning and "--max-cost" in warning

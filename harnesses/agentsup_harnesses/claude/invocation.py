@@ -1,11 +1,14 @@
 """Claude Code's command line."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import partial
 
 from ..argv import Grammar
-from ..harness import Invocation, Request, access_flags, no_new_worktree
+from ..harness import Invocation, Request, access_flags, allowed_prefixes, no_new_worktree, repeated_caps
+from ..schemas import no_native_schema, portable
+from ..wire import Json, dump
 
 GRAMMAR = Grammar(
     none="--print|-p --verbose --continue|-c --fork-session --dangerously-skip-permissions --bare --brief"
@@ -38,6 +41,8 @@ _FULL_AS_ROOT = (*_ACCESS["edit"], "--allowedTools=Bash,Read,Edit,Write,Notebook
 _SESSION_FLAGS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
 # These cut a resumed session short. Repeated, they would drop the work of the attempts so far.
 _REWINDING_FLAGS = ("--resume-session-at", "--resume-drops-turn", "--rewind-files")
+_CAPS = ("--max-budget-usd", "--max-turns", "--task-budget")
+_MAX_SCHEMA = 100_000  # In bytes. It is one argument, which Linux limits to 128 KiB.
 
 
 def invoke(request: Request) -> Invocation:
@@ -48,7 +53,7 @@ def invoke(request: Request) -> Invocation:
     no_new_worktree(native, reuses_a_named_one=True)
     if not request.opening:
         native = native.without(*_SESSION_FLAGS, *_REWINDING_FLAGS)
-    warnings = []
+    warnings = repeated_caps(request, filter(native.has, _CAPS))
     rewinding = native.only(*_REWINDING_FLAGS)
     if rewinding and not request.resume and not native.has("--resume", "--continue", "--from-pr"):
         native = native.without(*_REWINDING_FLAGS)
@@ -60,6 +65,13 @@ def invoke(request: Request) -> Invocation:
         flags += ["--model", request.model]
     if request.access:
         flags += _FULL_AS_ROOT if request.access == "full" and request.root else _ACCESS[request.access]
+    flags += [f"--allowedTools=Bash({prefix} *)" for prefix in allowed_prefixes(request)]
+    schema = None
+    if request.schema is not None:
+        no_native_schema(native, "--json-schema")
+        schema = _schema_text(request.schema)
+    if schema:
+        flags += ["--json-schema", schema]
     if request.resume:
         flags += ["--resume", request.resume]
 
@@ -77,7 +89,16 @@ def invoke(request: Request) -> Invocation:
         flags += ["--input-format", "stream-json"]
         stdin = partial(_before, request.slash_command)
     args = ("-p", "--output-format", "stream-json", "--verbose", *flags)
-    return Invocation(args, env, stdin, switched_off=tuple(off), warnings=tuple(warnings))
+    return Invocation(args, env, stdin, switched_off=tuple(off), warnings=tuple(warnings), takes_schema=bool(schema))
+
+
+def _schema_text(schema: Json) -> str | None:
+    """None if it might be refused. It becomes a tool's input, whose names the API restricts."""
+    bare = portable(schema)
+    if bare is None or not all(re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII) for name in bare.get("properties", ())):
+        return None
+    text = dump(bare)
+    return text if len(text.encode()) <= _MAX_SCHEMA else None
 
 
 def _before(command: str, handoff: str) -> str:

@@ -65,6 +65,7 @@ class ClaudeReader(Reader):
         super().__init__(args, open_calls)
         self._owes_schema = any(arg.partition("=")[0] == "--json-schema" for arg in args)
         self._answered_schema = False
+        self._offered: Json = {}  # The latest answer for the schema, whether or not it was accepted.
         self._opened = False
         self._last_text: str | None = None
         self._last_tool = ""
@@ -142,6 +143,8 @@ class ClaudeReader(Reader):
                 self._last_tool = block.name
                 if block.name == "ScheduleWakeup":
                     self._wakeup_calls[block.id] = not arguments.get("stop")
+                if block.name == "StructuredOutput" and ours:
+                    self._offered = arguments
                 events.append(ev.CallStarted(_call(block.id, block.name, arguments)))
             elif block.type == "text" and ours:
                 self._last_text = block.text
@@ -215,6 +218,8 @@ class ClaudeReader(Reader):
         return events
 
     def _result(self, line: lines.Result) -> Sequence[ev.Event]:
+        if self.shape_is_checked and line.subtype == "error_max_structured_output_retries":
+            line = replace(line, subtype="success", is_error=False, structured_output=self._offered)
         ok = not self._failed(line)
         # A session that could not be started or resumed has an id too.
         events = self._open_session(line.session_id) if ok or line.num_turns else []

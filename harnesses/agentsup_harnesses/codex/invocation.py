@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from glob import escape
 from pathlib import PurePath
 
-from ..argv import Grammar
+from ..argv import Args, Grammar
 from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags, no_new_worktree
+from ..harness import Invocation, Request, access_flags, no_new_worktree, repeated_caps
+from ..schemas import no_native_schema
+from .schema import strict_text
 
 GRAMMAR = Grammar(
     none="--json|--experimental-json --skip-git-repo-check --trust --ephemeral --oss --cloud --strict-config"
@@ -33,9 +35,11 @@ _SANDBOX_FLAGS = (
 )
 # The workspace-write sandbox puts these into each writable root for as long as a command runs.
 _PLACEHOLDERS = (".agents", ".aws", ".codex", ".git")
+_SCHEMA = "schema.json"
 
 
 def invoke(request: Request) -> Invocation:
+    """`allow` needs nothing, since any command runs in the sandbox. Codex's allow rules would run it outside."""
     native = GRAMMAR.scan(request.args).without("--json")
     access_flags(request, native, *_SANDBOX_FLAGS)
     no_new_worktree(native)
@@ -51,9 +55,15 @@ def invoke(request: Request) -> Invocation:
         flags += ["--sandbox", _SANDBOX[request.access]]
     if request.trust and not native.has("--skip-git-repo-check"):
         flags.append("--skip-git-repo-check")
+    schema = None
+    if request.schema is not None:
+        no_native_schema(native, "--output-schema")
+        schema = strict_text(request.schema)
+    if schema:
+        flags += ["--output-schema", str(PurePath(request.folder, _SCHEMA))]
 
     off = []
-    warnings = []
+    warnings = repeated_caps(request, _caps(request, native))
     if request.safer:
         flags += ["--disable", "fast_mode"]
         off.append("fast mode")
@@ -78,7 +88,15 @@ def invoke(request: Request) -> Invocation:
         switched_off=tuple(off),
         warnings=tuple(warnings),
         litter=tuple(str(root / name) for root in roots for name in _PLACEHOLDERS),
+        takes_schema=bool(schema),
+        files={_SCHEMA: schema} if schema else {},
     )
+
+
+def _caps(request: Request, native: Args) -> list[str]:
+    layers = [*native.values("--config"), *request.files.values()]
+    is_capped = any(re.search(r"(?m)^[^#\n]*rollout_budget", layer) for layer in layers)
+    return ["Codex's rollout_budget"] if is_capped else []
 
 
 def probe(request: Request) -> tuple[str, ...] | None:
@@ -93,8 +111,8 @@ def probe(request: Request) -> tuple[str, ...] | None:
 
 
 def config_files(request: Request) -> list[str]:
-    """`mcp list` does not say which servers are required; only the configuration does."""
-    if not probe(request):
+    """Only the configuration says which servers are required, and whether a recovery repeats a cap."""
+    if request.opening and not probe(request):
         return []
     native = GRAMMAR.scan(request.args)
     home = PurePath(request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))

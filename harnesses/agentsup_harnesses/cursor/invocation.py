@@ -53,6 +53,11 @@ def config_files(request: Request) -> list[str]:
 
 
 def _check_approvals(request: Request) -> None:
+    if request.allow:
+        raise UsageError(
+            "Cursor cannot enforce --allow, since it has no such flag",
+            "leave out --allow, and add Shell(COMMAND) to permissions.allow in its cli-config.json",
+        )
     for path, text in request.files.items():
         if re.search(r'"approvalMode"\s*:\s*"unrestricted"', text):
             raise UsageError(

@@ -2,11 +2,10 @@
 
 import re
 from glob import escape
-from pathlib import PurePath
 
 from ..argv import Grammar
-from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags, no_new_worktree
+from ..harness import Invocation, Request, access_flags, no_new_worktree, repeated_caps
+from . import policies
 
 GRAMMAR = Grammar(
     none="--debug|-d --skip-trust --sandbox|-s --yolo|-y --acp|--experimental-acp --list-extensions|-l"
@@ -20,12 +19,11 @@ GRAMMAR = Grammar(
 )
 
 _MODES = {"read": "default", "edit": "auto_edit", "full": "yolo"}
-_LIMITED = ("read", "edit")
-_SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 # Under these it refuses a prompt on stdin, which it takes for an interactive session. Ours never is one.
 _NESTED = ("GEMINI_CLI_IN_SHELL", "GEMINI_CLI_NESTED_SESSION")
 # The hooks whose `continue: false` ends a turn in silence; and a linked extension, whose hooks are out of our sight.
-_STOP_HOOKS = r'"(BeforeAgent|BeforeModel|AfterModel)"\s*:\s*\[\s*[^\s\]]|"type"\s*:\s*"link"'
+_STOP_HOOKS = rf'"(BeforeAgent|BeforeModel|AfterModel)"\s*:\s*\[\s*[^\s\]]|{policies.LINKED}'
+_TURN_CAP = r'"maxSessionTurns"\s*:\s*[1-9]'
 
 
 def invoke(request: Request) -> Invocation:
@@ -41,8 +39,8 @@ def invoke(request: Request) -> Invocation:
         extra += ["--model", request.model]
     if request.access:
         extra += ["--approval-mode", _MODES[request.access]]
-    if request.access in _LIMITED:
-        extra += ["--admin-policy", _policy(request)]
+    limits, files = policies.limits(request, native)
+    extra += limits
     if request.trust and not native.has("--skip-trust"):
         extra.append("--skip-trust")
     if request.safer and not request.keep_mcp:  # Extensions stay on: they can carry hooks.
@@ -56,41 +54,30 @@ def invoke(request: Request) -> Invocation:
     args = ("--output-format", "stream-json", *native.words(), *extra)
     # A fresh session has not seen what a slash command expands to. The handoff becomes part of its arguments.
     lead = f"{request.slash_command}\n\n" if request.slash_command and not request.resume else ""
+    is_capped = any(re.search(_TURN_CAP, text) for text in request.files.values())
     return Invocation(
         args,
         env={name: "0" for name in _NESTED if name in request.env},
         stdin=lambda prompt: lead + prompt,
         switched_off=tuple(off),
+        warnings=tuple(repeated_caps(request, ["Gemini's maxSessionTurns"] if is_capped else [])),
         kill_when_idle=not configured and not native.has("--sandbox"),
         stop_hooks=any(re.search(_STOP_HOOKS, text) for text in request.files.values()),
+        files=files,
     )
 
 
 def config_files(request: Request) -> list[str]:
-    home = request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", "")
     patterns = []
-    for folder in (home, request.cwd):
+    for folder in (policies.home_of(request), request.cwd):
         own = escape(f"{folder}/.gemini")
         patterns.append(f"{own}/settings.json")
         patterns += [f"{own}/extensions/*/{name}" for name in ("hooks/hooks.json", ".gemini-extension-install.json")]
-    for folder in _SYSTEM:
+        if request.allow:
+            patterns.append(f"{own}/extensions/*/policies/*.toml")
+    for folder in policies.SYSTEM:
         patterns += [f"{folder}/*.json", f"{folder}/policies/*.toml"]
     for name in ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH"):
         if name in request.env:
             patterns.append(escape(request.env[name]))
     return patterns
-
-
-def _policy(request: Request) -> str:
-    """An approval mode alone limits nothing, since the model can reach yolo through plan mode.
-
-    `--policy` would replace the user's own deny rules. `--admin-policy` adds to them, but is ignored
-    beside a system policy, and replaces the `adminPolicyPaths` of a settings file.
-    """
-    for path, text in request.files.items():
-        if path.endswith(".toml") or '"adminPolicyPaths"' in text:
-            raise UsageError(
-                f"Gemini CLI cannot enforce --access {request.access} beside the admin policy in {path}",
-                "leave out --access, and that policy decides",
-            )
-    return str(PurePath(__file__).with_name(f"{request.access}.toml"))

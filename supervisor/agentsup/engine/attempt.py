@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
 
-import msgspec
 import trio
 from msgspec.structs import replace
 
@@ -103,14 +102,15 @@ async def _invocation(context: Context, launch: Launch, command: list[str] | Non
     harness = harnesses.get(target.harness)
     is_handoff = prompts.is_handoff(history, launch)
     asked = request(context.job, context.policy, target, launch, _is_opening(history, launch), is_handoff)
-    if context.job.schema is not None:
-        (folder / "schema.json").write_bytes(msgspec.json.encode(context.job.schema))
-        asked = replace(asked, schema_file=str(folder / "schema.json"))
+    asked = replace(asked, folder=str(folder.absolute()))
     question = harness.probe(asked)
     if question and command:
         answer = await commands.capture(context.orders([*command, *question], PROBE_TIMEOUT), scratch=folder)
         asked = replace(asked, probed=answer.stdout if answer.exit.exit_code == 0 else None)
-    return harness.invoke(asked)
+    invocation = harness.invoke(asked)
+    for name, text in invocation.files.items():
+        (folder / name).write_text(text, "utf-8")
+    return invocation
 
 
 def _is_opening(history: History, launch: Launch) -> bool:

@@ -116,10 +116,7 @@ class History:
     def verdict(self, exit: Exit, stderr: str, access: Access | None, policy: Policy) -> Verdict:
         """On the current attempt."""
         assert self.current
-        disabled = list(policy.disable_rule)
-        if self.start.job.schema is not None:  # Then an answer of the wrong shape is a check that fails.
-            disabled.append(f"{self.current.started.harness}/result/schema-unanswered")
-        return self.current.protocol.verdict(exit, stderr, access, disabled)
+        return self.current.protocol.verdict(exit, stderr, access, policy.disable_rule)
 
     def apply(self, record: records.Record, argv: Sequence[str] = ()) -> list[Event]:
         """Returns the events that the record stands for. `argv` goes with the start of an attempt."""
@@ -206,7 +203,8 @@ class History:
             resumed = started.launch.resume
             before = self._session_totals.get(resumed, Usage(complete=False)) if resumed else Usage()
         meter = Meter(started.model, started.at, prices, before)
-        protocol = Protocol(harness, argv, self._ledger.deeds())
+        shape_is_checked = self.start.job.schema is not None
+        protocol = Protocol(harness, argv, self._ledger.deeds(), shape_is_checked)
         self.current = Current(started, argv, protocol, self._calls, meter, Repeats(policy.max_repeats))
         self.files.is_current = False
         self.previous_step = None
