@@ -21,7 +21,7 @@ test-lowest: .tools/lowest/installed $(TEMPORAL)
 test-git: .venv/dev $(GIT_LFS)
 	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace
 
-test-live: .venv/dev $(CLIS)/node_modules/.installed
+test-live: .venv/dev .venv/bench $(CLIS)/node_modules/.installed
 	$(BIN)/pytest -q -n 2 tests/live
 
 test-temporal: .venv/temporal $(TEMPORAL)

@@ -31,6 +31,7 @@ class Exit(Struct, frozen=True, kw_only=True):
     ended_at: datetime | None = None
     timezone: str | None = None  # As in TZ.
     stop_hooks: bool = False  # From the `Invocation`.
+    lives_on: bool | None = None  # Only a turn has ended, and the process awaits the next.
 
 
 class Sign(StrEnum):

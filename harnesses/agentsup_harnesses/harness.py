@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .argv import Args
+from .conversation import Conversation
 from .events import Call, Event
 from .evidence import Ending, Evidence, is_generic, last_error, stated_in, without
 from .evidence import Exit as Exit
@@ -118,6 +119,7 @@ class Command(Struct, frozen=True, kw_only=True):
     reads_pipe: bool = True  # Beside a prompt argument.
     needs_pipe: bool = False  # On a terminal, this command line would be interactive.
     or_redirection: bool = False  # With `needs_pipe`: a stdout that is no terminal does as well as a pipe on stdin.
+    converse: Callable[[str], Conversation] | None = None  # For a two-way session. It takes a random UUID.
 
 
 class Wrapper(Struct, frozen=True, kw_only=True):

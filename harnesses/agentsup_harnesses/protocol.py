@@ -223,7 +223,7 @@ class Protocol:
     ) -> Verdict:
         """Judges the process, after `close`. `disabled` holds whole rule ids."""
         state = self.state
-        if state == "completed" and self._reader.owes_a_turn(exit):
+        if state == "completed" and not exit.lives_on and self._reader.owes_a_turn(exit):
             state = "running"
         verdict = self._judge(state, exit, stderr, access, disabled)
         if exit.stopped_by and verdict.failure and verdict.failure.class_ is FailureClass.INTERRUPTED:
@@ -234,7 +234,7 @@ class Protocol:
         if self._lines.skipped:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
         if verdict.state == "completed" and not verdict.failure:
-            warnings += self._doubts()
+            warnings += self._doubts(exit)
         return replace(verdict, warnings=tuple(warnings))
 
     def _judge(
@@ -293,12 +293,13 @@ class Protocol:
             signs.add(Sign.LINE_LOST)
         return signs
 
-    def _doubts(self) -> list[str]:
+    def _doubts(self, exit: Exit) -> list[str]:
         doubts = []
         if self._deeds.denied:
             doubts.append("Some tool calls were denied.")
         if self._sandbox_failed:
             doubts.append("Some commands did not run, because the sandbox could not start.")
-        if self.background or self.open_calls or self._turn_promised or self._open_turns > 0:
+        is_unfinished = self.background or self.open_calls or self._turn_promised or self._open_turns > 0
+        if is_unfinished and not exit.lives_on:
             doubts.append("Background work was left unfinished.")
         return doubts

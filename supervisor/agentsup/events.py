@@ -19,6 +19,7 @@ class RunStarted(Event, frozen=True, kw_only=True):
     job: Job
     policy: Policy
     inherited: Ledger | None = None  # What an earlier run of the job did, on another machine.
+    two_way: bool = False  # A client sends the prompts, and the job has none.
 
 
 class AttemptStarted(Event, frozen=True, kw_only=True):

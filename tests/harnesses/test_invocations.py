@@ -153,7 +153,7 @@ def test_a_command_line_is_taken_apart(harness, line, prompt, resume, kept):
         ("codex", "exec --novel word", "ambiguous.*--novel"),
         ("claude", "task", "^$"),
         ("claude", "-p --novel word", "ambiguous.*--novel"),
-        ("claude", "--input-format stream-json --output-format stream-json --verbose", "two-way"),
+        ("claude", "--input-format stream-json --output-format stream-json --verbose Go.", "two-way"),
         ("gemini", "mcp list", "^$"),
         ("cursor", "login", "^$"),
         ("cursor", "--output-format json status", "subcommand"),

@@ -109,10 +109,10 @@ def test_an_existing_resume_and_the_answer_file(stage, steps):
 
 
 def test_the_codex_sdk_returns_one_turn_although_codex_was_killed(stage, steps):
-    shutil.copy(ROOT / "examples/sdk.mjs", stage.root)
+    shutil.copy(ROOT / "examples/codex-sdk.mjs", stage.root)
     (stage.root / "node_modules").symlink_to(ROOT / "tests/live/clis/node_modules")
     console_script(stage, "agentsup-codex")
     stage.model = with_faults(steps, step_3=[Crash()])
-    done = bare(stage, ["node", stage.root / "sdk.mjs", steps.task])
+    done = bare(stage, ["node", stage.root / "codex-sdk.mjs", steps.task])
     assert (done.stdout, done.returncode) == (steps.answer + "\n", 0), done.stderr
     assert steps.counts(stage.project) == [1, 1, 1] and len(stage.launches()) == 2

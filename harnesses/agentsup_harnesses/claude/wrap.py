@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..argv import Args
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
 from ..wire import Json, dump
 from .invocation import GRAMMAR
@@ -24,11 +25,10 @@ def parse(argv: Sequence[str]) -> Command:
     if args.has("--help", "--version", "--rewind-files", "--init-only"):  # These run no turn.
         raise Unsupervised
     if args.value("--input-format") == "stream-json":
-        raise Unsupervised("a two-way session (--input-format stream-json) cannot be replayed after a crash")
+        return _two_way(args)
     if not args.has("--print"):
         raise Unsupervised("it has no -p" if args.has("--output-format") else "")
-    if args.has("--cloud", "--background", "--teleport") or args.value("--resume") == "":
-        raise Unsupervised("its session is not one that agentsup can resume")
+    _check_resumable(args)
     form = args.value("--output-format") or "text"
     renderers = {"text": _text, "json": _array if args.has("--verbose") else _result, "stream-json": None}
     if form not in renderers or (form == "stream-json" and not args.has("--verbose")):
@@ -39,6 +39,28 @@ def parse(argv: Sequence[str]) -> Command:
         resume=args.value("--resume"),
         model=args.value("--model"),
         render=renderers[form],
+    )
+
+
+def _check_resumable(args: Args) -> None:
+    if args.has("--cloud", "--background", "--teleport") or args.value("--resume") == "":
+        raise Unsupervised("its session is not one that agentsup can resume")
+
+
+def _two_way(args: Args) -> Command:
+    from .two_way.session import Session
+
+    _check_resumable(args)
+    if args.value("--output-format") != "stream-json" or not args.has("--verbose"):
+        raise Unsupervised  # The CLI has its own error for this.
+    if args.has("", "--sdk-url", "--remote-control"):
+        raise Unsupervised("this two-way session takes prompts from elsewhere than stdin")
+    return Command(
+        args=args.without("--model", "--resume").words(),
+        prompt=None,
+        resume=args.value("--resume"),
+        model=args.value("--model"),
+        converse=Session,
     )
 
 

@@ -36,7 +36,7 @@ def delays(lines: int = 300) -> dict[str, float]:
         cli.chmod(0o755)
         env = {**os.environ, "AGENTSUP_HOME": folder, "BENCH_PYTHON": sys.executable, "BENCH_SCRIPT": str(script)}
         wrap = [sys.executable, "-m", "agentsup", "wrap", "--config", os.devnull, "--", str(cli), *_FLAGS]
-        commands = {"pipe": [str(cli)], "wrap": wrap}
+        commands = {"pipe": [str(cli)], "wrap": wrap, "two-way": [*wrap, "--input-format", "stream-json"]}
         return {name: _median_delay(argv, env, folder) for name, argv in commands.items()}
 
 

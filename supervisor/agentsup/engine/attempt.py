@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack
 from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
@@ -11,6 +11,7 @@ import trio
 from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
+from agentsup_harnesses.events import Usage
 from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.failures import Failure, FailureClass, failure
 from agentsup_harnesses.harness import Invocation
@@ -25,6 +26,7 @@ from ..recovery.steps import Launch
 from ..store import recordings
 from ..store.home import writing
 from . import judgement
+from .client import Child
 from .context import Context
 from .invocation import environment, local_zone, locate, request
 from .settle import Settling
@@ -62,7 +64,8 @@ async def attempt(context: Context, launch: Launch) -> None:
             await judgement.refuse(context, obstacle)
             return
         prompt = await trio.to_thread.run_sync(_prompt, context, launch, invocation)
-        stdio = [files.enter_context(file) for file in _stdio(folder, invocation.stdin(prompt))]
+        is_clients = context.client and launch.rung == "initial"  # Its prompts are in the CLI's own session.
+        stdio = [files.enter_context(file) for file in _stdio(folder, "" if is_clients else invocation.stdin(prompt))]
         await context.record(_started(context.history, launch, invocation), invocation.args)
         orders = replace(
             context.orders([*command, *invocation.args], math.inf),
@@ -72,14 +75,29 @@ async def attempt(context: Context, launch: Launch) -> None:
             litter=invocation.litter,
             note=str(folder / recordings.EXIT),
         )
-        await _run(context, orders, stdio, case, invocation)
+        await _run(context, _start(context, orders, stdio, invocation, prompt), stdio, case, invocation)
+
+
+def _start(
+    context: Context, orders: tree.Orders, stdio: list[FileIO], invocation: Invocation, prompt: str
+) -> AbstractAsyncContextManager[Child]:
+    fds = [file.fileno() for file in stdio]
+    if not context.client:
+        return tree.spawn(orders, fds)
+    usage = context.history.usage_of_job() or Usage()
+    spent_usd = usage.estimated_cost_usd or usage.cost_usd or 0
+    return context.client.serve(orders, invocation.args, fds[1:], prompt, spent_usd)
 
 
 async def _run(
-    context: Context, orders: tree.Orders, stdio: list[FileIO], case: recordings.Case, invocation: Invocation
+    context: Context,
+    start: AbstractAsyncContextManager[Child],
+    stdio: list[FileIO],
+    case: recordings.Case,
+    invocation: Invocation,
 ) -> None:
     stdin, stdout, stderr = stdio
-    async with tree.spawn(orders, [file.fileno() for file in stdio]) as child:
+    async with start as child:
         stdin.close()
         watch = Watch(context, child, stdout.fileno(), stderr.fileno())
         settling = Settling(context, child)

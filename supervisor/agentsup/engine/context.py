@@ -16,6 +16,7 @@ from ..recovery.records import Note, Public, Warned
 from ..recovery.steps import Finish
 from ..store.home import Claims, StoreError
 from ..store.runs import OwnedRun
+from .client import Client
 from .invocation import environment
 from .progress import Reporter
 
@@ -37,6 +38,7 @@ class Context(Struct, frozen=True, kw_only=True):
     sessions: Claims
     history: History
     reporter: Reporter
+    client: Client | None
 
     @property
     def job(self) -> Job:

@@ -5,6 +5,7 @@ import random
 from datetime import UTC, datetime
 
 import trio
+from msgspec.structs import replace
 
 from agentsup_harnesses.failures import Failure
 
@@ -19,30 +20,33 @@ from .invocation import locate
 
 
 async def decide(context: Context) -> Step:
-    decided, problem = await trio.to_thread.run_sync(_decide, context, context.time_left)
+    session = context.client.standing() if context.client else None
+    time_left = None if math.isinf(context.time_left) else context.time_left
+    known = Outside(now=datetime.now(UTC), time_left=time_left, session=session)
+    decided, problem = await trio.to_thread.run_sync(_decide, context, known)
     if problem:
         context.warn(problem)
     context.note(decided)
     return decided.step
 
 
-def _decide(context: Context, time_left: float) -> tuple[Decided, str | None]:
+def _decide(context: Context, known: Outside) -> tuple[Decided, str | None]:
     history = context.history
-    asked_at = datetime.now(UTC)
     decided = None
     try:
-        with cooldowns.edit(context.run.home, asked_at) as table:
-            outside = _look_outside(context, table, asked_at, time_left)
+        with cooldowns.edit(context.run.home, known.now) as table:
+            outside = _look_outside(context, table, known)
             decided = Decided(outside, next_step(history, context.policy, outside))
             _update(table, context, decided)
     except StoreError as error:
-        outside = _look_outside(context, cooldowns.Table(), asked_at, time_left)
+        outside = _look_outside(context, cooldowns.Table(), known)
         decided = decided or Decided(outside, next_step(history, context.policy, outside))
         return decided, f"The cooldowns could not be kept: {error}."
     return decided, table.problem
 
 
-def _look_outside(context: Context, table: cooldowns.Table, asked_at: datetime, time_left: float) -> Outside:
+def _look_outside(context: Context, table: cooldowns.Table, known: Outside) -> Outside:
+    """`known` has what only the event loop may ask."""
     now = datetime.now(UTC)
     targets = context.history.targets
     cooling: dict[int, Failure] = {}
@@ -52,9 +56,10 @@ def _look_outside(context: Context, table: cooldowns.Table, asked_at: datetime, 
             reason = table.holds_back((target.harness, target.model), now)
         if reason:
             cooling[index] = reason
-    return Outside(
+    return replace(
+        known,
         now=now,
-        time_left=None if math.isinf(time_left) else time_left - (now - asked_at).total_seconds(),
+        time_left=None if known.time_left is None else known.time_left - (now - known.now).total_seconds(),
         cooling=cooling,
         missing=tuple(index for index, target in enumerate(targets) if not locate(context.job, target)),
         jitter=random.SystemRandom().random(),

@@ -17,7 +17,7 @@ from ..recovery import conclusions
 from ..recovery.history import History
 from ..recovery.ledger import Ledger
 from ..recovery.prices import prices_of
-from ..recovery.steps import Check, Finish, Launch, RollBack, Wait
+from ..recovery.steps import Check, Finish, Launch, Listen, RollBack, Wait
 from ..result import Result
 from ..store import journal, prune
 from ..store.follow import Follower
@@ -26,6 +26,7 @@ from ..store.runs import OwnedRun
 from . import workspace
 from .attempt import attempt
 from .checks import check
+from .client import Client
 from .context import Context, Halt
 from .decision import decide
 from .delivery import Consumer, Delivery, sole_error
@@ -46,15 +47,29 @@ async def _loop(context: Context) -> Finish:
             case Launch():
                 await attempt(context, step)
             case Wait(then=launch):
-                until = datetime.now(UTC) + timedelta(seconds=launch.delay)
-                await context.record(Waiting(launch.delay, until, launch.reason))
-                await trio.sleep(launch.delay)
+                await _wait(context, launch)
             case RollBack():
                 await roll_back(context)
             case Check():
                 await check(context)
+            case Listen():
+                await _listen(context)
             case Finish():
                 return step
+
+
+async def _wait(context: Context, launch: Launch) -> None:
+    until = datetime.now(UTC) + timedelta(seconds=launch.delay)
+    await context.record(Waiting(launch.delay, until, launch.reason))
+    sleep = context.client.back_off if context.client else trio.sleep
+    await sleep(launch.delay)
+
+
+async def _listen(context: Context) -> None:
+    assert context.client
+    warning = await context.client.listen()
+    if warning:
+        context.warn(warning)
 
 
 async def supervise(
@@ -68,6 +83,7 @@ async def supervise(
     stop: trio.Event | None = None,
     consume: Consumer | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    client: Client | None = None,
 ) -> Result:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
@@ -75,6 +91,7 @@ async def supervise(
     `inherited` is what the job did in a run that is not here, and `barred` holds the harnesses that the caller
     knows to be unusable. `stop` cancels the run, which then still has a result. `consume` gets every event from
     the run's very start, and may be slow. `on_progress` is called at once, and must not block.
+    With a `client`, the run is a two-way session.
     """
     history = History(None if policy.max_cost is None else prices_of(policy.prices))
     delivery = Delivery(run, consume)
@@ -88,6 +105,7 @@ async def supervise(
         sessions=Claims(run.home),
         history=history,
         reporter=Reporter(history, delivery.offer, on_progress),
+        client=client,
     )
     with sole_error():
         async with trio.open_nursery() as nursery:
@@ -122,6 +140,7 @@ async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -
         job=replace(context.given, env=None),
         policy=context.policy,
         inherited=None if context.history.tries else inherited,
+        two_way=context.client is not None,
     )
     await context.record(start)
     finish = None
@@ -140,6 +159,8 @@ async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -
         if not context.history.tries:
             raise
     finally:
+        if context.client:
+            await context.client.hang_up()
         await workspace.conclude(context)
         await context.record(RunEnded(conclusions.of_run(context.history, finish)))
 

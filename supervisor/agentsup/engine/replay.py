@@ -19,7 +19,7 @@ from ..recovery import conclusions
 from ..recovery.history import History
 from ..recovery.next_step import next_step
 from ..recovery.records import Decided, Record
-from ..recovery.steps import Check, Finish, Launch, Outside, RollBack, Step, Wait
+from ..recovery.steps import Check, Finish, Launch, Listen, Outside, RollBack, Step, Wait
 from ..result import Attempt
 from ..store import recordings, sources
 from ..store.follow import Follower
@@ -49,10 +49,13 @@ class Replayed(Struct):
     @property
     def next(self) -> Launch | Finish | None:
         """What the steps come to. None after a success."""
+        ended = next((step for step in self.steps if isinstance(step, Listen)), None)
+        if ended:  # What follows belongs to another turn.
+            return Finish(ended.reason) if ended.reason else None
         last = self.steps[-1] if self.steps else None
         if isinstance(last, Wait | RollBack):
             return last.then
-        return None if last == Finish() or isinstance(last, Check) else last
+        return None if last == Finish() or isinstance(last, Check | Listen) else last
 
     @property
     def mismatch(self) -> str | None:

@@ -15,6 +15,7 @@ from agentsup_harnesses.session_log import Entry
 
 from ..process import tree
 from ..recovery.records import Logged
+from .client import Child
 from .context import Context
 
 _KILLED = "[The call was killed partway, so only some of it may have been done.]"
@@ -27,7 +28,7 @@ class _Survivor(Struct, frozen=True):
 
 
 class Settling:
-    def __init__(self, context: Context, child: tree.Tree) -> None:
+    def __init__(self, context: Context, child: Child) -> None:
         assert context.history.current
         self._context = context
         self._current = context.history.current

@@ -14,6 +14,7 @@ from ..process import poller, spool, tree
 from ..process.room import Room
 from ..recovery.limits import Alarm, Limits
 from ..store import recordings
+from .client import Child
 from .context import Context
 from .session_log import LogFollower
 
@@ -32,7 +33,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
 
 class Watch:
-    def __init__(self, context: Context, child: tree.Tree, stdout: int, stderr: int) -> None:
+    def __init__(self, context: Context, child: Child, stdout: int, stderr: int) -> None:
         assert context.history.current
         self._context = context
         self._current = context.history.current
@@ -70,15 +71,20 @@ class Watch:
                 return
 
     def _next_alarm(self, output: int) -> Alarm:
-        alarm = self._limits.next_alarm(poller.awake_time(), self._context.time_left, output)
+        alarm = self._ask_limits(output)
         if alarm.seconds <= 0 and alarm.limit in ("idle", "tool"):  # The log may show work that the stream does not.
             self._log.look()
-            return self._limits.next_alarm(poller.awake_time(), self._context.time_left, output)
+            return self._ask_limits(output)
         return alarm
 
     async def catch_up(self) -> None:
         while await self._read():
             pass
+
+    def _ask_limits(self, output: int) -> Alarm:
+        client = self._context.client
+        rested_at = client.rested_at() if client else 0
+        return self._limits.next_alarm(poller.awake_time(), self._context.time_left, output, rested_at)
 
     async def finish(self) -> Observed:
         """Ends the tree if it is still there, and reads the rest."""

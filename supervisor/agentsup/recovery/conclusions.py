@@ -11,6 +11,7 @@ from agentsup_harnesses.protocol import Verdict
 
 from ..job import has_checks
 from ..result import Attempt, Result, Status
+from . import turns
 from .current import Current
 from .history import History
 from .ladder import rung_of
@@ -87,6 +88,11 @@ def total_usage(history: History) -> Usage:
 
 
 def _status(history: History, finish: Finish | None) -> Status:
+    if history.start.two_way:
+        if finish and finish.reason:
+            return "failed"
+        last = turns.last_turn(history)
+        return "succeeded" if finish and last and last.attempt.succeeded else "cancelled"
     if history.succeeded:  # A cancel that comes after the work changes nothing.
         return "succeeded"
     return "failed" if finish else "cancelled"
@@ -98,6 +104,9 @@ def _warnings(history: History) -> tuple[str, ...]:
         warnings.append(f"The output of attempt {number} was truncated or not saved; part may be lost.")
     for each in history.tries:
         warnings += each.attempt.warnings
+    for each in history.turns:
+        if each.failure and each is not history.tries[-1]:
+            warnings.append(f"The turn of attempt {each.attempt.number} failed: {each.failure.message}")
     if _has_lost_the_conversation(history):
         warnings.append("This follow-up went on in a new session, so it has lost the earlier conversation.")
     return tuple(dict.fromkeys(warnings))

@@ -30,7 +30,7 @@ from .ledger import CallLog, Ledger
 from .meter import Meter
 from .prices import Prices, prices_of
 from .repeats import Repeats
-from .steps import Step
+from .steps import Listen, Step
 from .table import Action
 from .tries import Try, Verification, is_being_updated
 
@@ -46,7 +46,8 @@ class History:
     def __init__(self, prices: Prices | None = None) -> None:
         self.targets: list[Target] = []
         self.tries: list[Try] = []
-        self.spent = 0  # How many of the tries no longer count, since the user has chosen to begin again.
+        self.turns: list[Try] = []  # In a two-way session, the last try of each.
+        self.spent = 0  # How many of the tries no longer count, since the run or a turn has begun anew.
         self.before_start = 0  # How many came before the latest start.
         self.just_resumed = False
         self.current: Current | None = None
@@ -128,6 +129,8 @@ class History:
             case records.Decided():
                 self.previous_step = record.step
                 self._round = []
+                if isinstance(record.step, Listen):
+                    self._end_turn()
             case AttemptStarted():
                 self._begin_attempt(record, argv)
             case records.LogEnded() if self.current:
@@ -206,6 +209,8 @@ class History:
         shape_is_checked = self.start.job.schema is not None
         protocol = Protocol(harness, argv, self._ledger.deeds(), shape_is_checked)
         self.current = Current(started, argv, protocol, self._calls, meter, Repeats(policy.max_repeats))
+        if self.start.two_way:  # A prompt can start a new session.
+            self.current.forks = True
         self.files.is_current = False
         self.previous_step = None
         self.just_resumed = False
@@ -251,6 +256,13 @@ class History:
         )
         self.current = None
         self._awaits_snapshot = self.files.first is not None
+
+    def _end_turn(self) -> None:
+        """The next has a ladder and a ledger of its own."""
+        self.turns.append(self.tries[-1])
+        self.spent = len(self.tries)
+        self._ledger = Ledger()
+        self._calls = CallLog()
 
     def _compare(self, note: records.Snapshotted) -> None:
         """A snapshot that follows an attempt shows what it did, whatever its calls seemed to do."""

@@ -34,14 +34,17 @@ class Limits:
     def worked_for(self) -> float:
         return self._progressed_at - self._started_at
 
-    def next_alarm(self, now: float, time_left: float, output: int) -> Alarm:
-        """Notes any progress, and says which limit comes first if there is no more."""
+    def next_alarm(self, now: float, time_left: float, output: int, rested_at: float = 0) -> Alarm:
+        """Notes any progress, and says which limit comes first if there is no more.
+
+        No timer counts the time up to `rested_at`, when the CLI was waiting for its client.
+        """
         if self._protocol.progress != self._progress:
             self._progress = self._protocol.progress
             self._progressed_at = now
         if output > self._policy.max_output:
             return Alarm("output_cap", 0)
-        timer, expires_at = self._timer(now)
+        timer, expires_at = self._timer(now, rested_at)
         alarms = [Alarm("deadline", time_left)]
         if timer != "linger":
             if self._current.repeats.calls:
@@ -51,19 +54,20 @@ class Limits:
         alarms.append(Alarm(timer, expires_at - now))
         return min(alarms, key=lambda alarm: max(alarm.seconds, 0))
 
-    def _timer(self, now: float) -> tuple[StoppedBy, float]:
+    def _timer(self, now: float, rested_at: float) -> tuple[StoppedBy, float]:
         """Each state has one."""
         protocol = self._protocol
         if protocol.state == "not_started":
-            return "startup", self._started_at + self._policy.startup_timeout
+            return "startup", max(self._started_at, rested_at) + self._policy.startup_timeout
         if protocol.state != "running" and not protocol.background:
             if self._finished_at is None:
                 self._finished_at = now
             return "linger", self._finished_at + self._policy.linger
         self._finished_at = None
+        quiet_since = max(self._progressed_at, rested_at)
         if protocol.background or self._current.is_in_a_call:
-            return "tool", self._progressed_at + self._policy.tool_timeout
-        return "idle", self._progressed_at + self._policy.idle_timeout
+            return "tool", quiet_since + self._policy.tool_timeout
+        return "idle", quiet_since + self._policy.idle_timeout
 
     def _end_of_budget(self, now: float) -> float:
         """What has been paid for may finish, but nothing new may be asked of the model."""

@@ -5,15 +5,23 @@ from agentsup_harnesses.failures import Failure, FailureClass, failure
 
 from ..job import Policy
 from ..result import Rung
-from . import budget, ladder
+from . import budget, ladder, turns
 from .history import History
-from .steps import Check, Finish, Launch, Outside, RollBack, Step, Wait
+from .steps import Check, Finish, Launch, Listen, Outside, RollBack, Step, Wait
 from .table import Action
 from .tries import Situation
 
 
 def next_step(history: History, policy: Policy, outside: Outside) -> Step:
-    if history.succeeded:
+    if not outside.session:
+        return _towards_the_end(history, policy, outside)
+    step = turns.instead_of_the_ladder(history, outside.session)
+    return step or turns.within_the_session(_towards_the_end(history, policy, outside), history, outside.session)
+
+
+def _towards_the_end(history: History, policy: Policy, outside: Outside) -> Step:
+    """Of the task, or of the turn."""
+    if history.succeeded and not isinstance(history.previous_step, Listen):
         return Finish()
     if history.rollback_failed:
         return Finish("the rollback failed", history.failure)
@@ -48,7 +56,7 @@ def situation_of(history: History, policy: Policy, outside: Outside) -> Situatio
         policy=policy,
         outside=outside,
         targets=history.targets,
-        first=_first_launch(history),
+        first=_first_launch(history, outside),
         tries=history.tries[history.spent :],
         just_resumed=history.just_resumed,
         effects=history.ledger.effects,
@@ -57,10 +65,12 @@ def situation_of(history: History, policy: Policy, outside: Outside) -> Situatio
     )
 
 
-def _first_launch(history: History) -> Launch:
+def _first_launch(history: History, outside: Outside) -> Launch:
     """How to begin, or to begin again after a run that had failed."""
     if not history.spent:
         return Launch(rung="initial", reason="first attempt", resume=history.start.job.resume)
+    if outside.session:
+        return turns.next_launch(history, outside.session)
     # In the session that did the latest work, which may be a fallback's.
     tries = history.tries[: history.spent]
     worker = next((each for each in reversed(tries) if each.worked), tries[0])

@@ -38,7 +38,7 @@ def is_handoff(history: History, launch: Launch) -> bool:
 
 def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote: Quoter) -> str:
     task = history.start.job.prompt
-    if not is_handoff(history, launch):
+    if not is_handoff(history, launch) and not history.start.two_way:
         return task
     ledger = history.ledger
     last = _last_that_ran(history)
@@ -46,6 +46,8 @@ def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote:
         f"An earlier attempt at the task below {_cause(last)}. Go on from there, and finish the task.",
         f"<task>\n{task}\n</task>",
     ]
+    if history.start.two_way:  # The session has the user's prompts.
+        parts = [f"Your work on the user's latest request {_cause(last)}. Go on from there, and finish it."]
     if last and last.repeated:
         calls = [f"- {quote(call.name, 80)} {quote(call.detail, 600)}" for call in last.repeated]
         parts.append("\n".join(["These calls were repeated:", *calls]))

@@ -9,6 +9,15 @@ from agentsup_harnesses.failures import Failure
 from ..result import Rung
 
 
+class Standing(Struct, frozen=True, kw_only=True):
+    """How a two-way session stands."""
+
+    lives: bool  # Its process can serve another attempt.
+    may_retry: bool  # The client has neither interrupted the turn nor gone on to the next.
+    is_done: bool  # The client has left, and so has the process.
+    obstacle: str | None = None  # Why it cannot go on.
+
+
 class Outside(Struct, frozen=True, kw_only=True):
     """The world at the moment of a choice. It is recorded, so that `replay` can choose again."""
 
@@ -17,6 +26,7 @@ class Outside(Struct, frozen=True, kw_only=True):
     cooling: dict[int, Failure] = {}  # By target. Each `resets_at` is when its cooldown ends.
     missing: tuple[int, ...] = ()  # The targets whose program is not there.
     jitter: float = 1.0  # From 0 to 1.
+    session: Standing | None = None
 
 
 class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
@@ -49,6 +59,12 @@ class Check(Struct, frozen=True, tag="check", tag_field="do"):
     """Verify the work of a turn that has finished."""
 
 
+class Listen(Struct, frozen=True, tag="listen", tag_field="do"):
+    """End a turn of a two-way session, and wait for the next. `reason` is why one that failed goes no further."""
+
+    reason: str | None = None
+
+
 class Finish(Struct, frozen=True, tag="finish", tag_field="do"):
     """End the run. With no reason to give, it has succeeded."""
 
@@ -56,4 +72,4 @@ class Finish(Struct, frozen=True, tag="finish", tag_field="do"):
     failure: Failure | None = None
 
 
-Step = Launch | Wait | RollBack | Check | Finish
+Step = Launch | Wait | RollBack | Check | Listen | Finish

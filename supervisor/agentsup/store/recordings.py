@@ -42,7 +42,7 @@ class Case(Exit, frozen=True, kw_only=True):
 
     @property
     def exit_is_known(self) -> bool:
-        return self.exit_code is not None or self.signal is not None
+        return self.exit_code is not None or self.signal is not None or bool(self.lives_on)
 
 
 class _Format(msgspec.Struct):
@@ -95,6 +95,7 @@ def with_exit(case: Case, exit: Exit, stdout_size: int | None) -> Case:
         exit_code=exit.exit_code,
         signal=exit.signal,
         stopped_by=exit.stopped_by,
+        lives_on=exit.lives_on,
         ended_at=exit.ended_at,
         stdout_size=stdout_size,
     )

@@ -46,5 +46,9 @@ def take_apart(argv: Sequence[str], harness_name: str | None) -> Wrapped:
     is_redirected = command.or_redirection and not os.isatty(1)
     if os.isatty(0) and ((command.needs_pipe and not is_redirected) or command.prompt is None):
         raise Unsupervised
+    if command.converse and harness.session_log:
+        switch = harness.session_log.switched_off_by(command.args, os.environ)
+        if switch:
+            raise Unsupervised(f"with {switch}, a two-way session could not be resumed")
     launcher, time_limits = time_limit.take_from(argv[:words])
     return Wrapped(harness, harness.wrapper, launcher, command, time_limits)

@@ -37,6 +37,9 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     found = runs.find(home.default(), args.run)
     start = found.start()
+    if start.two_way:
+        hint = f"have the client resume the CLI's session, whose id `agentsup show {found.id}` has"
+        raise UsageError(f"run {found.id} was a two-way session, which cannot go on without its client", hint)
     changes = flags.given(args)
     notify = changes.pop("notify", None)
     changes["prices"] = {**start.policy.prices, **settings.read_config(args.config).get("prices", {})}

@@ -50,5 +50,7 @@ def main(args: Namespace) -> int:
     if args.json:
         terminal.out_json(summary(run))
     next_step = f"show {run.id} --follow` attaches to it" if run.owner() else f"resume {run.id}` finishes it"
-    show([("yellow", f"run {run.id} is {run.status()}"), ("hint", f"`agentsup {next_step}")])
+    show([("yellow", f"run {run.id} is {run.status()}")])
+    if run.owner() or not run.start().two_way:
+        show([("hint", f"`agentsup {next_step}")])
     return int(args.follow)

@@ -26,6 +26,7 @@ from agentsup_harnesses.harness import Unsupervised
 from ...engine.admission import admit, checked
 from ...engine.delivery import Consumer
 from ...engine.loop import supervise
+from ...engine.progress import Latest
 from ...events import AttemptEnded
 from ...job import Job, Policy
 from ...store import home
@@ -39,6 +40,9 @@ from ..signals import Interrupt, interruptible
 from ..views import terminal
 from ..views.live import plain
 from ..views.story import Line, Story
+
+_NO_PROMPT = "(a two-way session)"
+_ONE_WAY_ONLY = ("fallback", "rollback", *settings.CHECK_OPTIONS)
 
 
 class CannotRun(Error):
@@ -57,25 +61,37 @@ def main(args: Namespace) -> int:
     if not args.native:
         raise UsageError("there is no command to wrap", 'put it after --, as in: agentsup wrap -- codex exec "..."')
     config = settings.read_config(args.config)
-    chosen = {key: value for key, value in config.items() if key not in settings.JOB_OPTIONS} | flags.given(args)
     try:
         wrapped = take_apart(args.native, args.harness)
+        chosen = _choose(wrapped, config, flags.given(args))
         job, policy = _job(wrapped, chosen, args)  # Before stdin is taken.
     except (Unsupervised, Unrepeatable) as reason:
         _run_unchanged(args.native, str(reason))
-    prompt = _prompt(wrapped, policy)
+    prompt = _NO_PROMPT if wrapped.command.converse else _prompt(wrapped, policy)
     if not prompt.strip():
         _run_unchanged(args.native, "")  # The CLI has its own error for this.
     job = checked(replace(job, prompt=prompt))
     with OwnedRun.create(home.default()) as run:
         run.keep_notify_command(chosen.get("notify"))
-        return _stand_in(wrapped, run, job, policy, Form(quiet=args.quiet, verbose=args.verbose))
+        stand_in = _converse if wrapped.command.converse else _stand_in
+        return stand_in(wrapped, run, job, policy, Form(quiet=args.quiet, verbose=args.verbose))
+
+
+def _choose(wrapped: Wrapped, config: settings.Settings, given: settings.Settings) -> settings.Settings:
+    config = {key: value for key, value in config.items() if key not in settings.JOB_OPTIONS}
+    if not wrapped.command.converse:
+        return config | given
+    for key in _ONE_WAY_ONLY:
+        if given.get(key):
+            _tell([("", f"--{key.replace('_', '-')} does not apply to a two-way session")])
+    config.pop("deadline", None)  # It is meant for a task, and a session lasts as long as its client likes.
+    return {key: value for key, value in (config | given).items() if key not in _ONE_WAY_ONLY}
 
 
 def _job(wrapped: Wrapped, chosen: settings.Settings, args: Namespace) -> tuple[Job, Policy]:
     name = wrapped.harness.name
     fallback = [text for text in chosen.get("fallback", ()) if text.partition(":")[0] == name]
-    if "fallback" in args and fallback != args.fallback:
+    if "fallback" in args and "fallback" in chosen and fallback != args.fallback:
         raise UsageError("another CLI cannot print this one's output", "fall back to a model, or use `agentsup run`")
     own = {
         "harness": name,
@@ -134,6 +150,38 @@ async def _supervise(
         )
         await notify(notify_command, result, _tell)
     return interrupt
+
+
+def _converse(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:
+    from uuid import uuid4
+
+    from ...wrap.two_way import Link
+
+    assert wrapped.command.converse
+    link = Link(wrapped.command.converse(str(uuid4())), policy, run.path, _writer(1), _writer(2))
+    story = Story(form.verbose)
+    latest = Latest()
+    notify_command = run.notify_command()
+
+    async def converse() -> Interrupt:
+        async with interruptible(policy.grace) as interrupt, link.connected():
+            tell = narrator(story, _tell, form)
+            result = await supervise(
+                run, job, policy, stop=interrupt.stop, consume=tell, on_progress=latest, client=link
+            )
+            link.end(result)
+            await notify(notify_command, result, _tell)
+        return interrupt
+
+    interrupt = trio.run(converse)
+    result = latest.progress.result
+    if not result or interrupt.gave_up:
+        return 128 + (interrupt.signal or 15)
+    was_recovered = any(attempt.rung != "initial" for attempt in result.attempts)
+    if result.status == "failed" or ((was_recovered or result.warnings or form.verbose) and not form.quiet):
+        _tell(list(story.summary(result)))
+    code = link.exit_code(result, interrupt.signal)
+    return (wrapped.exit_code(result, interrupt.signal) or 1) if code is None else code
 
 
 def _writer(fd: int) -> relay.Write:

@@ -74,7 +74,10 @@ class Story:
         """`words` are the CLI's own on the failure."""
         if result.status != "succeeded":
             yield from self._held_message()
-        yield from closing_lines(result, self._start.job if self._start else None, words, self._denied)
+        lines = closing_lines(result, self._start.job if self._start else None, words, self._denied)
+        if self._start and self._start.two_way:  # The hints name commands and options that do not apply to it.
+            lines = (line for line in lines if line[0] != "hint")
+        yield from lines
 
     def _note(self, event: ev.Event) -> None:
         match event:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentsup_harnesses.events import Event, SessionOpened, TurnEnded, TurnStarted
 
 from ...engine.replay import Replayed
-from ...recovery.steps import Check, Finish, Launch, RollBack, Step, Wait
+from ...recovery.steps import Check, Finish, Launch, Listen, RollBack, Step, Wait
 from ...result import Attempt
 from ...store.redact import excerpt
 from .story import describe
@@ -41,7 +41,7 @@ class Timeline:
         self._left_out = 0
         self._state = "not_started"
         facts = [
-            ("exit", _exit(attempt)),
+            ("exit", "none; the process lives on" if replayed.source.case.lives_on else _exit(attempt)),
             ("skipped", some(replayed.skipped, "unknown or broken line") if replayed.skipped else ""),
             ("verdict", outcome(attempt)),
             ("rule", f"{attempt.failure.rule_id} (by {attempt.failure.source})" if attempt.failure else ""),
@@ -84,5 +84,7 @@ def _step(step: Step) -> str:
             return f"roll back for {launch.rung}"
         case Check():
             return "check the work"
+        case Listen():
+            return f"end the turn, because {step.reason}" if step.reason else "end the turn"
         case Finish():
             return f"stop, because {step.reason}" if step.reason else ""
