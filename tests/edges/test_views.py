@@ -30,7 +30,7 @@ def test_no_view_for_people_shows_a_secret(stage):
     failing = [Shell(f"{command}; false") for command in commands]
     stage.model = in_turn([*map(Say, commands), *failing], HttpError(401, "\n".join(commands)))
     views = {"run": agentsup(stage, "run", "claude", "Go.", "-v")}
-    for words in (["show", "last"], ["replay", "last"], ["runs"], ["export", "last", "out"]):
+    for words in (["show", "last", "-v"], ["replay", "last"], ["runs"], ["export", "last", "out"]):
         views[words[0]] = agentsup(stage, *words)
     texts = {name: done.stdout + done.stderr for name, done in views.items()}
     texts["export"] = "".join(path.read_text() for path in stage.project.glob("out/*/*"))

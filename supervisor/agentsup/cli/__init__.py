@@ -54,7 +54,11 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         from .views import terminal
 
-        self.exit(2, terminal.complaint(message, f"see `{self.prog} --help`") + "\n")
+        hint = f"see `{self.prog} --help`"
+        is_stray = "unrecognized arguments" in message or "ignored explicit argument" in message
+        if is_stray and self.get_default("dash_hint"):
+            hint += f"; {self.get_default('dash_hint')}"
+        self.exit(2, terminal.complaint(message, hint) + "\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

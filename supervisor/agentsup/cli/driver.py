@@ -8,9 +8,10 @@ from msgspec import Struct
 from agentsup_harnesses.events import Event
 
 from ..engine.delivery import Consumer
+from ..engine.invocation import locate
 from ..engine.loop import supervise
 from ..engine.progress import Latest
-from ..job import Job, Policy
+from ..job import Job, Policy, targets
 from ..recovery.table import exit_code
 from ..result import Result
 from ..store.runs import OwnedRun
@@ -51,7 +52,7 @@ async def notify(command: str | None, result: Result, show: Show) -> None:
 
         warning = await Notifier().failed(command, f"run {result.run_id}", result, fatal=True)
         if warning:
-            show([("yellow", f"warning: {warning}")])
+            show([("yellow", f"warning: {terminal.one_line(warning, 400)}")])
 
 
 def print_result(result: Result, form: Form) -> None:
@@ -65,7 +66,17 @@ def print_result(result: Result, form: Form) -> None:
             terminal.answer(result.text)
 
 
-def drive(run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:
+def missing_fallbacks(job: Job) -> list[str]:
+    """Warnings, since otherwise this shows only when the fallback is needed."""
+    own, *fallbacks = targets(job)
+    missing = [target for target in fallbacks if target.command != own.command and not locate(job, target)]
+    return [f"the fallback {target} cannot be used: {target.command[0]} is not on PATH" for target in missing]
+
+
+def drive(run: OwnedRun, job: Job, policy: Policy, form: Form, at_the_end: Callable[[], None] = lambda: None) -> int:
+    """`at_the_end` is called before the result is printed."""
+    for warning in missing_fallbacks(job):
+        terminal.warn(warning)
     story = Story(form.verbose)
     latest = Latest()
     notify_command = run.notify_command()
@@ -79,13 +90,14 @@ def drive(run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:
 
     with view(story.status, live=not form.quiet and not form.events) as show:
         interrupt = trio.run(main, show)
+    at_the_end()
     result = latest.progress.result
     if result:
         try:
             print_result(result, form)
         finally:
             if not form.quiet or result.status != "succeeded":
-                show(list(story.summary(result, latest.progress.words)))
+                show(list(story.summary(result, latest.progress.words, story.denied)))
     if not result or (interrupt.gave_up and form.events):
         return 128 + (interrupt.signal or 15)
     return exit_code(result, interrupt.signal)

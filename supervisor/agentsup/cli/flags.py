@@ -58,10 +58,19 @@ def add_output(parser: ArgumentParser) -> None:
     form.add_argument("--json", action="store_true", help="print the result as one JSON object")
     form.add_argument("--events", action="store_true", help="print every event as a line of JSON, live")
     add_volume(parser)
+    add_summary(parser)
+
+
+def add_summary(parser: ArgumentParser) -> None:
+    parser.add_argument("--summary", metavar="FILE", help="append a report in Markdown, such as $GITHUB_STEP_SUMMARY")
+
+
+def add_config_for_prices(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="for its [prices] alone")
 
 
 def add_run(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run's id, a unique part of it, or `last`")
+    parser.add_argument("run", metavar="RUN", help="a run's id, a unique part of it, a batch job's id, or `last`")
 
 
 def given(args: Namespace) -> Settings:

@@ -10,6 +10,7 @@ from agentsup_harnesses.exceptions import UsageError
 
 from ..job import MAX_PROMPT
 from ..store.recordings import decode
+from .views import terminal
 
 _MAX_BYTES = 4 * MAX_PROMPT
 
@@ -22,6 +23,19 @@ def read(errors: str = "strict") -> str:
         return decode(data, errors)
     except UnicodeError:
         raise UsageError("the prompt on stdin is not UTF-8 text", "convert it with iconv") from None
+
+
+class Unread:
+    """Data that is piped in beside a prompt. It is left there, since a shell loop may be reading its lines."""
+
+    def __init__(self, was_read: bool) -> None:
+        self._is_settled = was_read
+
+    def warn(self) -> None:
+        """Once. Ask again at the end of the run, since the writer may be slow."""
+        if not self._is_settled and has_data():
+            self._is_settled = True
+            terminal.warn("there is data on stdin, which the agent does not get; --stdin adds it")
 
 
 def is_ready(within: float) -> bool:

@@ -27,13 +27,16 @@ class Meter:
         self._before = before
         self._logged = Usage()
         self._logged_cost = 0.0
+        self._logged_unpriced: str | None = None
 
     def count(self, spent: Spent) -> None:
         self.requests += 1
         self._logged += spent.usage
         if not spent.aside:
             self.answered_by = spent.model
+        self.unpriced = self._logged_unpriced
         self._logged_cost += self._cost_of(spent)
+        self._logged_unpriced = self.unpriced
 
     def usage(self, reported: Usage | None) -> Usage | None:
         """`reported` is the stream's latest figure."""
@@ -45,6 +48,7 @@ class Meter:
         if self._prices is None:
             return total
         cost = self._logged_cost
+        self.unpriced = self._logged_unpriced  # The log may since have named the model of what the stream reported.
         if rest.input_tokens or rest.output_tokens:
             cost += self._cost_of(self._as_request(rest))
         return replace(total, estimated_cost_usd=None if self.unpriced else round(cost, 10))

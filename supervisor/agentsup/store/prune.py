@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -19,9 +19,12 @@ from .runs import Run, every
 MAX_AGE = 30 * 86400
 MAX_SIZE = 5 * 2**30
 _INTERVAL = 3600
+Warn = Callable[[str], None]
 
 
-def prune(home: Path, max_age: float = MAX_AGE, max_size: int = MAX_SIZE, dry: bool = False) -> Iterator[Run | None]:
+def prune(
+    home: Path, max_age: float = MAX_AGE, max_size: int = MAX_SIZE, dry: bool = False, warn: Warn = lambda _: None
+) -> Iterator[Run | None]:
     """Yields each run that it removes, and None for each that it keeps, so that a caller can stop early.
 
     A run that is held always stays. So does an abandoned or cancelled one until it is old, since it is unfinished.
@@ -33,12 +36,12 @@ def prune(home: Path, max_age: float = MAX_AGE, max_size: int = MAX_SIZE, dry: b
                 young.append(run)
                 yield None
             else:
-                yield _remove(run, dry)
+                yield _remove(run, dry, warn)
     total = 0
     for run in reversed(young):
         with suppress(FileNotFoundError, StoreError):
             total += sum(os.lstat(f"{root}/{name}").st_size for root, _, names in os.walk(run.path) for name in names)
-            yield _remove(run, dry) if total > max_size and run.status() in ("succeeded", "failed") else None
+            yield _remove(run, dry, warn) if total > max_size and run.status() in ("succeeded", "failed") else None
 
 
 def _age(run: Run) -> float:
@@ -53,37 +56,36 @@ def _has_ended(run: Run) -> bool:
         return False
 
 
-def _remove(run: Run, dry: bool) -> Run | None:
+def _remove(run: Run, dry: bool, warn: Warn) -> Run | None:
     if run.owner() is not None:
         return None
     if not dry:
         if not _has_ended(run):  # With the run goes the only way to find what it has left running.
             run.end_leftovers()
-        if not _save_worktree(run):
+        try:
+            _save_worktree(run)
+        except WorkspaceError as error:
+            warn(f"run {run.id} stays, since the work in its worktree could not be saved: {error}")
             return None
         shutil.rmtree(run.path)
     return run
 
 
-def _save_worktree(run: Run) -> bool:
-    """Commits any work to its branch. False if that cannot be done now, and then the run must stay."""
+def _save_worktree(run: Run) -> None:
+    """Commits any work to its branch."""
     files = Files()
     with suppress(StoreError):
         for record in run.records():
             if isinstance(record, WorktreePlanned | WorktreeSaved):
                 files.apply(record)
     if not files.worktree or (files.saved and not files.saved.warning):
-        return True
+        return
     from ..workspace import worktrees
 
     with closing(Claims(run.home)) as claims:
         if not claims.take(follow_ups.claim_on(files.worktree)):
-            return False
-        try:
-            worktrees.salvage(files.worktree, f"Save the unfinished work of agentsup run {run.id}", lambda: None)
-        except WorkspaceError:
-            return False
-    return True
+            raise WorkspaceError(f"another run is working in {files.worktree.path}")
+        worktrees.salvage(files.worktree, f"Save the unfinished work of agentsup run {run.id}", lambda: None)
 
 
 async def in_background(home: Path) -> None:

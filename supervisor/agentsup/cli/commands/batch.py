@@ -21,7 +21,7 @@ import trio
 from agentsup_harnesses.exceptions import UsageError
 
 from ...batch import jobs
-from ...batch.common import Listener, Parked, reserve_descriptors
+from ...batch.common import Listener, Parked, Standing, reserve_descriptors
 from ...batch.directories import shared_by_writers
 from ...batch.jobs import Entry
 from ...batch.local import Batch
@@ -29,9 +29,10 @@ from ...batch.recall import standing
 from ...batch.state import State
 from ...store import home
 from .. import flags, settings
-from ..driver import Form
+from ..driver import Form, missing_fallbacks
 from ..signals import interruptible
-from ..views import terminal
+from ..summary import Summary
+from ..views import markdown, terminal
 from ..views.board import Board, print_standings
 from ..views.live import view
 
@@ -53,6 +54,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--stagger", type=time, default=0.05, metavar="TIME", help="between launches (default: 50ms)")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each job")
     parser.add_argument("-q", "--quiet", action="store_true", help="report only failures")
+    flags.add_summary(parser)
     flags.add_temporal(parser, "hand the jobs to the workers of this server")
     lost = "with Temporal: the silence after which a worker counts as lost (default: 30s)"
     parser.add_argument("--heartbeat", type=time, default=30, metavar="TIME", help=lost)
@@ -63,30 +65,44 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
+    summary = Summary(args.summary)
     if args.status:
-        return _status(args)
-    return _on_temporal(args) if args.temporal else _here(args)
+        return _status(args, summary)
+    return _on_temporal(args, summary) if args.temporal else _here(args, summary)
 
 
-def _here(args: Namespace) -> int:
+def _here(args: Namespace, summary: Summary) -> int:
     name = jobs.batch_id(args.file)
     batch = Batch(home.default(), name, args.jobs, args.stagger, args.retry_failed, args.total_cost)
     entries = _read(args, batch.prepare)
     reserve_descriptors(min(args.jobs, len(entries)))
     board = Board(entries, Form(json=args.json, quiet=args.quiet), batch.running)
-    signal = _drive(args, entries, batch.run, board)
-    board.close(batch.parked, batch.cost, f"interrupted; {_AGAIN}" if signal else None)
+
+    def pieces() -> list[str]:
+        state = State(home.default(), name)
+        standings = [_better(board.standings[entry.id], standing(state, entry)) for entry in entries]
+        return markdown.of_batch(args.file.name, standings, board.outcomes)
+
+    with summary.afterwards(pieces):
+        signal = _drive(args, entries, batch.run, board)
+        board.close(batch.parked, batch.cost, f"interrupted; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
 
 
-def _on_temporal(args: Namespace) -> int:
+def _better(seen: Standing, stored: Standing) -> Standing:
+    """The state has the whole cost. Only the board knows of a job that was parked or refused."""
+    return seen if stored.status == "pending" else stored
+
+
+def _on_temporal(args: Namespace, summary: Summary) -> int:
     if args.total_cost is not None:
         problem = "--total-cost cannot be enforced on Temporal, which gets every job at once"
         raise UsageError(problem, "cap each job with --max-cost")
     entries = _read(args, jobs.admitted)
     board = Board(entries, Form(json=args.json, quiet=args.quiet), running={})
-    signal = _drive(args, entries, _submission(args).run, board)
-    board.close(Parked(), None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
+    with summary.afterwards(lambda: markdown.of_batch(args.file.name, list(board.standings.values()), board.outcomes)):
+        signal = _drive(args, entries, _submission(args).run, board)
+        board.close(Parked(), None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
 
 
@@ -108,28 +124,32 @@ def _submission(args: Namespace) -> "Submission":
     return Submission(server, home.default(), jobs.batch_id(args.file), args.heartbeat, args.retry_failed)
 
 
-def _status(args: Namespace) -> int:
+def _status(args: Namespace, summary: Summary) -> int:
     entries = _read(args, lambda entry: entry)
     if args.temporal:
         standings = trio.run(_submission(args).standings, entries)
     else:
         state = State(home.default(), jobs.batch_id(args.file))
         standings = [standing(state, entry) for entry in entries]
-    if args.json:
-        terminal.out_json(*standings)
-    else:
-        print_standings(standings)
+    with summary.afterwards(lambda: markdown.of_batch(args.file.name, standings, {})):
+        if args.json:
+            terminal.out_json(*standings)
+        else:
+            print_standings(standings)
     return 0
 
 
 def _drive(args: Namespace, entries: Sequence[Entry], run: Runner, board: Board) -> int | None:
     """Returns the signal that interrupted it."""
     shared = shared_by_writers(entries) if args.jobs > 1 or args.temporal else None
+    missing = {warning for entry in entries for warning in missing_fallbacks(entry.job)} if not args.temporal else ()
 
     async def work() -> int | None:
         async with interruptible(max(entry.policy.grace for entry in entries)) as interrupt:
             if shared:
                 await board.warn(f"several jobs may write to {shared} at once; give each a cwd")
+            for warning in missing:
+                await board.warn(warning)
             await run(entries, board, interrupt.stop)
         return interrupt.signal
 

@@ -1,4 +1,4 @@
-"""Watch a simulated CLI be killed halfway through a task, and the task be finished with nothing repeated.
+"""Watch a simulated CLI be killed halfway through a task, and the task be finished, checked and put on a branch.
 
 It needs no key, no network and no Node, and works in a temporary directory.
 
@@ -7,6 +7,8 @@ examples:
   agentsup demo --harness claude
 """
 
+import shutil
+import subprocess
 from argparse import ArgumentParser, Namespace
 
 import agentsup_harnesses as harnesses
@@ -18,6 +20,8 @@ from ...testing import Crash, Reply, Request, Stage, Steps
 from ..driver import Form, drive
 from ..views import terminal
 
+_CHECK = "printf 'step-%s\\n' 1 2 3 | cmp - steps.log\n"
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--harness", default="codex", help="whose dialect to simulate (default: codex)")
@@ -25,19 +29,32 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     harness = harnesses.get(args.harness)
+    git = shutil.which("git")
+    policy = Policy(max_cost=1 if harness.session_log else None)  # Under a cap, a run works out its own cost.
     steps = Steps(3)
     faults = [Crash()]
 
     def model(request: Request) -> Reply:
         return faults.pop() if faults and steps.next_step(request) == 3 else steps(request)
 
-    terminal.out(f"A simulated {harness.title} has three steps to do, and gets a real SIGKILL after the second.\n")
+    terminal.out(f"A simulated {harness.title} has three steps to do, and gets SIGKILL after two.")
+    terminal.out("The check passes only if each step ran exactly once.")
+    if not git:
+        terminal.out("There is no git on PATH, so there will be no branch and no list of changes.")
+    terminal.out()
     with Stage(model) as stage:
-        job = admit(stage.job(harness.name, steps.task), Policy())
+        (stage.project / "check.sh").write_text(_CHECK)
+        if git:
+            _commit_the_project(git, stage)
+        job = admit(stage.job(harness.name, steps.task, verify=["sh check.sh"], worktree=bool(git)), policy)
         with OwnedRun.create(stage.state) as run:
-            status = drive(run, job, Policy(), Form(verbose=True))
-        counts = steps.counts(stage.project)
-    terminal.out(f"\nThe workspace shows: {', '.join(f'step {n} ran {times}×' for n, times in enumerate(counts, 1))}.")
-    terminal.out("The CLI and the model were simulated. With a real CLI:\n")
-    terminal.out(f'  agentsup run {harness.name} "Explain this repository" --access read')
-    return status or int(counts != [1, 1, 1])
+            status = drive(run, job, policy, Form(verbose=True))
+    terminal.out("\nThe CLI, the model and its tokens were simulated. With a real CLI:\n")
+    terminal.out(f'  agentsup run {harness.name} "Fix it" --access edit --verify "make test" --worktree')
+    return status
+
+
+def _commit_the_project(git: str, stage: Stage) -> None:
+    author = ["-c", "user.name=agentsup", "-c", "user.email=agentsup@localhost"]
+    for words in (["init"], ["add", "."], [*author, "commit", "-m", "Begin"]):
+        subprocess.run([git, *words], cwd=stage.project, env=stage.env, capture_output=True, check=True)

@@ -12,9 +12,9 @@ from agentsup_harnesses.exceptions import Error
 
 from ...recovery.files import Files
 from ...recovery.records import Snapshotted
-from ...store import home, runs
 from ...workspace.changes import patch_file
 from .. import flags
+from ..lookup import find_run
 from ..views import terminal
 
 
@@ -24,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    run = runs.find(home.default(), args.run)
+    run = find_run(args.run)
     files = Files()
     for record in run.records():
         if isinstance(record, Snapshotted):
@@ -35,12 +35,12 @@ def main(args: Namespace) -> int:
         hint = f"changes are recorded in a git repository, after each attempt; see `agentsup show {run.id}`"
         raise Error(f"what run {run.id} changed is not known", hint)
     if args.stat:
-        terminal.out(terminal.inert(files.changes.stat()))
+        terminal.out(terminal.safe(files.changes.stat()))
         return 0
     with patch_file(run.path).open("rb") as patch:
         while lines := patch.readlines(2**20):
             data = b"".join(lines)
             if os.isatty(1):  # Anywhere else it must stay a patch, byte for byte.
-                data = terminal.redacted(terminal.inert(data.decode(errors="replace"))).encode()
+                data = terminal.safe(data.decode(errors="replace")).encode()
             terminal.write(1, data)
     return 0

@@ -36,8 +36,8 @@ def main(args: Namespace) -> int:
     if args.json:
         terminal.out_json({"clis": clis, "containment": containment, "home": str(state), "writable": writable})
         return int(not writable)
-    rows = (tuple(cli[key] or "-" for key in ("harness", "version", "tested", "path", "note")) for cli in clis)
-    terminal.table(("HARNESS", "VERSION", "TESTED", "PATH", "NOTE"), *rows)
+    for cli in clis:
+        _print(cli)
     how = "a daemon that tried to escape was ended" if contained else "a daemon that clears its environment can escape"
     terminal.out(f"\ncontainment: {containment.replace('_', ' ')} ({how})")
     terminal.out(f"state: {state}" + ("" if writable else " is not writable; set AGENTSUP_HOME"))
@@ -63,11 +63,25 @@ async def _cli(harness: Harness) -> dict[str, str | None]:
     if path:
         found = re.search(r"\d+\.\d+[\w.-]*", await _output_of([os.path.abspath(path), "--version"]))
         version = found[0] if found else None
-    notes = {
-        "not found" + (f"; npm install -g {harness.package}" if harness.package else ""): not path,
-        "it did not answer --version": not version,
-        "never tested against the real binary": not harness.tested,
-        "not the tested version": version != harness.tested,
-    }
-    note = next((note for note, holds in notes.items() if holds), "ok")
+    note = _note(harness, path, version)
     return {"harness": harness.name, "path": path, "version": version, "tested": harness.tested, "note": note}
+
+
+def _note(harness: Harness, path: str | None, version: str | None) -> str:
+    if not path:
+        return f"not found; npm install -g {harness.package}" if harness.package else "not found"
+    if not version:
+        return "it did not answer --version"
+    if not harness.tested:
+        return "never tested against the real binary"
+    return "ok" if version == harness.tested else "not the tested version"
+
+
+def _print(cli: dict[str, str | None]) -> None:
+    """A path can be long, so it gets a line of its own."""
+    text = f"{cli['version']}: {cli['note']}" if cli["version"] else str(cli["note"])
+    if cli["version"] and cli["tested"] not in (None, cli["version"]):
+        text += f", which is {cli['tested']}"
+    terminal.out(f"{cli['harness']:<10}{text}")
+    if cli["path"]:
+        terminal.out(f"{'':<10}{terminal.inert(cli['path'])}")

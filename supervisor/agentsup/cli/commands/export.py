@@ -10,8 +10,9 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...store import export, home, runs
+from ...store import export
 from .. import flags
+from ..lookup import find_run
 from ..views import terminal
 
 
@@ -21,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    count = export.save(runs.find(home.default(), args.run), args.folder)
+    count = export.save(find_run(args.run), args.folder)
     where = terminal.one_line(str(args.folder), 1000)
     terminal.err(f"agentsup: saved {terminal.some(count, 'attempt')} in {where}; read them before you share them")
     return 0

@@ -15,9 +15,11 @@ from agentsup_harnesses.exceptions import UsageError
 
 from ...batch.state import tell_batch
 from ...engine.admission import admit
-from ...store import home, runs
+from ...store import runs
 from .. import flags, settings
 from ..driver import Form, drive
+from ..lookup import find_run
+from ..summary import Summary
 
 _JOB_OPTIONS = ("model", "executable", "access", "trust", "allow")
 
@@ -30,12 +32,12 @@ def configure(parser: ArgumentParser) -> None:
         parser, "checks", {name: option for name, option in settings.CHECK_OPTIONS.items() if name != "protect"}
     )
     flags.add_options(parser, "recovery", settings.RECOVERY_OPTIONS | settings.LIMIT_OPTIONS)
-    parser.add_argument("--config", metavar="FILE", help="for its [prices] alone")
+    flags.add_config_for_prices(parser)
     flags.add_output(parser)
 
 
 def main(args: Namespace) -> int:
-    found = runs.find(home.default(), args.run)
+    found = find_run(args.run)
     start = found.start()
     if start.two_way:
         hint = f"have the client resume the CLI's session, whose id `agentsup show {found.id}` has"
@@ -44,7 +46,9 @@ def main(args: Namespace) -> int:
     notify = changes.pop("notify", None)
     changes["prices"] = {**start.policy.prices, **settings.read_config(args.config).get("prices", {})}
     job, policy = settings.build(asdict(start.job) | asdict(start.policy) | changes)
-    with runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE) as run:
+    summary = Summary(args.summary)
+    run = runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE)
+    with summary.of_run(run, policy.prices), run:
         if run.status() != "succeeded":
             job = admit(job, policy)
         elif tuple(job.verify) != tuple(start.job.verify):

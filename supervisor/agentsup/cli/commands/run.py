@@ -13,18 +13,21 @@ import os
 from argparse import ArgumentParser, Namespace
 
 import agentsup_harnesses as harnesses
+from agentsup_harnesses.exceptions import UsageError
 
 from ...engine.admission import admit
 from ...store import home
 from ...store.runs import OwnedRun
 from .. import flags, settings, stdin
 from ..driver import Form, drive
-from ..views import terminal
+from ..summary import Summary
+
+_DASH_HINT = "a prompt that starts with a dash goes on stdin, with - in its place"
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "agentsup run HARNESS [PROMPT | -] [options] [-- NATIVE ARGS]"
-    parser.set_defaults(native=[])
+    parser.set_defaults(native=[], dash_hint=_DASH_HINT)
     parser.add_argument("harness", metavar="HARNESS", help=" | ".join(harnesses.REGISTRY))
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task; - or none reads it from stdin")
     parser.add_argument("--stdin", action="store_true", help="add what is piped in to the prompt")
@@ -36,20 +39,24 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     harnesses.get(args.harness)
     chosen = settings.read_config(args.config) | flags.given(args)
-    job, policy = settings.build(chosen | {"harness": args.harness, "prompt": _prompt(args), "args": args.native})
+    summary = Summary(args.summary)
+    reads_stdin = args.stdin or args.prompt == "-" or (args.prompt is None and not os.isatty(0))
+    prompt = _prompt(args) if reads_stdin else args.prompt or ""
+    if not prompt.strip() and args.native:
+        raise UsageError("the prompt is empty, since what follows -- goes to the CLI", _DASH_HINT)
+    job, policy = settings.build(chosen | {"harness": args.harness, "prompt": prompt, "args": args.native})
     job = admit(job, policy)
-    with OwnedRun.create(home.default()) as run:
+    unread = stdin.Unread(was_read=reads_stdin)
+    unread.warn()
+    run = OwnedRun.create(home.default())
+    with summary.of_run(run, policy.prices), run:
         run.keep_notify_command(chosen.get("notify"))
-        return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))
+        return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose), unread.warn)
 
 
 def _prompt(args: Namespace) -> str:
-    if args.prompt == "-" or (args.prompt is None and (args.stdin or not os.isatty(0))):
+    if args.prompt in ("-", None):
         return stdin.read()
-    prompt: str = args.prompt or ""
-    if args.stdin:
-        piped = stdin.read("replace")  # It may be a diff of a Latin-1 file.
-        return f"{prompt}\n\n{piped}" if piped.strip() else prompt
-    if stdin.has_data():  # It is left there, since a shell loop may be reading its next line from it.
-        terminal.err("agentsup: warning: there is data on stdin, which the agent does not get; --stdin adds it")
-    return prompt
+    prompt: str = args.prompt
+    piped = stdin.read("replace")  # It may be a diff of a Latin-1 file.
+    return f"{prompt}\n\n{piped}" if piped.strip() else prompt

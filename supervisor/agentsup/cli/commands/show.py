@@ -1,8 +1,11 @@
-"""Show a run's attempts, tool calls and answer. With --follow, go on until it ends, and exit as it does.
+"""Show what a run was asked, what happened, what it changed and cost, and its answer.
+
+With --follow, go on until it ends, and exit as it does.
 
 examples:
   agentsup show last
   agentsup show last --follow
+  agentsup show last --summary "$GITHUB_STEP_SUMMARY"
   agentsup show 20261225-031500 --json
 """
 
@@ -10,47 +13,60 @@ import os
 from argparse import ArgumentParser, Namespace
 
 import trio
-from msgspec.structs import replace
 
 from ...engine.delivery import follow
 from ...recovery.table import exit_code
-from ...store import home, runs
 from ...store.follow import Follower
-from .. import flags
-from ..driver import Form, narrator, print_result
-from ..views import terminal
+from ...store.runs import Run
+from .. import flags, settings
+from ..driver import Form, narrator
+from ..lookup import find_run
+from ..summary import Summary
+from ..views import page, terminal
+from ..views.listing import listed
 from ..views.live import on_stdout, plain, view
+from ..views.report import report_of
 from ..views.story import Story
-from .runs import summary
 
 
 def configure(parser: ArgumentParser) -> None:
     flags.add_run(parser)
     parser.add_argument("-f", "--follow", action="store_true", help="attach to a run that is still going")
     form = parser.add_mutually_exclusive_group()
+    form.add_argument("-v", "--verbose", action="store_true", help="add every message and call, and the whole answer")
     form.add_argument("--json", action="store_true", help="print the result as one JSON object")
     form.add_argument("--events", action="store_true", help="print every event as a line of JSON")
+    flags.add_summary(parser)
+    flags.add_config_for_prices(parser)
 
 
 def main(args: Namespace) -> int:
-    run = runs.find(home.default(), args.run)
-    form = Form(json=args.json, events=args.events, quiet=args.json or args.events)
+    run = find_run(args.run)
+    for_a_program = args.json or args.events
+    prices = {} if for_a_program and not args.summary else settings.read_config(args.config).get("prices", {})
+    whole = args.verbose or args.follow
+    with Summary(args.summary).of_run(run, prices):
+        if whole or args.events:
+            _tell(run, Form(events=args.events, quiet=for_a_program), args.follow)
+        result = run.result()
+        if args.json:
+            terminal.out_json(result or listed(run))
+        if not for_a_program:
+            page.print_report(report_of(run, prices, page.WHOLE if whole else page.ONE_SCREEN), whole)
+        elif not result:
+            plain([("yellow", f"run {run.id} is {run.status()}")])
+    if not args.follow:
+        return 0
+    return exit_code(result) if result else 1
+
+
+def _tell(run: Run, form: Form, until_it_ends: bool) -> None:
+    def has_ended() -> bool:
+        return not until_it_ends or run.owner() is None
+
     story = Story(verbose=True)
-    live = args.follow and not form.quiet and os.isatty(1)
-    with view(story.status, live, otherwise=plain if form.quiet else on_stdout) as show, Follower(run) as follower:
-        trio.run(follow, follower, narrator(story, show, form), lambda: not args.follow or run.owner() is None)
-    result = run.result()
-    if result:
-        if form.quiet:
-            print_result(result, form)
-        else:
-            show(list(story.summary(result)))
-            print_result(replace(result, text=terminal.redacted(result.text)), form)
-        return exit_code(result) if args.follow else 0
-    if args.json:
-        terminal.out_json(summary(run))
-    next_step = f"show {run.id} --follow` attaches to it" if run.owner() else f"resume {run.id}` finishes it"
-    show([("yellow", f"run {run.id} is {run.status()}")])
-    if run.owner() or not run.start().two_way:
-        show([("hint", f"`agentsup {next_step}")])
-    return int(args.follow)
+    live = until_it_ends and not form.quiet and os.isatty(1)
+    with view(story.status, live, otherwise=on_stdout) as show, Follower(run) as follower:
+        trio.run(follow, follower, narrator(story, show, form), has_ended)
+    if not form.quiet:
+        terminal.out()

@@ -7,8 +7,9 @@ examples:
 import time
 from argparse import ArgumentParser, Namespace
 
-from ...store import home, runs
+from ...store import runs
 from .. import flags
+from ..lookup import find_run
 from ..views import terminal
 
 
@@ -17,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    run = runs.find(home.default(), args.run)
+    run = find_run(args.run)
     owner = run.owner()
     if owner:
         run.ask_to_stop()

@@ -9,16 +9,17 @@ import trio
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.failures import Failure
 
-from ...batch.common import Parked, Standing, is_fatal
+from ...batch.common import Parked, Standing, is_fatal, standing_of
 from ...batch.jobs import Entry, JobId
 from ...batch.spending import Cost, cost_of
 from ...engine.notices import Notifier
 from ...engine.progress import Latest, Progress
 from ...result import Result
 from ..driver import Form, aside
-from . import terminal
+from . import terminal, wording
 from .live import Show, plain
-from .story import Line, seconds_until
+from .story import seconds_until
+from .terminal import Line
 
 _ROWS = 15
 _BAR = 30
@@ -31,6 +32,8 @@ class Board:
 
     def __init__(self, entries: Sequence[Entry], form: Form, running: Mapping[JobId, Latest]) -> None:
         self.show: Show = plain
+        self.standings = {entry.id: Standing(entry.id, "pending") for entry in entries}
+        self.outcomes: dict[JobId, str] = {}
         self._form = form
         self._running = running
         self._total = len(entries)
@@ -58,6 +61,8 @@ class Board:
         async with self._writing:
             await aside(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
         self._cost += cost_of(result.usage)
+        self.standings[entry.id] = standing_of(entry, result)
+        self.outcomes[entry.id] = _outcome(result)
         if earlier:
             self._earlier += 1
             return
@@ -76,7 +81,8 @@ class Board:
             return []
         attempts = terminal.some(len(result.attempts), "attempt")
         style = "green" if result.status == "succeeded" else "yellow"
-        return [(style, terminal.one_line(f"{entry.id}: {result.status} ({attempts})"))]
+        facts = ", ".join(filter(None, (attempts, _outcome(result))))
+        return [(style, terminal.one_line(f"{entry.id}: {result.status} ({facts})"))]
 
     def _tell(self, entry: Entry, fields: dict[str, object], lines: Sequence[Line] = ()) -> None:
         if not self._open.pop(entry.id, None):
@@ -91,7 +97,10 @@ class Board:
     def close(self, parked: Parked, cost: Cost | None, hint: str | None) -> None:
         """Accounts for the jobs that did not end, and sums up. With no `cost`, that of the results is shown."""
         for entry in list(self._open.values()):
-            self._tell(entry, _unstarted(entry, parked.holds(entry)))
+            parked_by = parked.holds(entry)
+            if parked_by:
+                self.standings[entry.id] = Standing(entry.id, "parked", usage=Usage(), reason=parked_by.message)
+            self._tell(entry, _unstarted(entry, parked_by))
         if len(self._warnings) > _NAMED:
             self.show([("yellow", f"{terminal.some(len(self._warnings) - _NAMED, 'more warning')} not shown")])
         if self._failed:
@@ -99,7 +108,7 @@ class Board:
             self.show([("hint", "--status lists the runs; --retry-failed takes the failures up again")])
         if hint:
             self.show([("hint", hint)])
-        summary = _counts(self._tally)
+        summary = counts(self._tally)
         if self._earlier:
             summary += f" ({self._earlier} had ended before)"
         summary += _in_all(cost or self._cost)
@@ -118,10 +127,17 @@ class Board:
         return lines
 
 
+def _outcome(result: Result) -> str:
+    facts = ["verified"] if result.verified else []
+    if result.changes:
+        facts.append(result.changes.summary())
+    return ", ".join(facts)
+
+
 def _failure(entry: Entry, result: Result) -> Line:
     cause = result.reason
     if result.failure and (result.attempts or not result.failure.rule_id.endswith("/launch/refused")):
-        cause = f"{result.failure.class_}: {result.failure.message}"
+        cause = wording.cause(result.failure)
     where = f" (run {result.run_id})" if result.run_id else ""
     return "red", terminal.one_line(f"{entry.id}: failed: {cause}{where}", 400)
 
@@ -136,9 +152,9 @@ def _names(jobs: Sequence[JobId]) -> str:
     return f"{named} and {len(jobs) - _NAMED} more" if len(jobs) > _NAMED else named
 
 
-def _counts(tally: Counter[str]) -> str:
-    counts = ", ".join(f"{count} {status}" for status, count in tally.most_common())
-    return f"{terminal.some(tally.total(), 'job')}: {counts}"
+def counts(tally: Counter[str]) -> str:
+    parts = ", ".join(f"{count} {status}" for status, count in tally.most_common())
+    return f"{terminal.some(tally.total(), 'job')}: {parts}"
 
 
 def _activity(progress: Progress) -> str:
@@ -150,16 +166,20 @@ def _activity(progress: Progress) -> str:
     return f"{started.harness:<7} attempt {started.number} {elapsed:>6}  {doing}"
 
 
-def _dollars(cost: Cost) -> str:
+def dollars(cost: Cost) -> str:
     """`~` marks an estimate, and `+` a cost of which part is not known."""
     if not cost.usd:
         return "-"
-    amount = f"${cost.usd:.2f}" if cost.usd >= 0.1 else f"${max(cost.usd, 0.0001):.4f}"
+    amount = wording.dollars(cost.usd)
     return f"{'~' if cost.is_estimate else ''}{amount}{'' if cost.is_whole else '+'}"
 
 
+def cost_of_job(standing: Standing) -> Cost:
+    return cost_of(standing.usage or Usage(complete=standing.status == "pending"))
+
+
 def _in_all(cost: Cost) -> str:
-    return f"; {_dollars(cost)} in all" if cost.usd else ""
+    return f"; {dollars(cost)} in all" if cost.usd else ""
 
 
 def print_standings(standings: Sequence[Standing]) -> None:
@@ -167,9 +187,9 @@ def print_standings(standings: Sequence[Standing]) -> None:
     rows = [("JOB", "STATE", "RUN", "COST")]
     total = Cost()
     for each in standings:
-        cost = cost_of(each.usage or Usage(complete=each.status == "pending"))
+        cost = cost_of_job(each)
         total += cost
-        rows.append((str(each.id), each.status, each.run_id or "-", _dollars(cost)))
+        rows.append((str(each.id), each.status, each.run_id or "-", dollars(cost)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     widths[0] = min(widths[0], _WIDTH - sum(width + 2 for width in widths[1:]))
     branches = [None, *(each.branch for each in standings)]
@@ -177,5 +197,5 @@ def print_standings(standings: Sequence[Standing]) -> None:
         cells = [terminal.one_line(name, widths[0]), *rest]
         terminal.out("  ".join(map(str.ljust, cells, widths)).rstrip())
         if branch:
-            terminal.out(f"  branch {terminal.inert(branch)}")
-    terminal.out(_counts(Counter(each.status for each in standings)) + _in_all(total))
+            terminal.out(f"  branch {terminal.safe(branch)}")
+    terminal.out(counts(Counter(each.status for each in standings)) + _in_all(total))

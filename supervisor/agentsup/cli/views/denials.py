@@ -39,7 +39,10 @@ def hint(result: Result, job: Job, denied: Iterable[Call]) -> str | None:
 
 def prefixes(command_line: str) -> Iterator[str]:
     """One for each command in the line that has a safe one."""
-    lexer = shlex.shlex(redacted(command_line).partition("\n")[0], posix=True, punctuation_chars=True)
+    line = redacted(command_line).partition("\n")[0]
+    if "$(" in line or "`" in line:  # No prefix permits a substitution.
+        return
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     try:
         words = list(lexer)

@@ -36,7 +36,7 @@ class Story:
         self._doing = ""
         self._earlier_usage = ev.Usage()  # Of the attempts that have ended.
         self._usage = ev.Usage()
-        self._denied: deque[ev.Call] = deque(maxlen=_DENIALS_KEPT)
+        self.denied: deque[ev.Call] = deque(maxlen=_DENIALS_KEPT)
         # These two are told only when something follows. Otherwise they are the run's failure and its answer.
         self._failed: Attempt | None = None
         self._message = ""
@@ -70,11 +70,11 @@ class Story:
             doing = f"{span(max(seconds_until(self._waiting.until), 0))} to go: {self._waiting.reason}"
         return [("bold", one_line(" · ".join(facts))), ("dim", f"  {one_line(doing)}")]
 
-    def summary(self, result: Result, words: str = "") -> Iterator[Line]:
-        """`words` are the CLI's own on the failure."""
+    def summary(self, result: Result, words: str = "", denied: Sequence[ev.Call] = ()) -> Iterator[Line]:
+        """`words` are the CLI's own on the failure. `denied` calls get a hint, for a command that takes `--allow`."""
         if result.status != "succeeded":
             yield from self._held_message()
-        lines = closing_lines(result, self._start.job if self._start else None, words, self._denied)
+        lines = closing_lines(result, self._start.job if self._start else None, words, denied)
         if self._start and self._start.two_way:  # The hints name commands and options that do not apply to it.
             lines = (line for line in lines if line[0] != "hint")
         yield from lines
@@ -86,7 +86,7 @@ class Story:
             case ev.CallEnded():
                 self._doing = "thinking"
                 if event.outcome == "denied":
-                    self._denied.append(event.call)
+                    self.denied.append(event.call)
             case ev.UsageReported():
                 self._usage = self._earlier_usage + event.usage
             case ev.TurnStarted():
@@ -95,7 +95,7 @@ class Story:
                 self._doing = "the CLI is retrying a request"
             case RunStarted():
                 self._start = event
-                self._denied.clear()  # A resume may have allowed them.
+                self.denied.clear()  # A resume may have allowed them.
             case AttemptStarted():
                 self._attempt = event
                 self._waiting = None

@@ -120,6 +120,13 @@ def table(*rows: tuple[str, ...]) -> None:
     out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
+def width() -> int:
+    """Of stdout, or 80 if that is no terminal."""
+    import shutil
+
+    return max(shutil.get_terminal_size().columns, 40)
+
+
 def some(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 

@@ -1,0 +1,68 @@
+"""A run or a batch as Markdown. All that is not in our own words is code, in which nothing links, mentions or loads."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ...batch.common import Standing
+from ...batch.jobs import JobId
+from ...batch.spending import Cost
+from . import board, terminal
+from .report import Fact, Report, Room
+
+ROOM = Room(prompt=2000, items=30, output=30)
+_MAX_BLOCK = 10_000  # Characters, so that a run's summary also fits a pull request's comment.
+_FIRST = ("failed", "unreadable", "parked", "abandoned", "cancelled")
+
+
+def of_run(report: Report) -> list[str]:
+    """In pieces, of which any first few are whole Markdown."""
+    facts = [*report.facts, report.answer] if report.answer else report.facts
+    return [f"## {report.title}\n\n", *(f"{_fact(fact)}\n\n" for fact in facts)]
+
+
+def of_batch(name: str, standings: Sequence[Standing], outcomes: Mapping[JobId, str]) -> list[str]:
+    """The jobs that need attention come first. `outcomes` says what each job that succeeded has to show."""
+    total = sum(map(board.cost_of_job, standings), Cost())
+    counts = board.counts(Counter(each.status for each in standings))
+    head = f"## Batch {_code(terminal.one_line(name))}\n\n{counts}"
+    if total.usd:
+        head += f"; {_code(board.dollars(total))} in all"
+    head += "\n\nIn a cost, `~` marks an estimate, `+` a part that is not known, and `-` no figure at all.\n\n"
+    pieces = [head + "| Job | State | Outcome | Branch | Cost | Run |\n|---|---|---|---|---|---|\n"]
+    for each in sorted(standings, key=lambda each: each.status not in _FIRST):
+        outcome = each.reason or outcomes.get(each.id)
+        cost = board.dollars(board.cost_of_job(each))
+        cells = [_cell(str(each.id)), each.status, *map(_cell, (outcome, each.branch, cost, each.run_id))]
+        pieces.append(f"| {' | '.join(cells)} |\n")
+    return pieces
+
+
+def _fact(fact: Fact) -> str:
+    lead = f"**{fact.label}:** {fact.text}".rstrip()
+    if not fact.quoted:
+        return lead
+    if len(fact.quoted) == 1 and not fact.text and len(fact.quoted[0]) < 200:
+        return f"{lead} {_code(fact.quoted[0])}"
+    block = terminal.shorten("\n".join(fact.quoted), _MAX_BLOCK)
+    fence = "`" * max(_longest_run(block) + 1, 3)
+    return f"{lead}\n\n{fence}text\n{block}\n{fence}"
+
+
+def _cell(text: str | None) -> str:
+    if not text:
+        return ""
+    # Renderers differ on whether a backslash before an escaped bar undoes the escape.
+    line = terminal.one_line(text, 300).replace("\\|", "\\ |")
+    return _code(line.replace("|", "\\|"))
+
+
+def _code(line: str) -> str:
+    """GitHub knows no code span of more than 80 backticks."""
+    line = re.sub("`{20}(?=`)", r"\g<0> ", line)
+    ticks = "`" * (_longest_run(line) + 1)
+    return f"{ticks} {line} {ticks}" if "`" in line or not line else f"`{line}`"
+
+
+def _longest_run(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

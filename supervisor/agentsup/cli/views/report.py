@@ -1,0 +1,205 @@
+"""The facts of a stored run that a person asks for the morning after. `show` prints them, and so does `--summary`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from msgspec import Struct
+
+from agentsup_harnesses.exceptions import Error
+
+from ...batch.state import job_id
+from ...engine.replay import replay
+from ...engine.spending import usage_of
+from ...events import RunStarted
+from ...job import Target, has_checks
+from ...recovery import conclusions
+from ...recovery.history import History
+from ...recovery.records import Decided
+from ...recovery.table import hint_for
+from ...result import Result
+from ...store.follow import history_of
+from ...store.redact import excerpt
+from ...store.runs import Run
+from . import denials, terminal, wording
+from .closing import missing_program
+from .terminal import one_line, safe, some, span
+
+PriceTable = Mapping[str, Mapping[str, float]]
+
+
+class Fact(Struct, frozen=True):
+    """`text` is in our own words. Whatever a user, an agent or a tool had a hand in is `quoted`."""
+
+    label: str
+    text: str = ""
+    quoted: tuple[str, ...] = ()
+
+
+class Report(Struct, frozen=True):
+    """All of it is inert and redacted."""
+
+    title: str
+    facts: list[Fact]
+    answer: Fact | None
+
+
+class Room(Struct, frozen=True):
+    """The most that is told of each thing."""
+
+    prompt: int  # Characters.
+    items: int  # Of each list: attempts, files, warnings.
+    output: int  # Lines of each check.
+
+
+def report_of(run: Run, prices: PriceTable, room: Room) -> Report:
+    status = run.status()
+    history = history_of(run)
+    result = history.result or conclusions.of_run(history, None)  # As far as it has got.
+    facts = [
+        *_task(run, history, result, room),
+        _times(run, history, result),
+        _attempts(history, result, room),
+        *_why(run, history, result),
+        *_changes(history, result, room),
+        _verification(history, result, room),
+        _spending(run, history, result, prices),
+    ]
+    if result.warnings:
+        facts.append(Fact("Warnings", quoted=_first([one_line(each, 700) for each in result.warnings], room.items)))
+    facts += [Fact("Next", hint) for hint in _next(status, history, result)]
+    return Report(f"Run {run.id} {'' if history.result else 'is '}{status}", facts, _answer(result))
+
+
+def _task(run: Run, history: History, result: Result, room: Room) -> Iterator[Fact]:
+    job = history.start.job
+    name = job_id(run)
+    if name is not None:
+        yield Fact("Job", quoted=(one_line(str(name)),))
+    yield Fact("Asked", quoted=(one_line(job.prompt, room.prompt),))
+    yield Fact("Where", quoted=(one_line(str(job.cwd), 1000),))
+    agent = [str(Target(result.harness, result.attempts[-1].model if result.attempts else job.model))]
+    if job.access:
+        agent.append(f"access {job.access}")
+    if result.session_id:
+        agent.append(f"session {result.session_id}")
+    yield Fact("Agent", quoted=(one_line(", ".join(agent)),))
+
+
+def _times(run: Run, history: History, result: Result) -> Fact:
+    records = run.records()
+    starts = [record.at for record in records if isinstance(record, RunStarted)]
+    text = _local(starts[0])
+    if history.result:
+        decisions = [record.outside.now for record in records if isinstance(record, Decided)]
+        ended_at = max([*starts, *decisions, *(each.ended_at for each in result.attempts)])
+        text += f", and ended {span((ended_at - starts[0]).total_seconds())} later"
+    if len(starts) > 1:
+        text += f"; last resumed {_local(starts[-1])}"
+    return Fact("Began", text)
+
+
+def _local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _attempts(history: History, result: Result, room: Room) -> Fact:
+    lines = []
+    for each in history.tries:
+        attempt = each.attempt
+        how = "finished" if attempt.succeeded else wording.outcome(attempt)
+        if each.verification and each.verification.failed:
+            how = "finished, but failed a check"
+        launch = wording.launch(attempt.rung, Target(attempt.harness, each.asked_for))
+        lines.append(one_line(f"{attempt.number}. {launch}: {how}"))
+    if history.current:
+        started = history.current.started
+        launch = wording.launch(started.rung, Target(started.harness, started.model))
+        lines.append(one_line(f"{started.number}. {launch}: not ended"))
+    if len(lines) > room.items:
+        kept = room.items - 2
+        lines = [lines[0], f"… {len(lines) - kept - 1} more", *lines[-kept:]]
+    return Fact("Attempts", "" if lines else "none", tuple(lines))
+
+
+def _why(run: Run, history: History, result: Result) -> Iterator[Fact]:
+    if result.failure:
+        cause = missing_program(result, history.start.job) or wording.cause(result.failure)
+        yield Fact("Failure", quoted=(one_line(cause, 400),))
+    words = _last_words(run) if result.attempts and result.attempts[-1].failure else ""
+    if words:
+        yield Fact("CLI said", quoted=(one_line(excerpt(words), 420),))
+    if result.reason:
+        yield Fact("Stopped", quoted=(one_line(f"because {result.reason}", 400),))
+
+
+def _last_words(run: Run) -> str:
+    """They can carry secrets, so no journal has them. The recording is judged again."""
+    words = ""
+    with suppress(Error, OSError):
+        for replayed in replay(run):
+            words = replayed.words
+    return words
+
+
+def _changes(history: History, result: Result, room: Room) -> Iterator[Fact]:
+    changes = result.changes
+    if changes:
+        files = [terminal.shorten(safe(line), 300) for line in changes.stat().splitlines()[:-1][: room.items]]
+        yield Fact("Changed", changes.summary(), _first(files, room.items, total=len(changes.files)))
+    else:
+        yield Fact("Changed", "not recorded")
+    if changes and changes.branch:
+        yield Fact("Branch", quoted=(one_line(changes.branch, 400),))
+    worktree = history.files.worktree
+    if worktree and os.path.isdir(worktree.path):
+        yield Fact("Worktree", quoted=(one_line(worktree.path, 1000),))
+
+
+def _verification(history: History, result: Result, room: Room) -> Fact:
+    if not has_checks(history.start.job):
+        return Fact("Verified", "no, since no check was given")
+    if history.result and result.verified:
+        passed = [wording.check(each) for each in wording.last_checks(result)]
+        return Fact("Verified", "yes", _first(passed, room.items))
+    failed = wording.failed_checks(result, room.output)
+    if failed:
+        return Fact("Verified", "no", _first(failed, room.items * room.output))
+    return Fact("Verified", "no, since the work as it stands has not been through its checks")
+
+
+def _spending(run: Run, history: History, result: Result, prices: PriceTable) -> Fact:
+    usage = result.usage
+    is_known = history.result and wording.is_costed_by_cli(usage, result.attempts)
+    if not is_known and (usage.input_tokens or usage.output_tokens):  # Loading the prices takes a second.
+        usage = usage_of(run, prices)
+    text = wording.spending(usage, result.attempts)
+    return Fact("Spent", f"{text}, so far" if history.current else text)
+
+
+def _next(status: str, history: History, result: Result) -> list[str]:
+    run = result.run_id
+    if status == "running":
+        return [f"`agentsup show {run} --follow` attaches to it"]
+    if status == "abandoned":
+        return [] if history.start.two_way else [f"`agentsup resume {run}` finishes it"]
+    denied = [entry.call for entry in history.ledger.calls if entry.outcome == "denied"]
+    hints = [hint_for(result), denials.hint(result, history.start.job, denied)]
+    if result.changes and result.changes.files:
+        hints.append(f"`agentsup diff {run}` prints the patch")
+    return [hint for hint in hints if hint] or [f"`agentsup show {run} -v` has every call"]
+
+
+def _answer(result: Result) -> Fact | None:
+    text = safe(result.text).strip("\n")
+    if not text.strip():
+        return None
+    return Fact("Answer" if result.status == "succeeded" else "Last message", quoted=tuple(text.splitlines()))
+
+
+def _first(lines: list[str], count: int, total: int | None = None) -> tuple[str, ...]:
+    total = total or len(lines)
+    if total <= count:
+        return tuple(lines)
+    return (*lines[: count - 1], f"… {some(total - count + 1, 'more line')}")

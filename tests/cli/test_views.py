@@ -1,0 +1,166 @@
+"""What a run tells a person as it goes and as it ends."""
+
+import os
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+
+from agentsup import Attempt, Job, Policy, Result, Usage, events
+from agentsup.cli.views import denials, wording
+from agentsup.cli.views.story import Story
+from agentsup.recovery.steps import Launch
+from agentsup.recovery.table import hint_for
+from agentsup.testing import Say, Shell
+from agentsup_harnesses.events import Call, CallEnded, UsageReported
+from agentsup_harnesses.failures import FailureClass, failure
+from tests.helpers import agentsup, finish, in_turn, start, until_busy
+
+NOW = datetime.now(UTC)
+
+
+def attempt(usage):
+    return Attempt(number=1, rung="initial", harness="claude", usage=usage, started_at=NOW, ended_at=NOW)
+
+
+def story_of(job):
+    story = Story(verbose=False)
+    launch = Launch(rung="initial", reason="")
+    started = events.AttemptStarted(number=1, rung="initial", harness=job.harness, model=None, at=NOW, launch=launch)
+    list(story.tell([events.RunStarted(version=2, run_id="r", at=NOW, job=job, policy=Policy()), started]))
+    return story
+
+
+def test_the_last_lines_have_the_check_the_cost_the_branch_and_the_changes(stage, repository):
+    stage.model = in_turn(Say("Too soon."), Shell("echo yes > fixed; : > a.txt"), Say("Done."))
+    done = agentsup(stage, "run", "claude", "Go.", "--worktree", "--verify=sh tests/run.sh")
+    told = [line.removeprefix("agentsup: ") for line in done.stderr.splitlines()]
+    assert told[:3] == [
+        "check failed with exit code 1: sh tests/run.sh",
+        "attempt 2: repairing the work on claude",
+        "check passed: sh tests/run.sh",
+    ]
+    verdict, spent, branch, changes = told[3:]
+    assert verdict.startswith("succeeded, verified (2 attempts") and spent.endswith("330 tokens, $0.0030")
+    assert branch.startswith("branch agentsup/") and changes == "2 files changed, +1 -1"
+
+
+def test_even_a_quiet_run_shows_the_end_of_a_failing_check(stage):
+    stage.model = in_turn(Say("Done."))
+    done = agentsup(stage, "run", "codex", "Go.", "-q", "--verify=seq 500; exit 3", "--verify-rounds=0")
+    assert "check failed with exit code 3" in done.stderr and "  500\n" in done.stderr and "  400\n" not in done.stderr
+    assert "110 tokens, cost unknown" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("usages", "expected"),
+    [
+        ([Usage(9, cost_usd=1.234, estimated_cost_usd=2)], "$1.23"),
+        ([Usage(9, cost_usd=0.00004)], "$0.000040"),
+        ([Usage(9, cost_usd=0.5), Usage(9)], "at least $0.50"),
+        ([Usage(9, cost_usd=0.5, estimated_cost_usd=0.5), Usage(9, estimated_cost_usd=1)], "$1.50 (estimated)"),
+        ([Usage(9, estimated_cost_usd=0.002, complete=False)], "at least $0.0020 (estimated)"),
+        ([Usage(9, estimated_cost_usd=0, complete=False)], None),
+        ([Usage(9, cost_usd=0)], None),
+    ],
+)
+def test_a_cost_says_how_sure_it_is(usages, expected):
+    assert wording.cost(sum(usages[1:], usages[0]), [attempt(usage) for usage in usages]) == expected
+
+
+def test_the_live_view_adds_up_the_attempts_and_shows_a_check():
+    story = story_of(Job("claude", "Go."))
+    ended = events.AttemptEnded(attempt(Usage(1000)))
+    list(story.tell([UsageReported(Usage(900)), ended, UsageReported(Usage(5)), UsageReported(Usage(20))]))
+    list(story.tell([events.CheckStarted("command", "make test")]))
+    (_, facts), (_, doing) = story.status()
+    assert facts.endswith("1,020 tokens") and doing == "  checking: make test"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("pytest -q tests/ 2>&1 | tail -5", ["pytest", "tail"]),
+        ("cd app && CI=1 npm run lint -- --fix", ["npm run lint"]),
+        ("python3 -m pytest -x", ["python3 -m pytest"]),
+        ("git diff HEAD; make", ["git diff", "make"]),
+        ("bash -c 'make test'", []),
+        ("sudo make install", []),
+        ("$(which x) y", []),
+        ("echo 'open", []),
+    ],
+)
+def test_the_prefix_to_allow_is_narrow(command, expected):
+    assert list(denials.prefixes(command)) == expected
+
+
+@pytest.mark.parametrize(
+    ("job", "is_suggested"),
+    [
+        (Job("claude", "Go.", access="edit", allow=["pytest"]), True),
+        (Job("claude", "Go.", access="edit", allow=["pytest", "git"]), False),
+        (Job("claude", "Go.", access="full"), False),
+        (Job("codex", "Go.", access="edit"), False),
+    ],
+)
+def test_allow_is_suggested_only_where_it_would_help(job, is_suggested):
+    story = story_of(job)
+    list(story.tell([CallEnded(Call("1", "shell", "Bash", "pytest && git diff"), "denied")]))
+    lines = story.summary(Result(run_id="r", status="succeeded", harness=job.harness), denied=story.denied)
+    hints = [text for style, text in lines if style == "hint"]
+    assert hints == (["a command was denied; to permit it, add `--allow 'git diff'`"] if is_suggested else [])
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (["--worktree", "--setup=false"], "another --setup"),
+        (["--verify=no-such-program"], "--verify CMD"),
+        (["--max-tokens=1", "--verify=false"], "a higher --max-cost or --max-tokens"),
+    ],
+)
+def test_a_hint_fits_a_failure_that_is_not_the_clis(stage, repository, options, advice):
+    stage.model = in_turn(Say("Done."))
+    assert advice in agentsup(stage, "run", "codex", "Go.", *options).stderr.splitlines()[-1]
+
+
+def test_a_cap_that_cannot_be_enforced_is_not_to_be_raised():
+    stopped = failure(FailureClass.BUDGET_EXCEEDED, "codex/limit/budget")
+    reason = "--max-cost cannot be enforced: mine has no price"
+    hint = hint_for(Result(run_id="r", status="failed", harness="codex", failure=stopped, reason=reason))
+    assert "add that price" in hint
+
+
+def test_a_missing_fallback_is_named_at_the_start(stage):
+    (stage.root / "bin/gemini").unlink()
+    stage.model = in_turn(Say("Done."))
+    done = agentsup(stage, "run", "codex", "Go.", "--access=read", "--fallback=gemini", "--fallback=claude", "-q")
+    assert done.stderr == "agentsup: warning: the fallback gemini cannot be used: gemini is not on PATH\n"
+
+
+@pytest.mark.parametrize("words", [["--fix-it"], ["-v is broken"], ["--", "-x fails"]])
+def test_a_prompt_that_starts_with_a_dash_gets_a_hint(stage, words):
+    done = agentsup(stage, "run", "codex", *words)
+    assert done.returncode == 2 and "starts with a dash goes on stdin" in done.stderr
+
+
+def test_data_that_comes_late_on_stdin_is_warned_of(stage):
+    stage.model = in_turn(Shell("touch busy; until [ -e sent ]; do sleep 0.05; done"), Say("Done."))
+    process = start(stage, "run", "claude", "Review this", stdin=subprocess.PIPE)
+    until_busy(stage)
+    os.write(process.stdin.fileno(), b"the diff")
+    (stage.project / "sent").touch()
+    assert finish(process).stderr.count("--stdin adds it") == 1
+
+
+def test_the_demo_shows_the_whole_point(stage):
+    done = agentsup(stage, "demo")
+    for fact in ("signal 9", "resuming the session", "check passed", "(estimated)", "branch agentsup/", "+3 -0"):
+        assert fact in done.stderr
+    assert done.returncode == 0
+
+
+def test_doctor_fits_80_columns(stage):
+    (stage.root / "bin/claude").unlink()
+    report = agentsup(stage, "doctor").stdout
+    assert "npm install -g" in report and max(map(len, report.splitlines())) <= 80
