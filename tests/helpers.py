@@ -12,7 +12,7 @@ from agentsup.testing import Shell
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 AGENTSUP = [sys.executable, "-m", "agentsup"]
-HARNESSES = ["codex", "claude", "gemini", "cursor"]
+HARNESSES = ["codex", "claude", "gemini", "cursor", "opencode"]
 PATIENCE = 120
 
 

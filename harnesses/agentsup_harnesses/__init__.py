@@ -17,6 +17,7 @@ REGISTRY = {
     "claude": "agentsup_harnesses.claude",
     "gemini": "agentsup_harnesses.gemini",
     "cursor": "agentsup_harnesses.cursor",
+    "opencode": "agentsup_harnesses.opencode",
 }
 # The flags of launchers whose value can look like a CLI's name, as the CODEX_HOME=/x/codex of `env` can.
 _TAKES_VALUE = {

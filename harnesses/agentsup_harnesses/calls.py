@@ -64,6 +64,13 @@ def may_change_state(call: Call) -> bool:
     return not only_reads or bool(re.search(f"{_WRITES}|{_HIDES_QUOTES}", command))
 
 
+class Rut(Struct, frozen=True):
+    """The calls of the latest reply, and how many replies in a row have made just those, with the same results."""
+
+    calls: tuple[Call, ...] = ()
+    times: int = 0
+
+
 class Deeds(Struct, frozen=True):
     """What the calls of a run add up to. A verdict looks at the whole run, since a resumed agent may only sum up."""
 

@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from .wire import ESCAPES
 
-StoppedBy = Literal["startup", "idle", "tool", "linger", "deadline", "cancel", "output_cap", "looping", "budget"]
+StoppedBy = Literal[
+    "startup", "idle", "tool", "linger", "deadline", "cancel", "output_cap", "looping", "budget", "futile"
+]
 
 # How an attempt ended decides which table of rules applies.
 Ending = Literal[
@@ -37,13 +39,16 @@ class Exit(Struct, frozen=True, kw_only=True):
 class Sign(StrEnum):
     """What the shape of a turn shows."""
 
+    ACCESS_LOST = "access-lost"  # The CLI did not get the rules of the access level.
     BROKE_OFF = "broke-off"  # It ended at a call, with no reply to it.
+    COMPACTION_LOOP = "compaction-loop"  # No compaction makes the conversation fit.
     EMPTY_REPLY = "empty-reply"
     HOOK_SUSPECTED = "hook-suspected"  # It ended as it does when a hook stops it, and such hooks are configured.
     LIMIT_REJECTED = "limit-rejected"  # The CLI said that a usage limit refused the request.
     LINE_LOST = "line-lost"  # The line that would have told was too long to read.
     NO_ERROR_GIVEN = "no-error-given"
     PROMPT_BLOCKED = "prompt-blocked"
+    REPLY_LOOP = "reply-loop"  # No reply says why it ended, so the CLI keeps asking for more.
     REQUEST_UNSENT = "request-unsent"
     RETRYING = "retrying"
     SANDBOX_FAILED = "sandbox-failed"
@@ -62,6 +67,13 @@ class Evidence(Struct, frozen=True, kw_only=True):
     codes: tuple[str, ...] = ()  # The CLI's or the API's names for what happened.
     signs: frozenset[Sign] = frozenset()
     resets_at: datetime | None = None
+
+
+class Setback(Struct, frozen=True):
+    """Something that the CLI would sit out or repeat for ever. If it lasts, the CLI is stopped as `futile`."""
+
+    patience: float  # In seconds.
+    cause: object = None  # With another cause, the time starts again.
 
 
 _REASONS = (

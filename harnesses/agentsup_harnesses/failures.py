@@ -62,7 +62,7 @@ _MEANING = {
     FailureClass.WAITING_FOR_INPUT: (False, "The CLI is waiting for input"),
     FailureClass.AGENT_FAILED: (False, "The agent stopped without finishing"),
     FailureClass.UNKNOWN: (False, "The turn failed for a reason that no rule knows"),
-    FailureClass.LOOPING: (True, "The agent kept repeating calls that failed"),
+    FailureClass.LOOPING: (True, "The agent kept repeating calls that got nowhere"),
     FailureClass.VERIFY_FAILED: (False, "The work did not pass its check"),
     FailureClass.BUDGET_EXCEEDED: (False, "The run reached its limit on cost or tokens"),
 }

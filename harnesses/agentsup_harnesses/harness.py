@@ -9,14 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .argv import Args
+from .calls import Rut
 from .conversation import Conversation
 from .events import Call, Event
-from .evidence import Ending, Evidence, is_generic, last_error, stated_in, without
+from .evidence import Ending, Evidence, Setback, is_generic, last_error, stated_in, without
 from .evidence import Exit as Exit
 from .evidence import StoppedBy as StoppedBy
 from .exceptions import Unrepeatable, UsageError
 from .rules import Rules
-from .session_log import SessionLog
+from .session_log import SessionLog, Spent
 from .wire import Json
 
 Access = Literal["read", "edit", "full"]
@@ -38,8 +39,10 @@ class Request(Struct, frozen=True, kw_only=True):
     schema: Json | None = None  # For the answer.
     folder: str = "."  # Where `Invocation.files` are written.
     keep_mcp: bool = False
+    capped: bool = False  # The run has a cap on spending.
     root: bool = False
     cwd: str = "."
+    real_cwd: str = "."  # With its symbolic links resolved.
     env: Mapping[str, str] = {}
     files: Mapping[str, str] = {}  # The text of `Harness.config_files`, by path.
     probed: str | None = None  # The output of `Harness.probe`; None if it failed.
@@ -74,12 +77,21 @@ class Reader(ABC):
         self.warnings: list[str] = []
         self.answered_itself = False  # A command of the CLI's own did the work, so the model owes no answer.
         self.shape_is_checked = False  # By the caller, for whom an answer of the wrong shape still ends a turn.
+        self.may_be_in_a_call = False  # For a CLI that reports a call only once it has ended.
+        self.rut = Rut()  # For a CLI that goes round in circles even though its calls succeed.
+        self.requests: list[Spent] = []  # With `usage_in_stream`: those that nobody has taken yet.
 
     @abstractmethod
     def read(self, line: Any) -> Sequence[Event]: ...
 
     def lost_line(self) -> None:  # noqa: B027
         """A line was too long to read."""
+
+    def overhear(self, stderr: str) -> None:  # noqa: B027
+        """stderr has grown while the CLI runs. This is its start and its end."""
+
+    def setback(self) -> Setback | None:
+        return None
 
     def owes_a_turn(self, exit: Exit) -> bool:
         """Whether the agent left the rest of its work to a later turn, which never came."""
@@ -160,6 +172,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.
     needs_allow: bool = False  # Whether `Request.allow` is the way to permit a command that was denied.
     session_log: SessionLog | None = None
+    usage_in_stream: bool = False  # The stream has each request's, so a cap on spending needs no session log.
     call_process: CallProcess | None = None  # Without it, a crash ends the calls in flight too.
 
 

@@ -11,12 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from . import events as ev
-from .calls import Deeds, sandbox_failed
-from .evidence import Ending, Evidence, Exit, Sign, ends_of, past_gateway
+from .calls import Deeds, Rut, sandbox_failed
+from .evidence import Ending, Evidence, Exit, Setback, Sign, ends_of, past_gateway
 from .failures import Failure, FailureClass, failure
 from .harness import Access, Harness
 from .resets import reset_time, zone_of_process
 from .rules import Strength, strongest
+from .session_log import Spent
 from .wire import MAX_LINE, Lines, salvage
 
 State = Literal["not_started", "running", "completed", "failed"]
@@ -96,7 +97,28 @@ class Protocol:
         deeds = self._deeds
         for call in (*self.open_calls.values(), *self.hidden_calls.values()):
             deeds = deeds.after(call, "unknown")
-        return deeds
+        return replace(deeds, effects=True) if self._reader.may_be_in_a_call else deeds
+
+    @property
+    def is_in_a_call(self) -> bool:
+        """Or may be."""
+        return bool(self.open_calls or self.hidden_calls or self._reader.may_be_in_a_call)
+
+    @property
+    def rut(self) -> Rut:
+        return self._reader.rut
+
+    def setback(self) -> Setback | None:
+        return self._reader.setback()
+
+    def overhear(self, stderr: str) -> None:
+        self._reader.overhear(stderr)
+
+    def take_requests(self) -> list[Spent]:
+        """Those that the stream has told of since the last time."""
+        requests = self._reader.requests
+        self._reader.requests = []
+        return requests
 
     def feed(self, chunk: bytes) -> list[ev.Event]:
         skipped_before = self._lines.skipped

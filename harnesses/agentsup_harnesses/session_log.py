@@ -30,6 +30,7 @@ class Spent(Struct, frozen=True, kw_only=True, tag="spent", omit_defaults=True):
     output_tokens: int = 0  # With thinking.
     aside: bool = False  # For a subagent or a chore such as compaction, so it may name another model.
     exact: bool = True  # False if the CLI logged no final figures: these are then lower bounds.
+    cost_usd: float | None = None  # The CLI's own figure, for a model that we have no price for.
 
     @property
     def usage(self) -> Usage:

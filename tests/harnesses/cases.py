@@ -7,6 +7,7 @@ import msgspec
 
 import agentsup_harnesses as harnesses
 from agentsup.recovery.ledger import CallLog
+from agentsup.store import recordings
 from agentsup_harnesses.calls import Deeds
 from agentsup_harnesses.events import CallEnded, CallStarted
 from agentsup_harnesses.harness import Exit
@@ -22,7 +23,8 @@ def case(name):
 
 
 def stdout(name):
-    return (FIXTURES / name / "stdout.jsonl").read_bytes()
+    with (FIXTURES / name / "stdout.jsonl").open("rb") as file:
+        return b"".join(recordings.chunks(file))
 
 
 def jsonl(*events):
@@ -67,6 +69,7 @@ OPEN = {
     "claude": {"type": "system", "subtype": "init", "session_id": "s"},
     "gemini": {"type": "init", "session_id": "s"},
     "cursor": {"type": "system", "subtype": "init", "session_id": "s"},
+    "opencode": {"type": "step_start", "sessionID": "s", "part": {}},
 }
 
 
@@ -83,6 +86,8 @@ def api_error(harness, status, text):
     elif harness == "gemini":
         events = [{"type": "result", "status": "error", "error": {"type": "Error", "message": f"[API Error: {text}]"}}]
         code = (status or 1) % 256
+    elif harness == "opencode":
+        events = [{"type": "error", "error": {"name": "APIError", "data": {"message": text, "statusCode": status}}}]
     else:
         events, stderr = [], f"NonRetriableError: {f'HTTP {status} ' * bool(status)}{text}"
     return judge(harness, jsonl(opening, *events), stderr, exit_code=code)[1]

@@ -27,7 +27,8 @@ def test_every_flag_is_repeated_on_a_safer_resume(harness):
         argv(harness, **options),
         argv(harness, **options, resume="id", opening=False, safer=True, probed="[]"),
     )
-    assert set(first.split()) < set(later.split()) and "--novel value" in later and "resume id" in later
+    assert set(first.split()) < set(later.split()) and "--novel value" in later
+    assert re.search("(resume|session) id", later)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from tests.live.scenarios import SCENARIOS
 
 SUCCESSES = [name for name in NAMES if case(name)["expect"] == "ok"]
 PLAIN = ["codex/success-shell-tool", "claude/success-bash", "gemini/success-shell-tool", "cursor/success-tools"]
+PLAIN.append("opencode/success-tools")
 SCARY = [
     "You've hit your usage limit · resets 3pm (UTC)",
     "API Error: 401 Unauthorized. Invalid API key",
@@ -52,7 +53,7 @@ def test_a_stream_cut_before_its_last_terminal_event_is_no_clean_success(name):
     for line in data.split(b"\n"):
         offset += len(line) + 1
         ends.append((offset - 1, (wire.parse(line) or {}).get("type")))
-    last = max(end for end, kind in ends if kind in ("result", "turn.completed"))
+    last = max(end for end, kind in ends if kind in ("result", "turn.completed", "step_finish"))
     cuts = {*range(0, last, max(last // 60, 1)), *(end + near for end, _ in ends for near in (-1, 0, 1))}
     for cut in (cut for cut in cuts if 0 <= cut < last):
         _, verdict = judge(harness, data[:cut], exit_code=0)
@@ -128,8 +129,13 @@ def test_a_field_that_changed_type_spoils_nothing_else(name, odd):
     for index, event in enumerate(original):
         for changed in mutations(event, odd):
             verdict = replayed(name, jsonl(*original[:index], changed, *original[index + 1 :]))[1]
-            meaning = [key for key in ("type", "status", "role") if changed.get(key) != event.get(key)]
-            assert name not in PLAIN or meaning or label(verdict) == "ok", changed
+            assert name not in PLAIN or meaning(changed) != meaning(event) or label(verdict) == "ok", changed
+
+
+def meaning(event):
+    """The fields without which a turn cannot be told to have ended well."""
+    part = event.get("part") if isinstance(event.get("part"), dict) else {}
+    return [event.get("type"), event.get("status"), event.get("role"), part.get("reason"), part.get("text")]
 
 
 def in_last(insert):
@@ -164,7 +170,7 @@ def test_a_finished_turn_survives_damage(name, damage):
     protocol, verdict = replayed(name, DAMAGE[damage](stdout(name)))
     assert (label(verdict), verdict.warnings) == ("ok", ())
     assert protocol.session_id == replayed(name)[0].session_id
-    assert protocol.text.encode().startswith((b"Done", b"All four"))
+    assert protocol.text.encode().startswith((b"Done", b"All four", b"All done"))
 
 
 @pytest.mark.parametrize("name", PLAIN)

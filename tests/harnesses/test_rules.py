@@ -20,6 +20,7 @@ BEDROCK = "Bedrock, as public repositories quote it"
 VERTEX = "Vertex AI, as public repositories quote it"
 AZURE = "Azure OpenAI, as public repositories quote it"
 CURSOR = "Cursor, as public repositories quote it"
+OPENCODE = "bundle of opencode 1.19.5"
 HTTP = "the status's meaning in HTTP"
 OPENAI = "a code of OpenAI's API, in a body of ours"
 SHAPE = "no wording"
@@ -83,6 +84,19 @@ def gemini_result(status, notice="", stderr="", **fields):
     return ends("gemini", *events, stderr=stderr)
 
 
+def opencode_fails(name, message="", stderr="", **data):
+    error = {"name": name, "data": {"message": message} | data}
+    return ends("opencode", {"type": "error", "error": error}, stderr=stderr)
+
+
+def opencode_is_stopped(*events, stderr=""):
+    return ends("opencode", *events, stderr=stderr, stopped_by="futile")
+
+
+def step_finish(reason):
+    return {"type": "step_finish", "part": {"reason": reason}}
+
+
 def with_a_line_too_long():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(wire, "MAX_LINE", 100)
@@ -90,7 +104,25 @@ def with_a_line_too_long():
 
 
 RETRY = {"type": "retry"}
+LOGGED = "timestamp=2026-06-01T12:00:00.000Z level=ERROR"
+NO_KEY = f'{LOGGED} ref=1 error="Model not found: openai/gpt-5.2. Did you mean: gpt-5, gpt-5.2?"'
+COMPACTED = {"type": "text", "part": {"synthetic": True}}
 OWN_ERRORS = [
+    *(
+        (f"opencode/{rule}", expected, provoke, OPENCODE)
+        for rule, expected, provoke in [
+            ("database/locked", "session_busy", opencode_fails("UnknownError", "Failed to execute statement")),
+            ("log/no-key", "auth", opencode_fails("UnknownError", "Unexpected server error.", NO_KEY, ref="1")),
+            ("error/auth", "auth", opencode_fails("ProviderAuthError")),
+            ("error/aborted", "interrupted", opencode_fails("MessageAbortedError")),
+            ("step/refused", "agent_failed", ends("opencode", step_finish("content-filter"))),
+            ("step/unfinished", "invalid_response", ends("opencode", step_finish("error"))),
+            ("loop/compaction", "context_overflow", opencode_is_stopped(*[COMPACTED] * 3)),
+            ("loop/unfinished-replies", "invalid_response", opencode_is_stopped(*[step_finish("unknown")] * 5)),
+            ("log/asleep", "rate_limit", opencode_is_stopped(stderr=f'{LOGGED} message="stream error" session.id=s')),
+            ("stderr/access-lost", "launch_failure", opencode_is_stopped(stderr='! agent "agentsup" not found.')),
+        ]
+    ),
     ("claude/output/line-too-long", "agent_failed", with_a_line_too_long, SHAPE),
     ("codex/output/cap", "agent_failed", ends("codex", stopped_by="output_cap"), SHAPE),
     ("codex/limit/looping", "looping", ends("codex", stopped_by="looping"), SHAPE),
@@ -171,7 +203,7 @@ def test_every_rule_has_a_recording_or_a_row():
     assert [rule.id for harness in HARNESSES for rule in rules_of(harness) - shown] == []
 
 
-@pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.parametrize("harness", ["codex", "claude", "gemini", "cursor"])
 def test_every_released_id_is_still_accepted(harness):
     pinned = (ROOT / "tests/surface.txt").read_text().splitlines()
     released = {line.split()[-1] for line in pinned if line.startswith(f"--disable-rule accepts: {harness}/")}
@@ -216,6 +248,10 @@ CAUSES_ON_STDERR = {
     "cursor": (
         lambda text, stderr: ends("cursor", {"type": "result", "is_error": True, "error": text}, stderr=stderr),
         "ActionRequiredError: {}",
+    ),
+    "opencode": (
+        lambda text, stderr: opencode_fails("UnknownError", text, stderr),
+        LOGGED + ' message=process error="{}"',
     ),
 }
 

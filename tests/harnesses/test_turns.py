@@ -17,6 +17,7 @@ END = {
     "claude": {"type": "result", "subtype": "success", "num_turns": 1},
     "gemini": {"type": "result", "status": "success"},
     "cursor": {"type": "result", "subtype": "success"},
+    "opencode": {"type": "step_finish", "part": {"reason": "stop", "messageID": "last"}},
 }
 NO_SANDBOX = "bwrap: setting up uid map: Permission denied"
 
@@ -24,6 +25,8 @@ NO_SANDBOX = "bwrap: setting up uid map: Permission denied"
 def say(harness, text):
     if harness == "codex":
         return {"type": "item.completed", "item": {"type": "agent_message", "text": text}}
+    if harness == "opencode":
+        return {"type": "text", "part": {"text": text}}
     if harness == "gemini":
         return {"type": "message", "role": "assistant", "content": text}
     return {"type": "assistant", "message": {"content": [{"type": "text", "text": text}]}}
@@ -49,6 +52,9 @@ def command(harness, output, code=0, text="make"):
             {"type": "tool_use", "tool_id": "1", "tool_name": "run_shell_command", "parameters": {"command": text}},
             {"type": "tool_result", "tool_id": "1", "status": "success", "output": shown},
         ]
+    if harness == "opencode":
+        state = {"status": "completed", "input": {"command": text}, "output": output, "metadata": {"exit": code}}
+        return [{"type": "step_start"}, {"type": "tool_use", "part": {"tool": "bash", "state": state}}]
     call = {"type": "tool_call", "call_id": "1"}
     result = {"failure" if code else "success": {"stdout": output, "exitCode": code}}
     return [
@@ -79,7 +85,7 @@ def test_work_without_a_last_word_is_a_success_but_not_the_work_of_an_earlier_at
     assert label(turn(harness, earlier=Deeds(succeeded=True, changed=True))) == "invalid_response"
 
 
-@pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.parametrize("harness", ["codex", "claude", "gemini", "cursor"])  # opencode shows no open call.
 def test_a_turn_that_ends_at_an_open_call_broke_off(harness):
     started, ended = command(harness, "Built.")
     assert turn(harness, started, ended, say(harness, "Next."), started).failure.rule_id.endswith("/broke-off")

@@ -30,8 +30,9 @@ def pytest_configure():
 
 @pytest.fixture
 def real():
-    assert all((BIN / name).exists() for name in REAL), "the CLIs are missing: run `make test-live`"
-    return {name: BIN / name for name in REAL}
+    clis = {name: BIN / name for name in (*REAL, "opencode")}
+    assert all(path.exists() for path in clis.values()), "the CLIs are missing: run `make test-live`"
+    return clis
 
 
 @pytest.fixture(params=REAL)

@@ -47,8 +47,11 @@ def launch(stage, argv, scenario):
         if scenario.reader:
             out.write(scenario.reader(process))
             out.flush()
+        if scenario.asked:
+            wait_for(lambda: len(stage.api.requests) >= scenario.asked)
         if scenario.when:
             wait_for(lambda: re.search(scenario.when, Path(out.name).read_text(), re.DOTALL), every=0.001)
+        if scenario.asked or scenario.when:
             time.sleep(scenario.pause)
             if scenario.group:
                 os.killpg(process.pid, scenario.signal)

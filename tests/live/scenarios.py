@@ -15,10 +15,11 @@ DONE = Say("Done.")
 
 
 class Scenario:
-    """The replies come in turn, and the last for ever. `signal` is sent `pause` after stdout matches `when`."""
+    """The replies come in turn, and the last for ever. `signal` is sent `pause` after stdout matches `when`,
+    or after the model has been `asked` so many times."""
 
     prompt, pause, same_id, launcher = "Do the task.", 0.5, True, False
-    setup = earlier = when = signal = group = until = reader = None
+    setup = earlier = when = signal = group = until = reader = asked = None
 
     def __init__(self, *replies, env=None, argv=lambda stage, argv: argv, **options):
         self.replies, self.env, self.argv = replies or (DONE,), env or {}, argv
@@ -413,8 +414,61 @@ GEMINI = {
     "untrusted-folder": S(setup=edit(SETTINGS, '"enabled": false', '"enabled": true')),
 }
 
+
+def in_opencodes_config(**settings):
+    return edit(OPENCODE_CONFIG, r"\A\{", json.dumps(settings)[:-1] + ", ")
+
+
+OPENCODE_CONFIG = ".config/opencode/opencode.json"
+TOO_LONG = HttpError(400, "prompt is too long: 215000 tokens > 200000 maximum")
+PER_MINUTE = HttpError(429, "Number of request tokens has exceeded your per-minute rate limit.")
+SUMMARY = Say("## Goal\nThe first step is done.")
+ALL_DONE = Say("All done.")
+NEW_FILE = Tool("write", {"filePath": "a.txt", "content": "one\n"})
+OPENCODE = {
+    "auth-401": S(HttpError(401, "invalid x-api-key")),
+    "bad-config": S(setup=write(OPENCODE_CONFIG, '{"model": ')),
+    "bad-flag": S(),
+    "billing-credit-balance": S(FIRST, HttpError(400, "Your credit balance is too low to access the Anthropic API.")),
+    "connection-refused": S(setup=edit(OPENCODE_CONFIG, r"http://[\d.:]+", NOWHERE)),
+    "context-overflow": S(FIRST, TOO_LONG),
+    "empty-reply": S([]),
+    "output-length-limit": S(altered("opencode", Say("The three changes are: fir"), "end_turn", "max_tokens")),
+    "overloaded-529": S(HttpError(529, "Overloaded")),
+    "permission-auto-rejected": S(FIRST, setup=in_opencodes_config(permission={"bash": "ask"})),
+    "permission-denied-tool-hidden": S(
+        NEW_FILE,
+        Say("I could not write the file."),
+        setup=in_opencodes_config(permission={"edit": "deny", "bash": "deny"}),
+    ),
+    "quota-sleeps-until-reset": S(UsageLimit(2 * 86400), asked=1, pause=2, signal=SIGTERM),
+    "rate-limit-429": S(PER_MINUTE),
+    "resume-unknown-id": S(),
+    "retry-then-success": S(PER_MINUTE, Drop(), ALL_DONE),
+    "sigkill-after-compaction-summary": S(
+        altered("opencode", FIRST, '"input_tokens": 40', '"input_tokens": 990000'),
+        SUMMARY,
+        never,
+        when='"synthetic"',
+        signal=SIGKILL,
+    ),
+    "sigkill-awaiting-first-reply": S(never, asked=1, signal=SIGKILL),
+    "sigkill-mid-tool": S(FIRST, SLOW, when="step_finish.*step_start", signal=SIGKILL),
+    "success": S(ALL_DONE),
+    "success-after-compaction-exit-1": S(FIRST, TOO_LONG, SUMMARY, ALL_DONE),
+    "success-talks-about-errors": S(TALK, TALK[0]),
+    "success-tools": S(
+        [Say("I will start with the log."), FIRST],
+        NEW_FILE,
+        Tool("edit", {"filePath": "a.txt", "oldString": "one", "newString": "two"}),
+        Tool("read", {"filePath": "a.txt"}),
+        ALL_DONE,
+    ),
+    "unknown-model": S(),
+}
+
 SCENARIOS = {
     f"{harness}/{name}": scenario
-    for harness, table in {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}.items()
+    for harness, table in {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI, "opencode": OPENCODE}.items()
     for name, scenario in table.items()
 }

@@ -37,7 +37,7 @@ def test_usage_is_summed_with_cumulative_reports_counted_once(stage, steps, harn
     usage = run_sync(stage.job(harness, steps.task), policy=QUICK).usage
     # Codex and Cursor report nothing for a failed turn, but Codex's next report covers it.
     assert (usage.output_tokens, usage.complete) == (20 if harness == "cursor" else 40, harness != "cursor")
-    assert usage.cost_usd == (0.004 if harness == "claude" else None)
+    assert usage.cost_usd == (0.004 if harness in ("claude", "opencode") else None)
 
 
 def shape(value, path=""):

@@ -63,7 +63,8 @@ def play(trial: Trial, real: Mapping[str, str], strategy: Strategy | None = None
 
 def applies(fault: str | None, harness: str) -> bool:
     """A cap on spending needs a CLI that reports its usage as it goes."""
-    return not fault or FAULTS[fault].right != "stop at the cap" or harnesses.get(harness).session_log is not None
+    cli = harnesses.get(harness)
+    return not fault or FAULTS[fault].right != "stop at the cap" or cli.session_log is not None or cli.usage_in_stream
 
 
 def _fault_of(trial: Trial) -> Fault:
@@ -74,7 +75,8 @@ def _policy(trial: Trial, is_real: bool) -> Policy:
     """The timeouts are long, so that a busy machine decides nothing. Only a stall has to wait for one."""
     policy = Policy(backoff=0.05, startup_timeout=90, idle_timeout=90, tool_timeout=90, settle=5)
     if trial.fault == "stall":
-        return replace(policy, idle_timeout=12 if is_real else 1.5)
+        patience = 12 if is_real else 1.5
+        return replace(policy, idle_timeout=patience, tool_timeout=patience)  # opencode's open step counts as a call.
     if _fault_of(trial).right == "stop at the cap":
         return replace(policy, max_tokens=REQUESTS_ALLOWED * _TOKENS_PER_REPLY)
     return policy

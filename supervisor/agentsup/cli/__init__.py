@@ -13,7 +13,7 @@ from .. import __version__
 
 COMMANDS = {
     "run": "give a task to an agent, and see it through",
-    "wrap": "supervise your own codex, claude, gemini or cursor-agent command",
+    "wrap": "supervise your own codex, claude, gemini, cursor-agent or opencode command",
     "batch": "run a file of jobs, restartably",
     "worker": "take batch jobs from a Temporal server",
     "runs": "list the stored runs",

@@ -14,6 +14,7 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.harness import Request
 
 from ..job import Job, Policy, Target
+from ..recovery.budget import is_capped
 from ..recovery.steps import Launch
 
 
@@ -41,8 +42,10 @@ def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: b
         allow=tuple(job.allow),
         schema=job.schema,
         keep_mcp=policy.keep_mcp,
+        capped=is_capped(policy),
         root=os.geteuid() == 0,
         cwd=str(job.cwd),
+        real_cwd=os.path.realpath(str(job.cwd)),
         env=environment(job),
     )
     files = {}

@@ -18,10 +18,10 @@ def check_enforceable(policy: Policy, target: Target, env: Mapping[str, str]) ->
         return
     harness = harnesses.get(target.harness)
     log = harness.session_log
-    if not log:
+    if not log and not harness.usage_in_stream:
         problem = f"a cap on spending cannot be enforced: {harness.title} does not report usage as it goes"
         raise UsageError(problem, "bound the run with --deadline instead")
-    switch = log.switched_off_by(target.args, env)
+    switch = log and log.switched_off_by(target.args, env)
     if switch:
         problem = f"a cap on spending cannot be enforced: {switch} switches off {harness.title}'s session log"
         raise UsageError(problem, f"leave out {switch}")
@@ -29,7 +29,7 @@ def check_enforceable(policy: Policy, target: Target, env: Mapping[str, str]) ->
         return
     # Asked even of a model that only the log will name: the first answer is slow, and must not hold up the run.
     has_price = is_priced(target.model or "", prices_of(policy.prices))
-    if target.model and not has_price and not log.is_alias(target.model):
+    if target.model and not has_price and not (log and log.is_alias(target.model)):
         hint = "add its price to the config file's [prices], or use --max-tokens"
         raise UsageError(f"--max-cost cannot be enforced: {target.model} has no known price", hint)
 

@@ -40,6 +40,7 @@ class Watch:
         self._child = child
         self._stdout = spool.Tail(stdout)
         self._stderr = stderr
+        self._overheard = 0
         self._room = Room(stdout)
         self._limits = Limits(context.policy, context.history, poller.awake_time())
         self._log = LogFollower(context)
@@ -51,7 +52,7 @@ class Watch:
             if self._log.seconds_to_next_look() <= 0:  # First, so that the stream is never the older of the two.
                 self._log.look()
             is_behind = await self._read()
-            noise = poller.size(self._stderr)
+            noise = self._overhear()
             output = poller.size(self._stdout.fd) + noise
             alarm = self._next_alarm(output)
             if not self._room.keep():
@@ -69,6 +70,18 @@ class Watch:
             ):
                 await self._child.exited()
                 return
+
+    def _overhear(self) -> int:
+        """Returns the size of stderr."""
+        size = poller.size(self._stderr)
+        if size != self._overheard:
+            self._overheard = size
+            self._current.protocol.overhear(self._read_stderr())
+        return size
+
+    def _read_stderr(self) -> str:
+        with open(self._stderr, "rb", closefd=False) as file:
+            return recordings.ends_of(file)
 
     def _next_alarm(self, output: int) -> Alarm:
         alarm = self._ask_limits(output)
@@ -96,11 +109,9 @@ class Watch:
         self._room.release()
         self._context.reporter.report(self._context.history.finish_reading())
         await self._log.finish()
-        with open(self._stderr, "rb", closefd=False) as file:
-            stderr = recordings.ends_of(file)
         return Observed(
             exit=replace(exit, ended_at=datetime.now(UTC), stdout_size=self._stdout.offset),
-            stderr=stderr,
+            stderr=self._read_stderr(),
             worked_for=self._limits.worked_for,
             whole=not (out_of_room or self._cut_off or self._stdout.truncated),
             disk_full=disk_full,

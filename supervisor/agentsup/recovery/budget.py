@@ -37,7 +37,10 @@ def _unenforceable(history: History, policy: Policy) -> str | None:
         unpriced.append(current.meter.unpriced)
     if unpriced and policy.max_cost is not None:
         return f"--max-cost cannot be enforced: {unpriced[0][:100]} has no price; add one to the config's [prices]"
-    if current and current.calls_ended >= _CALLS_UNLOGGED and not current.meter.requests:
+    if current and current.protocol.harness.usage_in_stream:
+        if current.protocol.usage and not current.protocol.usage.complete:
+            return "the cap cannot be enforced: the CLI does not report what its subagent has spent"
+    elif current and current.calls_ended >= _CALLS_UNLOGGED and not current.meter.requests:
         return "the cap cannot be enforced: the CLI's session log has no request"
     for each in history.tries[history.before_start :]:
         if each.worked and each.log_problem and not (each.usage and each.usage.input_tokens):

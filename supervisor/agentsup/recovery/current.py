@@ -44,7 +44,7 @@ class Current:
 
     @property
     def is_in_a_call(self) -> bool:
-        return bool(self.protocol.open_calls or self.protocol.hidden_calls)
+        return self.protocol.is_in_a_call
 
     def usage(self) -> Usage | None:
         return self.meter.usage(self.protocol.usage)
@@ -88,6 +88,9 @@ class Current:
 
     def _observe(self, events: list[Event]) -> list[Event]:
         number = self.started.number
+        for spent in self.protocol.take_requests():
+            self.meter.count(spent)
+        self.repeats.note_rut(self.protocol.rut)
         passed_on: list[Event] = []
         for event in events:
             if type(event) is Text:

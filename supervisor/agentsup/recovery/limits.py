@@ -1,7 +1,10 @@
 """When to stop an attempt: its timers, the deadline, the budget, the loop breaker and the cap on its output."""
 
+import math
+
 from msgspec import Struct
 
+from agentsup_harnesses.evidence import Setback
 from agentsup_harnesses.harness import StoppedBy
 
 from ..job import Policy
@@ -29,6 +32,8 @@ class Limits:
         self._finished_at: float | None = None
         self._over_budget_at: float | None = None
         self._requests_paid = 0
+        self._setback: Setback | None = None
+        self._set_back_at = now
 
     @property
     def worked_for(self) -> float:
@@ -51,6 +56,7 @@ class Limits:
                 alarms.append(Alarm("looping", 0))
             if budget.why_stop(self._history, self._policy):
                 alarms.append(Alarm("budget", self._end_of_budget(now) - now))
+            alarms.append(Alarm("futile", self._end_of_patience(now) - now))
         alarms.append(Alarm(timer, expires_at - now))
         return min(alarms, key=lambda alarm: max(alarm.seconds, 0))
 
@@ -68,6 +74,13 @@ class Limits:
         if protocol.background or self._current.is_in_a_call:
             return "tool", quiet_since + self._policy.tool_timeout
         return "idle", quiet_since + self._policy.idle_timeout
+
+    def _end_of_patience(self, now: float) -> float:
+        setback = self._protocol.setback()
+        if setback != self._setback:
+            self._setback = setback
+            self._set_back_at = now
+        return self._set_back_at + setback.patience if setback else math.inf
 
     def _end_of_budget(self, now: float) -> float:
         """What has been paid for may finish, but nothing new may be asked of the model."""

@@ -32,7 +32,7 @@ class Meter:
     def count(self, spent: Spent) -> None:
         self.requests += 1
         self._logged += spent.usage
-        if not spent.aside:
+        if spent.model and not spent.aside:
             self.answered_by = spent.model
         self.unpriced = self._logged_unpriced
         self._logged_cost += self._cost_of(spent)
@@ -64,7 +64,7 @@ class Meter:
     def _as_request(self, usage: Usage) -> Spent:
         return Spent(
             request_id="",
-            model=self.answered_by or self._model or "the CLI's default model",
+            model=self.answered_by or self._model or "",
             at=self._at,
             input_tokens=usage.input_tokens,
             cached_input_tokens=usage.cached_input_tokens,
@@ -74,9 +74,11 @@ class Meter:
     def _cost_of(self, spent: Spent) -> float:
         if self._prices is None:
             return 0
-        cost = cost_of(spent, self._prices)
+        cost = cost_of(spent, self._prices) if spent.model else None
         if cost is None:
-            self.unpriced = spent.model
+            cost = spent.cost_usd
+        if cost is None:
+            self.unpriced = spent.model or "the CLI's default model"
         return cost or 0
 
 

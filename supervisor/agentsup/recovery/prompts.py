@@ -16,7 +16,7 @@ from .tries import Try
 
 _CHECK_OUTPUT = 4_200
 _CAUSES = {
-    FailureClass.LOOPING: "was stopped, because it kept repeating calls that failed. Find another way, or say why not",
+    FailureClass.LOOPING: "was stopped for repeating calls that got nowhere. Find another way, or say why not",
     FailureClass.BUDGET_EXCEEDED: "was stopped at a limit on spending, which has been raised since",
     FailureClass.VERIFY_FAILED: "ended, but its work did not pass the user's checks. Repair the work, not the checks",
 }

@@ -1,8 +1,9 @@
-"""Notices an agent that keeps making the same calls, though they fail or are denied."""
+"""Notices an agent that keeps making the same calls, though they fail, are denied or bring nothing new."""
 
 import re
 from collections import deque
 
+from agentsup_harnesses.calls import Rut
 from agentsup_harnesses.events import Call, CallEnded
 
 MAX_DISTINCT = 3
@@ -13,6 +14,11 @@ class Repeats:
     def __init__(self, limit: int) -> None:
         self.calls: tuple[Call, ...] = ()  # Once the limit is reached: one of each.
         self._failures: deque[Call] = deque(maxlen=limit)
+
+    def note_rut(self, rut: Rut) -> None:
+        limit = self._failures.maxlen
+        if limit and rut.times >= max(limit, 2) and not any(re.search(_WAITS, call.detail) for call in rut.calls):
+            self.calls = rut.calls[:MAX_DISTINCT]
 
     def note(self, ended: CallEnded) -> None:
         call = ended.call

@@ -33,6 +33,7 @@ _SHAPES = {
         r"(?:(?:\s|\\+[nr])*+(?:[A-Z][A-Za-z-]{1,20}: [\w ,.-]++|[A-Za-z0-9+/=]++))*+"
         r"(?:(?:\s|\\+[nr])*+-----END [A-Z0-9 ]{1,50}-----)?",
     ),
+    "configuration that a CLI quotes whole": (r"--- JSONC Input ---\s*+", r"(?s:.+?)(?=\s--- End ---|\Z)"),
     "key with a prefix of its own": (_START, rf"(?:{_KEY_PREFIXES})[\w.-]{{11,}}[\w-]"),
     "key with a prefix that names have too": (_START, r"(?:sk_|key_|npm_|hf_|gsk_|xai-|pplx-|r8_)[A-Za-z0-9]{20,}+"),
     "AWS key id": (_START, r"(?:AKIA|ASIA)[A-Z0-9]{16}\b"),

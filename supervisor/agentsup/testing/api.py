@@ -52,11 +52,11 @@ class ScriptedAPI:
             reply = self._ask(msgspec.convert(body | {"body": body}, Request))
             http.send(Raw(200, msgspec.json.encode(reply).decode()))
             return
-        for harness, dialect in DIALECTS.items():
-            if dialect.serves(http.path):
-                self._answer_real(http, harness, body)
-                return
-        http.send(Raw(404, "{}"))
+        routes = {dialect.route: harness for harness, dialect in DIALECTS.items() if dialect.serves(http.path)}
+        if routes:
+            self._answer_real(http, routes[max(routes, key=len)], body)
+        else:
+            http.send(Raw(404, "{}"))
 
     def _answer_real(self, http: "_Handler", harness: str, body: dict[str, Any]) -> None:
         dialect = DIALECTS[harness]

@@ -26,7 +26,7 @@ from .script import Model, Reply, Request
 
 # It notes its process id, which `exec` hands on to the CLI, and acts on the cue if there is one.
 _SHIM = """#!/bin/sh
-case " $* " in *" mcp list "*|*" --version "*) exec {cli} "$@";; esac
+case " $* " in *" mcp list "*|" db "*|*" --version "*) exec {cli} "$@";; esac
 echo $$ {name} > {root}/pid; : > {root}/launches/$$
 if [ -e {root}/cue ]; then
   read cue < {root}/cue; rm {root}/cue
@@ -154,8 +154,9 @@ class Stage:
         return psutil.Process(int(pid)), name
 
     def _ask(self, request: Request) -> Reply:
-        for thread in self._holding:
-            thread.join()
+        if self._holding and self.output():  # A CLI that prints nothing before its first reply has to get that one.
+            for thread in self._holding:
+                thread.join()
         return self.model(request)
 
     def _node(self) -> list[str]:

@@ -7,7 +7,13 @@ OUTPUT = 10
 THINKING = 4  # Of the output.
 
 # What answers unless a run names a model. Each has a price in `genai-prices`.
-MODELS = {"codex": "gpt-5.2", "claude": "claude-sonnet-5-5", "gemini": "gemini-3.8-flash", "cursor": "simulated"}
+MODELS = {
+    "codex": "gpt-5.2",
+    "claude": "claude-sonnet-5-5",
+    "gemini": "gemini-3.8-flash",
+    "cursor": "simulated",
+    "opencode": "anthropic/claude-sonnet-4-5",
+}
 
 
 def codex(replies: int = 1) -> dict[str, int]:

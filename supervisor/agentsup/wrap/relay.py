@@ -44,7 +44,8 @@ class _Splice:
 
     def closing(self, result: Result) -> bytes:
         """A terminal event of our own, for a turn that was cut off."""
-        has_ended = self._closed and result.attempts and result.attempts[-1].state != "running"
+        state = result.attempts[-1].state if result.attempts else "running"
+        has_ended = state in ("completed", "failed") or (self._closed and state != "running")
         if not self._opened or has_ended:
             return b""
         message = result.failure.message if result.failure else "The run was cancelled."

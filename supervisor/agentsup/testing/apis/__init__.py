@@ -4,5 +4,6 @@ from .claude import Claude
 from .codex import Codex
 from .dialect import Dialect
 from .gemini import Gemini
+from .opencode import Opencode
 
-DIALECTS: dict[str, Dialect] = {"codex": Codex(), "claude": Claude(), "gemini": Gemini()}
+DIALECTS: dict[str, Dialect] = {"codex": Codex(), "claude": Claude(), "gemini": Gemini(), "opencode": Opencode()}

@@ -70,6 +70,12 @@ class Voice:
     def begin(self, prompt: str) -> None:
         raise NotImplementedError
 
+    def begin_reply(self) -> None:
+        """The first bytes of a reply have come, which may never be whole."""
+
+    def end_reply(self, is_last: bool) -> None:
+        """A whole reply has been acted on."""
+
     def hear(self, parts: list[Json]) -> None:
         """Logs a whole reply, before it is acted on."""
 
@@ -143,11 +149,16 @@ def main(harness: str, argv: list[str]) -> NoReturn:
         parts = reply if isinstance(reply, list) else [reply]
         for part in parts:
             part["id"] = new_id()
-        if all(part["type"] in ("Say", "Shell", "Tool") for part in parts):
+        kinds = {part["type"] for part in parts}
+        if kinds.isdisjoint(("HttpError", "UsageLimit", "Poisoned")):
+            voice.begin_reply()
+        if kinds <= {"Say", "Shell", "Tool"}:
             _count(voice, parts, session)
         for part in parts:
             _act(voice, part, session)
-        if all(part["type"] == "Say" for part in parts):
+        is_last = kinds <= {"Say"}
+        voice.end_reply(is_last)
+        if is_last:
             session.close(voice.total)
             voice.succeed(parts[-1]["text"] if parts else "")
             voice.quit(0)

@@ -1,0 +1,21 @@
+"""opencode: `opencode run --format json`."""
+
+from ..harness import Harness
+from . import config, errors, invocation, stream, wrap
+
+HARNESS = Harness(
+    name="opencode",
+    title="opencode",
+    programs=("opencode",),
+    package="opencode-ai",
+    tested="1.19.5",
+    invoke=invocation.invoke,
+    probe=invocation.probe,
+    config_files=config.files,
+    reader=stream.OpencodeReader,
+    recognises=stream.recognises,
+    rules=errors.RULES,
+    wrapper=wrap.WRAPPER,
+    fork_flags=("--fork",),
+    usage_in_stream=True,
+)

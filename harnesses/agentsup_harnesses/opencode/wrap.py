@@ -1,0 +1,60 @@
+"""Standing in for `opencode run`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..harness import Command, Unsupervised, Wrapper, sole_prompt
+from ..wire import Json
+from .config import section
+from .flags import GRAMMAR
+
+
+def parse(argv: Sequence[str]) -> Command:
+    args = GRAMMAR.scan(argv)
+    words = args.values("")
+    if words[:1] != ["run"] or args.has("--help", "--version", "--interactive", "--mini", "--demo"):
+        raise Unsupervised
+    if args.has("--attach"):
+        raise Unsupervised("with --attach the work is done by a server, which agentsup cannot stop")
+    renderers = {"default": _text, "json": None}
+    form = args.value("--format") or "default"
+    if form not in renderers:
+        raise Unsupervised
+    message = " ".join(map(_quoted, words[1:]))
+    return Command(
+        args=args.without("", "--model", "--session").words(),
+        prompt=sole_prompt(args, [message] if message else []),
+        resume=args.value("--session"),
+        model=args.value("--model"),
+        render=renderers[form],
+    )
+
+
+def _quoted(word: str) -> str:
+    """As opencode passes an argument on to the model."""
+    escaped = word.replace('"', r"\"")
+    return f'"{escaped}"' if " " in word else word
+
+
+def _text(events: Iterable[Json]) -> Iterator[str]:
+    for event in events:
+        text = str(section(event, "part").get("text", "")).strip()
+        if text and event.get("type") == "text":
+            yield f"{text}\n"
+
+
+def _opens(event: Json) -> str | None:
+    """Any step may be the turn's first, and none is ever repeated."""
+    part = section(event, "part")
+    return f"{event.get('sessionID')} {part.get('id')}" if event.get("type") == "step_start" else None
+
+
+WRAPPER = Wrapper(
+    parse=parse,
+    join=lambda prompt, piped: f"{prompt}\n{piped}",
+    patience=None,
+    opens=_opens,
+    # After an overflow it compacts, and goes on.
+    ends=lambda event: event.get("type") == "error" and section(event, "error").get("name") != "ContextOverflowError",
+    failed=lambda message: {"type": "error", "error": {"name": "UnknownError", "data": {"message": message}}},
+    session_key="sessionID",
+)
