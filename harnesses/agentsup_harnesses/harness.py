@@ -176,6 +176,11 @@ class Harness(Struct, frozen=True, kw_only=True):
     call_process: CallProcess | None = None  # Without it, a crash ends the calls in flight too.
 
 
+def is_configured(request: Request, pattern: str) -> bool:
+    """Whether a config file or a native argument has it."""
+    return any(re.search(pattern, text) for text in (*request.files.values(), *request.args))
+
+
 def access_flags(request: Request, native: Args, *flags: str) -> None:
     """Refuses native flags that would contradict `--access`."""
     clash = native.only(*flags)

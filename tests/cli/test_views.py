@@ -6,15 +6,18 @@ from datetime import UTC, datetime
 
 import pytest
 
+import agentsup_harnesses as harnesses
 from agentsup import Attempt, Job, Policy, Result, Usage, events
 from agentsup.cli.views import denials, wording
 from agentsup.cli.views.story import Story
+from agentsup.engine.invocation import request
+from agentsup.job import Target
 from agentsup.recovery.steps import Launch
 from agentsup.recovery.table import hint_for
-from agentsup.testing import Say, Shell
+from agentsup.testing import HttpError, Say, Shell
 from agentsup_harnesses.events import Call, CallEnded, UsageReported
 from agentsup_harnesses.failures import FailureClass, failure
-from tests.helpers import agentsup, finish, in_turn, start, until_busy
+from tests.helpers import agentsup, finish, in_turn, script, start, until_busy
 
 NOW = datetime.now(UTC)
 
@@ -164,3 +167,38 @@ def test_doctor_fits_80_columns(stage):
     (stage.root / "bin/claude").unlink()
     report = agentsup(stage, "doctor").stdout
     assert "npm install -g" in report and max(map(len, report.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("harness", "path", "setting"),
+    [
+        ("codex", ".codex/config.toml", 'service_tier = "fast"'),
+        ("claude", ".claude/settings.json", '{"fastMode": true}'),
+        ("claude", ".claude.json", '{"mcpServers": {"mine": {}}}'),
+        ("gemini", ".gemini/settings.json", '{"mcpServers": {"mine": {}}}'),
+    ],
+)
+def test_only_what_was_configured_is_said_to_be_switched_off(stage, harness, path, setting):
+    def switched_off():
+        job = stage.job(harness, "Go.")
+        launch = Launch(rung="safer_invocation", reason="", safer=True)
+        return harnesses.get(harness).invoke(request(job, Policy(), Target(harness), launch, False)).switched_off
+
+    assert not switched_off()
+    (stage.home / path).parent.mkdir(exist_ok=True)
+    (stage.home / path).write_text(setting)
+    assert switched_off()
+
+
+def test_a_plain_refusal_is_no_retry(stage):
+    stage.model = in_turn(HttpError(400))
+    done = agentsup(stage, "run", "codex", "Go.", "-v", "--events")
+    assert "status 400" in done.stderr and "retries" not in done.stderr and '"retrying"' not in done.stdout
+
+
+def test_a_session_that_was_forked_on_request_gets_no_warning(stage):
+    init = '{"type":"system","subtype":"init","session_id":"fork"}'
+    result = '{"type":"result","subtype":"success","is_error":false,"result":"Done.","num_turns":1}'
+    words = ["run", "claude", "Go.", "--resume=first", "--executable", script(stage, f"echo '{init}'; echo '{result}'")]
+    assert "warning" in agentsup(stage, *words).stderr
+    assert "warning" not in agentsup(stage, *words, "--", "--fork-session").stderr

@@ -11,6 +11,7 @@ HARNESS = Harness(
     package="@anthropic-ai/claude-code",
     tested="2.1.358",
     invoke=invocation.invoke,
+    config_files=invocation.config_files,
     reader=stream.ClaudeReader,
     recognises=stream.recognises,
     rules=errors.RULES,

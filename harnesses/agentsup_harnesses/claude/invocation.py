@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Callable
 from functools import partial
+from glob import escape
+from pathlib import PurePath
 
 from ..argv import Grammar
-from ..harness import Invocation, Request, access_flags, allowed_prefixes, no_new_worktree, repeated_caps
+from ..harness import Invocation, Request, access_flags, allowed_prefixes, is_configured, no_new_worktree, repeated_caps
 from ..schemas import no_native_schema, portable
 from ..wire import Json, dump
 
@@ -42,6 +44,8 @@ _SESSION_FLAGS = ("--resume", "--continue", "--session-id", "--fork-session", "-
 # These cut a resumed session short. Repeated, they would drop the work of the attempts so far.
 _REWINDING_FLAGS = ("--resume-session-at", "--resume-drops-turn", "--rewind-files")
 _CAPS = ("--max-budget-usd", "--max-turns", "--task-budget")
+_FAST_MODE = r'"fastMode"\s*:\s*true'
+_MCP_SERVERS = r'"(mcpServers|enabledPlugins)"\s*:\s*\{\s*"'
 _MAX_SCHEMA = 100_000  # In bytes. It is one argument, which Linux limits to 128 KiB.
 
 
@@ -80,16 +84,32 @@ def invoke(request: Request) -> Invocation:
     off = []
     if request.safer:  # Not --safe-mode or --bare, which drop hooks.
         env["CLAUDE_CODE_DISABLE_FAST_MODE"] = "1"
-        off.append("fast mode")
+        if is_configured(request, _FAST_MODE):
+            off.append("fast mode")
     if request.safer and not request.keep_mcp:
         flags.append("--strict-mcp-config")
-        off.append("MCP servers not named by --mcp-config")
+        if any(re.search(_MCP_SERVERS, text) for text in request.files.values()):
+            off.append("MCP servers not named by --mcp-config")
     stdin: Callable[[str], str] = str
     if request.slash_command:
         flags += ["--input-format", "stream-json"]
         stdin = partial(_before, request.slash_command)
     args = ("-p", "--output-format", "stream-json", "--verbose", *flags)
     return Invocation(args, env, stdin, switched_off=tuple(off), warnings=tuple(warnings), takes_schema=bool(schema))
+
+
+def config_files(request: Request) -> list[str]:
+    """They tell whether a safer invocation has anything to switch off."""
+    if not request.safer:
+        return []
+    home = PurePath(request.env.get("HOME", ""))
+    moved = request.env.get("CLAUDE_CONFIG_DIR")
+    project = PurePath(request.cwd)
+    paths = [PurePath(moved or home, ".claude.json"), PurePath(moved or home / ".claude", "settings.json")]
+    paths += [project / ".claude/settings.json", project / ".claude/settings.local.json"]
+    paths += [folder / ".mcp.json" for folder in (project, *project.parents)]
+    paths += [project / value for value in GRAMMAR.scan(request.args).values("--settings")]
+    return [escape(str(path)) for path in paths]
 
 
 def _schema_text(schema: Json) -> str | None:

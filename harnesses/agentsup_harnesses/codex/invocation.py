@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from ..argv import Args, Grammar
 from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags, no_new_worktree, repeated_caps
+from ..harness import Invocation, Request, access_flags, is_configured, no_new_worktree, repeated_caps
 from ..schemas import no_native_schema
 from .schema import strict_text
 
@@ -36,6 +36,7 @@ _SANDBOX_FLAGS = (
 # The workspace-write sandbox puts these into each writable root for as long as a command runs.
 _PLACEHOLDERS = (".agents", ".aws", ".codex", ".git")
 _SCHEMA = "schema.json"
+_FAST_MODE = r"""(?m)^[^#\n]*service_tier\s*=\s*["']?(fast|priority)"""
 
 
 def invoke(request: Request) -> Invocation:
@@ -66,7 +67,8 @@ def invoke(request: Request) -> Invocation:
     warnings = repeated_caps(request, _caps(request, native))
     if request.safer:
         flags += ["--disable", "fast_mode"]
-        off.append("fast mode")
+        if is_configured(request, _FAST_MODE):
+            off.append("fast mode")
     if probe(request):
         servers = _optional_servers(request)
         if servers is None:
@@ -112,7 +114,7 @@ def probe(request: Request) -> tuple[str, ...] | None:
 
 def config_files(request: Request) -> list[str]:
     """Only the configuration says which servers are required, and whether a recovery repeats a cap."""
-    if request.opening and not probe(request):
+    if request.opening and not request.safer:
         return []
     native = GRAMMAR.scan(request.args)
     home = PurePath(request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))

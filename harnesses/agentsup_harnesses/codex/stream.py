@@ -94,6 +94,8 @@ _DENIED = (
     r"(?:exec command|patch) rejected|user (?:cancelled|rejected) MCP tool call|MCP tool call (?:requires|blocked)"
     r"|(?:Command|Tool call) blocked by \w+ hook|`.*` rejected: (?:blocked by )?policy"
 )
+# The error that ends a turn comes as a notice too, but without these words.
+_RETRY = r"^Reconnecting|; retrying \d"
 # A patch that it refuses is a failed change or no event at all, and only its log says why.
 _PATCH_REJECTED = r"(?m)^\S+ +ERROR codex_\S+: .{0,120}(?:patch rejected|file change approval is not supported)"
 
@@ -110,9 +112,11 @@ class CodexReader(Reader):
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)
         self._has_schema = any(arg.partition("=")[0] == "--output-schema" for arg in args)
+        self._has_just_complained = False
         self._answer = ""  # The latest message, unless a call began after it.
 
     def read(self, line: Line) -> Sequence[ev.Event]:
+        self._has_just_complained = isinstance(line, Notice)
         match line:
             case ItemCompleted(item=Item() as item):
                 return self._completed(item)
@@ -124,7 +128,7 @@ class CodexReader(Reader):
                 return (ev.TurnStarted(),)
             case Notice():
                 self.report = stated_in(line.message)
-                return (ev.Retrying(),)
+                return (ev.Retrying(),) if re.search(_RETRY, line.message) else ()
             case TurnFailed():
                 return self._turn_failed(line)
             case TurnCompleted():
@@ -134,6 +138,8 @@ class CodexReader(Reader):
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
         if ending == "completed" and re.search(_PATCH_REJECTED, stderr):
             return replace(self.report, signs=self.report.signs | {Sign.WRITE_DENIED})
+        if ending == "stalled" and self._has_just_complained:  # It has not got past that, whatever it calls it.
+            return replace(self.report, signs=self.report.signs | {Sign.RETRYING})
         return super().evidence(ending, exit, stderr)
 
     def _started(self, item: Item) -> Sequence[ev.Event]:

@@ -4,7 +4,7 @@ import re
 from glob import escape
 
 from ..argv import Grammar
-from ..harness import Invocation, Request, access_flags, no_new_worktree, repeated_caps
+from ..harness import Invocation, Request, access_flags, is_configured, no_new_worktree, repeated_caps
 from . import policies
 
 GRAMMAR = Grammar(
@@ -24,6 +24,7 @@ _NESTED = ("GEMINI_CLI_IN_SHELL", "GEMINI_CLI_NESTED_SESSION")
 # The hooks whose `continue: false` ends a turn in silence; and a linked extension, whose hooks are out of our sight.
 _STOP_HOOKS = rf'"(BeforeAgent|BeforeModel|AfterModel)"\s*:\s*\[\s*[^\s\]]|{policies.LINKED}'
 _TURN_CAP = r'"maxSessionTurns"\s*:\s*[1-9]'
+_MCP_SERVERS = r'"mcpServers"\s*:\s*\{\s*[^\s}]'
 
 
 def invoke(request: Request) -> Invocation:
@@ -46,7 +47,8 @@ def invoke(request: Request) -> Invocation:
     if request.safer and not request.keep_mcp:  # Extensions stay on: they can carry hooks.
         native = native.without("--allowed-mcp-server-names")
         extra += ["--allowed-mcp-server-names", "__none__"]
-        off.append("all MCP servers")
+        if is_configured(request, _MCP_SERVERS):
+            off.append("all MCP servers")
     if request.resume:
         extra += ["--resume", request.resume]
     # On SIGTERM it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
@@ -73,6 +75,8 @@ def config_files(request: Request) -> list[str]:
         own = escape(f"{folder}/.gemini")
         patterns.append(f"{own}/settings.json")
         patterns += [f"{own}/extensions/*/{name}" for name in ("hooks/hooks.json", ".gemini-extension-install.json")]
+        if request.safer:
+            patterns.append(f"{own}/extensions/*/gemini-extension.json")
         if request.allow:
             patterns.append(f"{own}/extensions/*/policies/*.toml")
     for folder in policies.SYSTEM:

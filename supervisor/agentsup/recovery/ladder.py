@@ -36,7 +36,7 @@ def decide(situation: Situation) -> Launch | Finish:
     last = situation.tries[-1]
     failure = last.failure
     if failure and last.action is Action.STOP and not _retries_unknown(situation, last):
-        return Finish(f"{failure.class_} is not retried", failure)
+        return Finish("this kind of failure is not retried", failure)
     dead_end = repairs.dead_end(situation, last) if last.action is Action.REPAIR else None
     if dead_end:
         return dead_end
@@ -48,7 +48,7 @@ def _on_the_same_target(situation: Situation, last: Try) -> Launch | str:
     """Another attempt, or the reason why there is none."""
     failure = last.failure
     if failure and last.action not in _REMEDIES and not failure.retryable:
-        return f"{failure.class_} is not retried"
+        return "this kind of failure is not retried"
     is_owed_a_launch = situation.just_resumed and not last.attempt.failure
     if situation.is_used_up(last.launch.target) and not is_owed_a_launch:
         return f"--max-attempts allows no more than {situation.policy.max_attempts}"
