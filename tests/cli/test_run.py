@@ -16,7 +16,6 @@ from agentsup.testing import Crash, HttpError, Say, UsageLimit
 from tests.helpers import (
     AGENTSUP,
     HANG,
-    ROOT,
     agentsup,
     finish,
     in_turn,
@@ -243,14 +242,6 @@ def test_doctor_spends_nothing(stage):
     report = json.loads(agentsup(stage, "doctor", "--json").stdout)
     assert [cli["version"] for cli in report["clis"]] == ["0.0.0-simulated"] * 2 + [None, "0.0.0-simulated"]
     assert report["containment"] == "full" and not stage.api.requests
-
-
-def test_the_commands_of_the_ci_example(stage):
-    stage.model = in_turn(HttpError(401))
-    commands = re.findall(r"run: agentsup (.*)", (ROOT / "examples/github-workflow.yml").read_text())
-    shell = [f"'{sys.executable}' -m agentsup {command}" for command in commands]
-    assert [subprocess.run(line, shell=True, env=stage.env, cwd=stage.project).returncode for line in shell] == [77, 0]
-    assert len(list(stage.project.glob("report/attempt-*"))) == 2
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def check_enforceable(policy: Policy, target: Target, env: Mapping[str, str]) ->
     # Asked even of a model that only the log will name: the first answer is slow, and must not hold up the run.
     has_price = is_priced(target.model or "", prices_of(policy.prices))
     if target.model and not has_price and not (log and log.is_alias(target.model)):
-        hint = "add its price to the config file's [prices], or use --max-tokens"
+        hint = f"{budget.ask_for_price(target.model)}, or use --max-tokens"
         raise UsageError(f"--max-cost cannot be enforced: {target.model} has no known price", hint)
 
 

@@ -1,5 +1,7 @@
 """`--max-cost` and `--max-tokens`, which hold over all the attempts of a run."""
 
+import json
+
 from ..job import Policy
 from .history import History
 
@@ -15,6 +17,11 @@ def why_stop(history: History, policy: Policy) -> str | None:
     if not is_capped(policy):
         return None
     return _reached(history, policy) or _unenforceable(history, policy)
+
+
+def ask_for_price(model: str) -> str:
+    line = f"{json.dumps(model[:200], ensure_ascii=False)} = {{ input = USD, output = USD, cached_input = USD }}"
+    return f"add `{line}` under [prices] in the config file, with the prices of a million tokens"
 
 
 def _reached(history: History, policy: Policy) -> str | None:
@@ -36,7 +43,7 @@ def _unenforceable(history: History, policy: Policy) -> str | None:
     if current and current.meter.unpriced:
         unpriced.append(current.meter.unpriced)
     if unpriced and policy.max_cost is not None:
-        return f"--max-cost cannot be enforced: {unpriced[0][:100]} has no price; add one to the config's [prices]"
+        return f"--max-cost cannot be enforced: {unpriced[0][:100]} has no price; {ask_for_price(unpriced[0])}"
     if current and current.protocol.harness.usage_in_stream:
         if current.protocol.usage and not current.protocol.usage.complete:
             return "the cap cannot be enforced: the CLI does not report what its subagent has spent"

@@ -1,0 +1,81 @@
+"""Usage and budgets, on the real CLIs, against what the scripted API served."""
+
+import json
+import re
+
+import pytest
+
+from agentsup import Policy, run_sync
+from agentsup.testing import Crash, Say, Shell, tokens
+from tests.helpers import agentsup, classes, in_turn
+from tests.live.subagents import DELEGATE, with_subagent
+
+PER_REQUEST = tokens.INPUT - tokens.CACHED + tokens.OUTPUT  # As --max-tokens counts.
+
+
+def counts(usage):
+    return usage.input_tokens, usage.cached_input_tokens, usage.output_tokens
+
+
+def runaway(crash_at):
+    """It never stops, and its commands take no time, so the next request follows at once."""
+    requests = []
+
+    def model(request):
+        requests.append(request)
+        return Crash() if len(requests) == crash_at else Shell(f"echo {len(requests)} >> log")
+
+    return model
+
+
+def test_usage_is_what_was_served_through_a_kill_a_resume_and_a_subagent_and_a_follow_up_pays_its_own(stage, harness):
+    # Claude Code writes its log a moment after a reply.
+    agent = [Shell("sleep 0.5"), Crash(), DELEGATE, Shell("echo two")]
+    stage.model = with_subagent(harness, agent, [Shell("echo sub")])
+    policy = Policy(backoff=0, max_cost=100)
+    first = run_sync(stage.job(harness, "Go."), policy=policy)
+    assert classes(first) == ["harness_crash", None]
+    assert any(command == "echo sub" for request in stage.api.requests for command, _ in request.calls)
+    assert counts(first.usage) == counts(stage.api.served)
+    assert {attempt.answered_by for attempt in first.attempts} == {tokens.MODELS[harness]}
+
+    replies = first.usage.output_tokens // tokens.OUTPUT
+    second = run_sync(stage.job(harness, "And now?", resume=first.session_id), policy=policy)
+    assert (counts(second.usage), second.usage.complete) == ((tokens.INPUT, tokens.CACHED, tokens.OUTPUT), True)
+    assert second.usage.estimated_cost_usd == pytest.approx(first.usage.estimated_cost_usd / replies)
+    if harness == "claude":  # Its own figure leaves out the process that was killed.
+        assert second.usage.cost_usd == pytest.approx(first.usage.cost_usd / (replies - 1))
+
+
+def test_a_runaway_agent_that_is_killed_once_ends_within_two_requests_of_the_cap(stage, harness):
+    stage.model = runaway(crash_at=3)
+    cap = 4 * PER_REQUEST + 1  # The fifth reply crosses it.
+    result = run_sync(stage.job(harness, "Go."), policy=Policy(backoff=0, max_tokens=cap))
+    served = stage.api.served.output_tokens // tokens.OUTPUT
+    counted = result.usage.output_tokens // tokens.OUTPUT
+    print(f"overshoot: {harness}, {served - 4} request(s), of which {served - counted} uncounted")
+    assert classes(result) == ["harness_crash", "budget_exceeded"]
+    assert 5 <= counted <= served <= 6
+    assert counted == served or not result.attempts[-1].usage.complete
+
+
+def test_a_recovery_warns_that_claudes_own_cap_starts_again(stage):
+    stage.model = runaway(crash_at=2)
+    result = run_sync(stage.job("claude", "Go.", args=["--max-turns", "3"]), policy=Policy(backoff=0))
+    assert classes(result) == ["harness_crash", "agent_failed"]
+    assert len((stage.project / "log").read_text().split()) > 3
+    assert any("--max-turns" in warning and "--max-cost" in warning for warning in result.warnings)
+
+
+def test_the_line_that_an_unpriced_model_asks_for_lets_the_run_go_on(stage):
+    stage.env["ANTHROPIC_MODEL"] = "claude-of-our-own"
+    stage.model = runaway(crash_at=None)
+    stopped = json.loads(agentsup(stage, "run", "claude", "Go.", "--access=full", "--max-cost=5", "--json").stdout)
+    (line,) = re.findall("`(.*?)`", stopped["reason"])
+    (stage.home / ".config/agentsup").mkdir(parents=True)
+    (stage.home / ".config/agentsup/config.toml").write_text(f"[prices]\n{line.replace('USD', '1')}\n")
+    stage.model = in_turn(Say("Done."))
+    resumed = json.loads(agentsup(stage, "resume", "last", "--json").stdout)
+    assert resumed["status"] == "succeeded", resumed["reason"]
+    usage = resumed["usage"]
+    assert usage["estimated_cost_usd"] == pytest.approx((usage["input_tokens"] + usage["output_tokens"]) / 1e6)
