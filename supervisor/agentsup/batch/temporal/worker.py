@@ -129,9 +129,9 @@ async def serve(server: Server, jobs: int, home: Path, say: Callable[[str], None
     try:
         async with worker:
             say(f"taking up to {jobs} at once from {server.address}, queue {server.queue}")
-            number = await signals.get()
-            _exit_soon(number)
-            return number
+            received = await signals.get()
+            _exit_soon(received)
+            return received
     except RuntimeError as error:
         raise Unreachable(f"the worker lost its server: {error}", "start it again") from error
     finally:
