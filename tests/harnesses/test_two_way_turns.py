@@ -117,6 +117,12 @@ TABLE = {
         < unfinished t; < init; < empty; < completed A; < state idle | ours:NOTE |
         < started ours; < init; < result ours; settle | | result A, completed A
     """,
+    "the turn that a background agent would have begun is still owed": f"""
+        {RUNNING}
+        < agent t; < result A; settle; < completed A | | task_started, result A, completed A
+        {RESTART} | ours:NOTE | task_notification
+        < started ours; < init; < result ours; settle; < state idle | | init, result, idle
+    """,
     "a real turn after unfinished tasks is shown": f"""
         {RESTART}; < unfinished t; < init | | task_notification
         < says | | init, assistant

@@ -57,6 +57,7 @@ LINES = {
     "empty": lambda: RESULT | {"num_turns": 0, "origin": {"kind": "task-notification"}},
     "no-session": lambda: RESULT | {"is_error": True, "startup_failure_reason": "resume_target_not_found"},
     "task": lambda id: system("task_started", task_id=id),
+    "agent": lambda id: system("task_started", task_id=id, task_type="local_agent"),
     "unfinished": lambda id: system("task_notification", task_id=id, reason="unfinished_at_resume"),
 }
 

@@ -15,7 +15,7 @@ from claude_agent_sdk.types import PermissionRuleValue
 from agentsup.testing import Crash, HttpError, Say, Shell, Stall, Tool
 from tests.helpers import ROOT, agentsup, console_script, in_turn, with_faults
 from tests.live.sdk_program import Program, until
-from tests.live.subagents import DELEGATE, with_subagent
+from tests.live.subagents import BRIEF, DELEGATE, with_subagent
 
 ADD = Tool("mcp__app__add")
 # What the agent does after the kill. It needs the in-process server, the hook and the permission callback.
@@ -121,6 +121,21 @@ def test_a_kill_with_a_background_task(stage, program, api):
     program.run(api, turns(program, "Go."))
     assert_unnoticed(stage, program)
     assert [task["status"] for task in program.system("task_notification")] == ["stopped"]
+
+
+@both_apis
+def test_a_kill_in_a_background_subagent_after_the_result(stage, program, api):
+    async def prompts():
+        yield "Go."
+        await until(lambda: program.results)
+        stage.kill()
+        if api == "client":  # `query` waits by itself.
+            await until(lambda: len(program.results) == 2)
+
+    delegate = Tool("Agent", {"description": "Help", "prompt": BRIEF, "run_in_background": True})
+    stage.model = with_subagent("claude", [delegate, Say("Launched."), *THE_REST], [Stall()])
+    program.run(api, prompts())
+    assert_unnoticed(stage, program, ["Launched.", "Done."])
 
 
 @both_apis
@@ -264,6 +279,19 @@ def test_when_recovery_is_used_up_the_client_gets_a_failing_result(stage, progra
     with pytest.raises(sdk.ProcessError, match="died in the middle of a turn"):
         program.run("query", turns(program, "Go."))
     assert [result.is_error for result in program.results] == [True] and len(stage.launches()) == 2
+
+
+def test_a_forked_session_is_not_forked_again_and_slash_commands_last(stage, program):
+    stage.model = in_turn(Say("First."), Crash(), Say("Second."), Crash(), Say("Third."))
+    program.run("query", turns(program, "The first prompt."))
+    program.options.resume = program.results[0].session_id
+    program.options.fork_session = True
+    program.run("query", turns(program, "The second prompt.", "/model haiku", "/clear", "The third prompt."))
+    first, second, *_, third = program.results
+    assert (second.result, third.result) == ("Second.", "Third.")
+    assert first.session_id != second.session_id == program.system("init")[1]["session_id"] != third.session_id
+    assert "The first prompt." in stage.api.requests[2].messages and not heard(stage, "The second prompt.")
+    assert "haiku" in stage.api.requests[-1].body["model"]
 
 
 def test_a_budget_holds_over_the_turns(stage, program):

@@ -103,6 +103,8 @@ class Prompts:
         if not is_wrong and not any(map(self._ids.is_ours, listed)):
             return event
         rest = {key: value for key, value in event.items() if key not in ("user_message_uuid", "user_message_uuids")}
+        if recovered and event.get("type") == "result" and not self.at(Place.OPENED):
+            rest["origin"] = {"kind": "task-notification"}  # As it would be, had it not taken a prompt of ours.
         names = self.named(Place.OPENED, Place.JOINED)
         return rest | {"user_message_uuid": names[-1], "user_message_uuids": names} if names else rest
 

@@ -172,7 +172,7 @@ class Session(Conversation):
             self._prompts.move(Place.SENT, Place.OPENED)
         if not turn.init_shown:
             turn.init_shown = True
-            self._show(init, init.event)
+            self._show(init, self._prompts.in_their_names(init.event, turn.recovered))
 
     def _follow_prompt(self, line: Line) -> None:
         id = line.event.get("command_uuid")
@@ -216,6 +216,7 @@ class Session(Conversation):
         self._expects_empty_turn = False
         self.to_cli.clear()
         self.to_client += map(encode, self._questions.withdraw_all())
+        is_owed_a_turn = self._view.awaits_agent
         self._make_up(self._view.lose_process())
         self._make_up(self._prompts.close(self._prompts.at(Place.ANSWERED), "completed"))
         turn = self._turn
@@ -224,7 +225,7 @@ class Session(Conversation):
             queued.pop(0).place = Place.OPENED  # It may have been saved, although we never heard of its start.
         self._prompts.move(Place.SENT, Place.HELD)
         self._inbox = [*self._requests.lose_process(), *queued, *self._inbox]
-        if turn.phase is not Phase.BETWEEN or self._prompts.at(Place.OPENED):
+        if turn.phase is not Phase.BETWEEN or self._prompts.at(Place.OPENED) or is_owed_a_turn:
             turn.stall(lost_its_process=True)
         elif not self._is_busy:
             self._make_up(self._view.idle())

@@ -3,6 +3,7 @@
 from ...wire import Json
 from .messages import Ids, as_list, as_number, as_object, as_text, kind_of
 
+_AGENTS = ("local_agent", "local_workflow")
 _SCHEDULERS = ("ScheduleWakeup", "CronCreate")
 _NO_USAGE = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
 
@@ -27,6 +28,11 @@ class View:
     @property
     def has_background(self) -> bool:
         return self._background_tasks or self._has_scheduled
+
+    @property
+    def awaits_agent(self) -> bool:
+        """Between turns, the session is then not idle: the end of that agent's work begins another turn."""
+        return any(task.get("task_type") in _AGENTS for task in self._tasks.values())
 
     def admits(self, event: Json, is_busy: bool) -> bool:
         """Takes a line that is about to be shown, and says whether it is news."""
@@ -54,6 +60,8 @@ class View:
             case "task_started":
                 self._tasks[task] = event
                 self._stopped_by_us.discard(task)
+            case "task_updated" if as_object(event.get("patch")).get("status") in ("completed", "failed", "killed"):
+                self._tasks.pop(task, None)
             case "task_notification":
                 self._tasks.pop(task, None)
                 return task not in self._stopped_by_us
