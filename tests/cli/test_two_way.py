@@ -7,8 +7,10 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
+from agentsup_harnesses.wire import MAX_LINE
 from tests.helpers import agentsup, finish, lines, script, start, wait_for
 
 FLAGS = ["--output-format", "stream-json", "--verbose", "--input-format", "stream-json"]
@@ -159,3 +161,22 @@ def test_a_session_that_is_not_saved_runs_unchanged(stage):
     cli = script(stage, "cat", "claude")
     done = agentsup(stage, "wrap", "--", cli, *FLAGS, "--no-session-persistence", input="piped")
     assert done.stdout == "piped" and "unchanged" in done.stderr
+
+
+def test_a_keeper_that_is_killed_is_a_crash_and_a_supervisor_leaves_no_process(stage):
+    client = Client(stage)
+    client.say("hang-once")
+    wait_for((stage.project / "hang-once").exists)
+    psutil.Process(client.process.pid).children()[0].kill()
+    assert not client.until("result")["is_error"]
+    client.process.kill()
+    client.close()
+    wait_for(lambda: not stage.processes())
+    assert [run["status"] for run in lines(agentsup(stage, "runs", "--json").stdout)] == ["abandoned"]
+
+
+def test_a_line_past_the_limit_ends_the_session_with_the_reason(stage):
+    client = Client(stage)
+    client.say("x" * MAX_LINE)
+    assert "a line of over 32 MiB" in client.until("result")["errors"][0]
+    assert client.close().returncode == 78

@@ -223,7 +223,7 @@ class Link:
 
     async def _take_stdout(self, process: Resident, lines: Lines, data: bytes) -> None:
         conversation = self._conversation
-        for line in lines.feed(data):
+        for line in self._split(lines, data, "the CLI printed"):
             await self._until_it_may_go_on(process)
             if self._hung_up or self._obstacle:
                 return
@@ -232,8 +232,6 @@ class Link:
             except CannotRestore as what:
                 self._give_up(f"a new process cannot be given {what}")
             self._flush()
-        if lines.skipped:
-            self._give_up(f"the CLI printed a line of over {MAX_LINE >> 20} MiB")
         await self._until_it_may_go_on(process)  # So that its death, too, is news only after the turn's end.
 
     async def _until_it_may_go_on(self, process: Resident) -> None:
@@ -251,16 +249,22 @@ class Link:
     async def _read_client(self) -> None:
         lines = Lines()
         while data := await trio.to_thread.run_sync(_read_stdin, abandon_on_cancel=True):
-            for line in lines.feed(data):
+            for line in self._split(lines, data, "the client sent"):
                 self._conversation.from_client(line)
-            if lines.skipped:
-                self._give_up(f"the client sent a line of over {MAX_LINE >> 20} MiB")
             self._flush()
         last = lines.flush()
         if last:
             self._conversation.from_client(last)
         self._conversation.client_closed()
         self._flush()
+
+    def _split(self, lines: Lines, data: bytes, source: str) -> list[bytes]:
+        """To go on without a line would leave one side waiting for ever."""
+        whole = lines.feed(data)
+        if lines.skipped:
+            self._give_up(f"{source} a line of over {MAX_LINE >> 20} MiB")
+            return []
+        return whole
 
     def _give_up(self, reason: str) -> None:
         self._obstacle = self._obstacle or reason
