@@ -12,9 +12,9 @@ import agentsup_harnesses as harnesses
 from agentsup import testing
 from agentsup.cli import COMMANDS, settings
 from agentsup.recovery.table import POLICY
-from agentsup.testing import Crash, Say
+from agentsup.testing import Crash, Say, Shell
 from agentsup_harnesses.failures import failure
-from tests.helpers import ROOT, agentsup, in_turn, lines
+from tests.helpers import ROOT, agentsup, git, in_turn, lines
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 
@@ -40,20 +40,63 @@ def test_the_python_examples_run(stage, code):
     subprocess.run([sys.executable, "-c", code], env=stage.env, cwd=stage.project, check=True)
 
 
-def test_the_readmes_commands_run_and_its_transcript_is_real(stage):
+@pytest.fixture
+def shell(stage, repository):
+    """Runs commands as a reader would type them, in a repository whose `make test` passes once there is `fixed`."""
     (stage.root / "bin/agentsup").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m agentsup "$@"\n')
     (stage.root / "bin/agentsup").chmod(0o755)
-    shell = {
-        "env": stage.env,
-        "cwd": stage.project,
-        "input": "",
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-    }
-    command, *shown = blocks("console")[0].splitlines()
-    stage.model = in_turn(Crash(), Say(shown[-1]))
-    assert subprocess.run(command[2:], shell=True, text=True, **shell).stdout.splitlines()[: len(shown)] == shown
-    subprocess.run(["sh", "-ec", blocks("sh")[1]], text=True, check=True, **shell)
+    (stage.project / "Makefile").write_text("test:\n\tsh tests/run.sh\n")
+    git(stage, "add", ".")
+    git(stage, "commit", "-qm", "Add a Makefile")
+    env = stage.env | {"GITHUB_STEP_SUMMARY": str(stage.root / "summary.md")}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return lambda code: subprocess.run(["sh", "-ec", code], env=env, cwd=stage.project, input="", **output)
+
+
+def test_the_readmes_commands_run_and_its_transcript_is_real(stage, shell):
+    def without_ids_and_times(text):
+        return re.sub(r"\d{8}-\d{6}-\w{8}|[\d.]+s of", "", text)
+
+    command, _, shown = blocks("console")[0].partition("\n")
+    stage.model = in_turn(Shell("echo > fixed"), Crash(), Say("The test passes now."))
+    assert without_ids_and_times(shell(command[2:]).stdout) == without_ids_and_times(shown)
+    done = shell(blocks("sh")[1])
+    assert done.returncode == 0, done.stdout
+
+
+def recipe(heading):
+    return re.search(rf"(?s)## {heading}.*?```bash\n(.*?)```", PAGES["recipes.md"])[1]
+
+
+def fixes(request):
+    return Say("Fixed.") if request.calls else Shell("echo > fixed")
+
+
+@pytest.mark.parametrize(("model", "code"), [(fixes, 0), (in_turn(Say("Fixed.")), 1)])
+def test_the_recipe_for_ci(stage, shell, model, code):
+    stage.model = model
+    assert shell(recipe("A CI job")).returncode == code
+    assert ("verify_failed" in (stage.root / "summary.md").read_text().replace("\\", "")) == bool(code)
+
+
+def test_the_recipe_for_a_batch(stage, shell):
+    stage.model = fixes
+    done = shell(recipe("A night") + "agentsup diff parser")
+    assert done.returncode == 0 and "b/fixed" in done.stdout and "agentsup/lexer-" in done.stdout
+    assert len(git(stage, "branch", "--list", "agentsup/*").split()) == 2 and not (stage.project / "fixed").exists()
+
+
+def test_the_recipe_for_a_cheap_model(stage, shell):
+    stage.model = lambda request: fixes(request) if len(stage.launches()) > 2 else Say("Fixed.")
+    assert shell(recipe("A cheap model")).returncode == 0
+    result = json.loads(agentsup(stage, "show", "last", "--json").stdout)
+    assert [attempt["model"] for attempt in result["attempts"]] == ["haiku", "haiku", "opus"]
+
+
+def test_the_recipe_for_structured_output(stage, shell):
+    stage.model = in_turn(Say("Three."), Say('{"count": 3}'))
+    assert shell(recipe("Structured output")).returncode == 0
+    assert json.loads((stage.project / "count.json").read_text()) == {"count": 3}
 
 
 def test_the_example_jobs_and_config_are_accepted(stage):

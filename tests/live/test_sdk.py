@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -56,6 +57,13 @@ def assert_unnoticed(stage, program, answers=("Done.",)):
     assert program.hooked[-2:] == ["mcp__app__add", "Bash"] and program.asked[-1] == "echo after >> log"
     assert "42" in stage.api.requests[-1].calls[-2][1] and log(stage).count("after") == 1
     assert json.loads(agentsup(stage, "show", "last", "--json").stdout)["status"] == "succeeded"
+
+
+def test_the_recipe_survives_a_kill(stage, program):
+    stage.model = in_turn(Crash(), Say("Fixed."))
+    code = re.search(r"(?s)```py\n(.*?)```", (ROOT / "docs/recipes.md").read_text())[1]
+    output = subprocess.check_output([sys.executable, "-c", code], env=stage.env, cwd=stage.project, text=True)
+    assert (output, len(stage.launches())) == ("Fixed.\n", 2)
 
 
 def test_the_example_survives_a_kill(stage, steps, program):

@@ -70,6 +70,15 @@ def test_the_reply_that_crosses_the_budget_may_finish_what_it_began(output, alar
     assert limits.next_alarm(105, math.inf, 0) == alarm
 
 
+def test_the_end_of_an_earlier_call_is_not_taken_for_that_of_the_last_reply():
+    history, limits = attempt()
+    history.read(BEGIN + TOOL)
+    spend(history, 250)
+    spend(history, 250, request="2")
+    history.read(TOOL_DONE)
+    assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 2)
+
+
 def test_cached_input_is_not_counted_and_a_further_request_ends_the_wait():
     history, limits = attempt()
     history.read(BEGIN + TOOL)

@@ -35,7 +35,7 @@ class Current:
         self.size = 0  # Of the output that has been read.
         self.calls_ended = 0
         self.had_effects = False
-        self.reply_is_open = False  # The model has replied, and no call has ended since.
+        self.replies_open = 0  # The model's replies whose calls have not ended. The log can be ahead of the stream.
         self.log_problem: str | None = None
         self.is_doubted = False
         self._calls = calls
@@ -79,7 +79,8 @@ class Current:
             self._logged.add(_key(entry))
             if isinstance(entry, Spent):
                 self.meter.count(entry)
-                self.reply_is_open = True
+                if not entry.aside:
+                    self.replies_open += 1
                 events.append(UsageReported(entry.usage))
             else:
                 self.protocol.add_hidden(entry)
@@ -112,7 +113,7 @@ class Current:
         self._calls.end(self.started.number, event)
         self.repeats.note(event)
         self.calls_ended += 1
-        self.reply_is_open = False
+        self.replies_open = max(self.replies_open - 1, 0)
         if not self.had_effects and event.outcome != "denied":
             self.had_effects = may_change_state(event.call)
 

@@ -32,6 +32,7 @@ class Limits:
         self._finished_at: float | None = None
         self._over_budget_at: float | None = None
         self._requests_paid = 0
+        self._calls_before = 0
         self._setback: Setback | None = None
         self._set_back_at = now
 
@@ -88,8 +89,10 @@ class Limits:
         if self._over_budget_at is None:
             self._over_budget_at = now
             self._requests_paid = current.meter.requests
+            self._calls_before = current.calls_ended
         if current.meter.requests > self._requests_paid:  # A subagent, or an agent that is quicker than we are.
             return now
         if current.is_in_a_call:
             return self._over_budget_at + self._policy.settle
-        return self._over_budget_at + _TO_ACT if current.reply_is_open else now
+        has_yet_to_act = current.replies_open and current.calls_ended == self._calls_before
+        return self._over_budget_at + _TO_ACT if has_yet_to_act else now
