@@ -215,7 +215,7 @@ def no_new_worktree(native: Args, reuses_a_named_one: bool = False) -> None:
     if native.has("--worktree") and not (reuses_a_named_one and native.value("--worktree")):
         raise Unrepeatable(
             "after a crash, this --worktree would not lead back to the same worktree",
-            "make one with `git worktree add`, and pass it as --cwd",
+            "give --worktree to `agentsup run` itself, or make one with `git worktree add` and pass it as --cwd",
         )
 
 

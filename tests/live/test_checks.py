@@ -130,6 +130,10 @@ def test_allowed_commands_run_after_a_crash_too_and_a_deny_rule_holds(stage, har
     deny(stage, harness, "pytest --live")
     allowed = ["pytest", "pytest -q", "g++ a,b.c -c"]
     others = ["pytest -x && other", "pytest -x; other", "pytest $(other)", "pytestx", "g++ a,bxc", "other pytest"]
+    if harness == "gemini":
+        others.append("pytest -v 2>&1 | tail")
+    else:
+        allowed.append("pytest -v 2>&1 | tail")
     if harness == "codex":  # Any command runs, but in the sandbox.
         others = [f"pytest -x && touch {stage.home}/outside"]
     stage.model = in_turn(Shell(allowed[0]), Crash(), *map(Shell, [*allowed[1:], "pytest --live", *others]), DONE)
@@ -137,7 +141,8 @@ def test_allowed_commands_run_after_a_crash_too_and_a_deny_rule_holds(stage, har
     job = stage.job(harness, "Test it.", access="edit", allow=["pytest", "g++ a,b.c"], args=args)
     result = run_sync(job, policy=Policy(backoff=0))
     assert (result.status, rungs(result)) == ("succeeded", ["initial", "same_session"])
-    assert ran(stage) == ([*allowed, "pytest -x"] if harness == "codex" else allowed)
+    expected = [command.removesuffix(" 2>&1 | tail") for command in allowed]
+    assert ran(stage) == ([*expected, "pytest -x"] if harness == "codex" else expected)
     assert not (stage.home / "outside").exists()
 
 
