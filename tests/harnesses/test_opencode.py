@@ -11,11 +11,13 @@ from agentsup.recovery.repeats import Repeats
 from agentsup.testing import Crash, Shell, UsageLimit
 from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.harness import Request, Unsupervised
-from tests.harnesses.cases import NOW, jsonl, judge, label, replayed, stdout
+from tests.harnesses.cases import NOW, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import agentsup, classes, in_turn, lines
 
 OPENCODE = harnesses.get("opencode")
 LIMIT = "Monthly usage limit reached."
+DENIED = "The user has specified a rule which prevents you from using this specific tool call."
+TIMED_OUT = "(no output)\n\n<shell_metadata>\nshell tool terminated command after exceeding timeout 5 ms."
 OVERFLOW = {"type": "error", "error": {"name": "ContextOverflowError"}}
 
 
@@ -116,6 +118,21 @@ def test_only_the_same_calls_with_the_same_results_are_a_loop(steps, is_looping)
     assert bool(repeats.calls) is is_looping
 
 
+@pytest.mark.parametrize(
+    ("tool", "state", "expected"),
+    [
+        ("bash", {"metadata": {}, "output": "User aborted the command"}, ("shell", "make", "unknown")),
+        ("bash", {"metadata": {}, "output": TIMED_OUT}, ("shell", "make", "failed")),
+        ("bash", {"status": "error", "error": DENIED}, ("shell", "make", "denied")),
+        ("apply_patch", {"input": {"patchText": "*** Add File: a\n+1\n*** Delete File: b"}}, ("write", "a\nb", "ok")),
+        ("invalid", {"input": {"tool": "write", "error": "Invalid input"}}, ("read", "{}", "failed")),
+    ],
+)
+def test_what_came_of_a_call(tool, state, expected):
+    (entry,) = calls("opencode", jsonl(*call(tool, **state)))
+    assert (entry.call.kind, entry.call.detail, entry.outcome) == expected
+
+
 def test_steps_are_summed_and_a_subagent_makes_the_sum_incomplete():
     usage = replayed("opencode/success-tools")[0].usage
     assert (usage.input_tokens, usage.output_tokens, usage.cost_usd, usage.complete) == (500, 100, 0.003, True)
@@ -150,7 +167,8 @@ def test_a_level_keeps_the_denials_of_the_users_default_agent():
         ({"access": "read", "env": {"OPENCODE_CONFIG_CONTENT": '{"key": "hunter2"'}}, "cannot add to"),
         ({"access": "read", "args": ("--agent", "build")}, "conflicts"),
         ({"access": "edit", "args": ("--yolo",)}, "conflicts"),
-        ({"access": "edit", "allow": ("git *",)}, "literally"),
+        ({"access": "edit", "allow": ("git *",)}, "plain words"),
+        ({"access": "edit", "allow": ("git",), "files": {"a": '{"permission": {"bash": "deny"}}'}}, "overrule"),
         ({"args": ("--attach", "http://localhost:1")}, "cannot stop"),
         ({"args": ("stray",)}, "not a flag"),
     ],

@@ -107,6 +107,12 @@ def test_a_sleep_on_a_quota_is_ended(stage, replies):
     assert 7100 < (attempt.failure.resets_at - attempt.ended_at).total_seconds() <= 7200
 
 
+def test_a_sleep_whose_wording_names_no_limit_is_ended_too(stage):
+    stage.model = in_turn(HttpError(429, "Not now.", headers={"retry-after": "172800"}))
+    (attempt,) = run_sync(stage.job("opencode", "Go."), policy=Policy(max_attempts=1)).attempts
+    assert (attempt.failure.rule_id, attempt.stopped_by) == ("opencode/log/asleep", "futile")
+
+
 def without_a_reason(request):
     return Raw(200, DIALECTS["opencode"].reply([Say("And")], request.body).body.replace('"end_turn"', "null"))
 
@@ -161,14 +167,21 @@ def test_a_level_holds_against_a_permissive_configuration_and_after_a_resume(sta
 
 
 def test_allow_adds_only_its_commands_and_keeps_the_users_denials(stage):
-    rules = {"permission": {"edit": "ask", "bash": {"*": "ask", "touch secret*": "deny"}}}
+    rules = {"permission": {"*": "ask", "bash": {"touch secret*": "deny"}}}
     (stage.project / "opencode.json").write_text(json.dumps(rules))
     refused = ["mkdir other", "touch a; mkdir chained", "touch $(mkdir inner)", "touch b > out", "touch secret"]
-    calls = [Shell(command) for command in (*refused, "touch allowed 2>&1", "pwd")]
-    stage.model = in_turn(*calls, write(stage.project / "edited"), DONE)
+    calls = [Shell(command) for command in (*refused, "touch allowed 2>&1", "> unchecked", "pwd")]
+    stage.model = in_turn(*calls, Tool("read", {"filePath": "opencode.json"}), write(stage.project / "edited"), DONE)
     result = run_sync(stage.job("opencode", "Go.", access="edit", allow=["touch", "pwd"]))
-    assert result.status == "succeeded" and str(stage.project) in stage.api.requests[-1].calls[-2][1]
-    assert sorted(path.name for path in stage.project.iterdir()) == ["allowed", "edited", "opencode.json"]
+    printed, read, _ = [output for _, output in stage.api.requests[-1].calls[-3:]]
+    assert result.status == "succeeded" and str(stage.project) in printed and "touch secret" in read
+    assert {path.name for path in stage.project.iterdir()} == {"allowed", "unchecked", "edited", "opencode.json"}
+
+
+def test_a_launcher_that_drops_the_level_is_stopped(stage):
+    stage.model = in_turn(Stall())
+    job = stage.job("opencode", "Go.", access="read", executable=["env", "-u", "OPENCODE_CONFIG_CONTENT", "opencode"])
+    assert run_sync(job).failure.rule_id == "opencode/stderr/access-lost"
 
 
 def test_a_deadly_mcp_server_is_switched_off(stage, steps):

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from ..calls import MAX_DETAIL, clip, describe
 from ..events import Call, CallEnded, CallKind
 from .lines import Part
@@ -16,6 +18,7 @@ _REJECTED = "The user rejected permission"
 _DENIED = (_REJECTED, "The user has specified a rule which prevents you")
 _HIDDEN = "Model tried to call unavailable tool"
 _INTERRUPTED = ("Tool execution aborted", "[Tool execution was interrupted]")
+_TIMED_OUT = "<shell_metadata>\nshell tool terminated command after exceeding timeout"
 _PATCHED = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)"
 
 
@@ -26,7 +29,7 @@ def ended(part: Part) -> CallEnded:
         error = str(state.input.get("error", ""))
         if error.startswith(_HIDDEN):
             return CallEnded(call, "denied", clip(error))
-        return CallEnded(Call(call.id, "read", call.name, call.detail), "failed", clip(error))
+        return CallEnded(replace(call, kind="read"), "failed", clip(error))  # It did not run, so it changed nothing.
     call = _describe(part.call_id, part.tool, state.input)
     output = clip(state.output or state.error)
     if state.error.startswith(_DENIED):
@@ -39,7 +42,7 @@ def ended(part: Part) -> CallEnded:
         return CallEnded(call, "ok", output)
     code = state.metadata.exit
     if code is None:  # A command that timed out or was aborted is `completed` too.
-        return CallEnded(call, "unknown", output)
+        return CallEnded(call, "failed" if _TIMED_OUT in output else "unknown", output)
     return CallEnded(call, "failed" if code else "ok", output, code)
 
 

@@ -88,4 +88,6 @@ def _parse(text: str) -> Json:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(config, dict):
         raise ValueError("it is not an object")
+    if isinstance(config.get("permission"), str):  # So that rules for single tools add to it.
+        config["permission"] = {"*": config["permission"]}
     return config
