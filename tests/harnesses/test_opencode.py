@@ -200,6 +200,12 @@ def test_a_sleep_on_a_quota_leads_to_the_fallback(stage, steps):
     assert (classes(result), result.attempts[0].stopped_by) == (["usage_limit", None], "futile")
 
 
+def test_a_safer_attempt_switches_off_the_servers_of_its_config_file(stage, steps):
+    stage.add_mcp_server("deadly", "kill -9 $PPID")
+    result = run_sync(stage.job("opencode", steps.task), policy=Policy(backoff=0))
+    assert result.status == "succeeded" and "MCP server deadly" in result.warnings[0]
+
+
 def test_with_no_model_a_cap_on_cost_rests_on_its_own_figure(stage):
     stage.model = lambda request: Shell(f"sleep 0.1; echo {len(request.calls)}")
     result = run_sync(stage.job("opencode", "Go."), policy=Policy(max_cost=0.002))

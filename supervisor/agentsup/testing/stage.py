@@ -175,8 +175,11 @@ class Stage:
     def _configure(self) -> None:
         port = int(self.api.url.rpartition(":")[2])
         save(self.home / ".simulated/config.json", json.dumps({"port": port, "servers": self._servers}))
-        for name in self._real:
-            self.env |= DIALECTS[name].configure(self.home, self.api.url, self._servers)
+        for name, dialect in DIALECTS.items():
+            if name in self._real:
+                self.env |= dialect.configure(self.home, self.api.url, self._servers)
+            elif dialect.names_servers_in_files:
+                dialect.configure(self.home, self.api.url, self._servers)
 
     def _clear(self) -> None:
         self._over.set()

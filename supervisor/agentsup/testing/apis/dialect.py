@@ -17,6 +17,7 @@ class Dialect(ABC):
     route: str
     sessions: str  # Where the CLI keeps them, under its home.
     has_launcher = True  # Whether its command starts a second process that does the work.
+    names_servers_in_files = False  # The harness finds its MCP servers there, so the simulated CLI needs them too.
 
     def serves(self, path: str) -> bool:
         return path.partition("?")[0].endswith(self.route)

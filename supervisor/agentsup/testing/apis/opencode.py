@@ -17,6 +17,7 @@ _PLUGIN = {"dependencies": {"@opencode-ai/plugin": "*"}}
 class Opencode(Claude):
     route = "/opencode/v1/messages"
     sessions = ".local/share/opencode"
+    names_servers_in_files = True
 
     def configure(self, home: Path, url: str, servers: Servers) -> dict[str, str]:
         folder = home / ".config/opencode"
