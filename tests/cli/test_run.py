@@ -240,7 +240,8 @@ def test_the_demo(stage):
 def test_doctor_spends_nothing(stage):
     (stage.root / "bin/gemini").unlink()
     report = json.loads(agentsup(stage, "doctor", "--json").stdout)
-    assert [cli["version"] for cli in report["clis"]] == ["0.0.0-simulated"] * 2 + [None, "0.0.0-simulated"]
+    simulated = ["0.0.0-simulated"] * 2
+    assert [cli["version"] for cli in report["clis"]] == [*simulated, None, *simulated]
     assert report["containment"] == "full" and not stage.api.requests
 
 
