@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from .argv import Args
 from .calls import Rut
 from .conversation import Conversation
-from .events import Call, Event
+from .events import Call, Event, Usage
 from .evidence import Ending, Evidence, Setback, is_generic, last_error, stated_in, without
 from .evidence import Exit as Exit
 from .evidence import StoppedBy as StoppedBy
@@ -75,6 +75,9 @@ class Reader(ABC):
         self.open_calls = open_calls  # By id; the protocol keeps it up to date.
         self.report = Evidence()  # What the latest terminal event or retry notice said.
         self.warnings: list[str] = []
+        # For a stream that shows a reply before the session log does: how many, and a lower bound of their usage.
+        self.replies = 0
+        self.at_least = Usage()
         self.answered_itself = False  # A command of the CLI's own did the work, so the model owes no answer.
         self.shape_is_checked = False  # By the caller, for whom an answer of the wrong shape still ends a turn.
         self.may_be_in_a_call = False  # For a CLI that reports a call only once it has ended.

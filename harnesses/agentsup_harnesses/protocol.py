@@ -92,6 +92,20 @@ class Protocol:
         return self._message.getvalue()
 
     @property
+    def replies(self) -> int:
+        """How many the stream has shown, if it tells them apart."""
+        return self._reader.replies
+
+    @property
+    def usage_so_far(self) -> ev.Usage | None:
+        """The latest report or, during a turn, as much as the stream has shown."""
+        at_least = self._reader.at_least
+        if at_least.input_tokens <= (self.usage.input_tokens if self.usage else 0):
+            return self.usage
+        reported = self.usage or ev.Usage()
+        return replace(at_least, output_tokens=reported.output_tokens, cost_usd=reported.cost_usd)
+
+    @property
     def deeds(self) -> Deeds:
         """Of the whole run so far. A call that is still open has an unknown outcome."""
         deeds = self._deeds

@@ -69,7 +69,7 @@ def test_each_turn_has_its_own_verdict_and_ladder_in_one_stored_run(stage):
     replayed = lines(agentsup(stage, "replay", "last", "--json").stdout)
     assert [each["failure"] and each["failure"]["class"] for each in replayed] == classes
     assert [each["next"] for each in replayed] == ["same_session", None, None, "stop", "same_session", None, None]
-    assert "end the turn, because auth" in agentsup(stage, "replay", "last").stdout
+    assert "end the turn, because this kind of failure is not retried" in agentsup(stage, "replay", "last").stdout
     agentsup(stage, "export", "last", "saved")
     assert agentsup(stage, "replay", "--check", "saved").stdout.startswith("7 of 7")
     refused = agentsup(stage, "resume", "last")

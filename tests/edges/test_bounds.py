@@ -44,7 +44,7 @@ def test_the_deadline_holds_while_the_supervisor_is_suspended(stage):
     process = start(stage, "run", "codex", "Go.", *cli(stage, "begin; touch busy; sleep 300"), "--deadline=2s")
     until_busy(stage)
     process.send_signal(signal.SIGSTOP)
-    wait_for(lambda: [each.pid for each in stage.processes() if each.status() != "zombie"] == [process.pid])
+    wait_for(lambda: [each.pid for each in stage.processes()] == [process.pid])  # A zombie has no environment.
     process.send_signal(signal.SIGCONT)
     assert (finish(process).returncode, launches(stage)) == (124, 1)
 

@@ -1,6 +1,7 @@
 """Whole runs, on the simulated CLI."""
 
 import json
+import re
 import sys
 import types
 from datetime import UTC, datetime, timedelta
@@ -51,7 +52,7 @@ def shape(value, path=""):
 
 
 def shapes(paths):
-    lines = (line for path in paths for line in path.read_text().split("\n") if line.endswith("}"))
+    lines = (line for path in paths for line in path.read_text().split("\n") if re.fullmatch("{.*}", line))
     return {found for event in map(json.loads, lines) for found in shape(event, event["type"])}
 
 

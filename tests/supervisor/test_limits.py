@@ -13,18 +13,20 @@ from agentsup.recovery.steps import Launch
 from agentsup_harnesses.session_log import Spent
 from tests.supervisor.paper import EPOCH
 
-POLICY = Policy(startup_timeout=30, idle_timeout=20, tool_timeout=50, linger=10, max_output=1000, max_tokens=500)
+POLICY = Policy(
+    startup_timeout=30, idle_timeout=20, tool_timeout=50, linger=10, max_output=1000, max_tokens=500, settle=15
+)
 BEGIN = b'{"type":"turn.started"}\n'
 TOOL = b'{"type":"item.started","item":{"id":"1","type":"command_execution","command":"make"}}\n'
 TOOL_DONE = TOOL.replace(b"started", b"completed")
 END = b'{"type":"turn.completed"}\n'
 
 
-def attempt():
+def attempt(harness="codex"):
     history = History()
     history.apply(RunStarted(version=0, run_id="", at=EPOCH, job=Job("codex", "Go."), policy=POLICY))
     launch = Launch(rung="initial", reason="")
-    history.apply(AttemptStarted(number=1, rung="initial", harness="codex", model=None, at=EPOCH, launch=launch))
+    history.apply(AttemptStarted(number=1, rung="initial", harness=harness, model=None, at=EPOCH, launch=launch))
     return history, Limits(POLICY, history, now=100)
 
 
@@ -56,8 +58,8 @@ def test_the_alarm_three_seconds_after_this_output(output, time_left, size, alar
 @pytest.mark.parametrize(
     ("output", "alarm"),
     [
-        (b"", Alarm("budget", 2)),
-        (TOOL, Alarm("budget", 30)),
+        (b"", Alarm("budget", 15)),
+        (TOOL, Alarm("budget", 15)),
         (TOOL + TOOL_DONE, Alarm("budget", 0)),
         (END, Alarm("linger", 10)),
     ],
@@ -76,7 +78,7 @@ def test_the_end_of_an_earlier_call_is_not_taken_for_that_of_the_last_reply():
     spend(history, 250)
     spend(history, 250, request="2")
     history.read(TOOL_DONE)
-    assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 2)
+    assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 15)
 
 
 def test_cached_input_is_not_counted_and_a_further_request_ends_the_wait():
@@ -85,7 +87,7 @@ def test_cached_input_is_not_counted_and_a_further_request_ends_the_wait():
     spend(history, 900, cached=401)
     assert limits.next_alarm(105, math.inf, 0).limit == "tool"
     spend(history, 1, request="2")
-    assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 30)
+    assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 15)
     spend(history, 1, request="3")
     assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 0)
 
@@ -120,3 +122,14 @@ def test_what_counts_as_a_loop(commands, is_a_loop):
     spend(history, 1)
     history.read(calls(*commands))
     assert (limits.next_alarm(105, math.inf, 0) == Alarm("looping", 0)) == is_a_loop
+
+
+def test_claudes_stream_shows_the_reply_that_crosses_the_budget_before_its_log_does():
+    history, limits = attempt("claude")
+    call = {"type": "tool_use", "id": "1", "name": "Bash", "input": {"command": "make"}}
+    for block in ({"type": "text", "text": "Next."}, call):
+        message = {"id": "reply", "usage": {"input_tokens": 500, "output_tokens": 1}, "content": [block]}
+        history.read(json.dumps({"type": "assistant", "message": message}).encode() + b"\n")
+        assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 15)
+    spend(history, 500)
+    assert (limits.next_alarm(105, math.inf, 0), history.usage_of_job().input_tokens) == (Alarm("budget", 15), 500)

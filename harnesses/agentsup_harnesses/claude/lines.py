@@ -13,7 +13,16 @@ class Block(Struct, gc=False):
     input: dict[str, Any] | None = None
 
 
+class TurnTokens(Struct):
+    input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    output_tokens: int = 0
+
+
 class Said(Struct, gc=False):
+    id: str = ""
+    usage: TurnTokens | None = None
     model: str = ""
     content: tuple[Block, ...] = ()
 
@@ -100,13 +109,6 @@ class Denial(Struct):
     tool_name: str = ""
     tool_use_id: str = ""
     tool_input: dict[str, Any] = {}
-
-
-class TurnTokens(Struct):
-    input_tokens: int = 0
-    cache_read_input_tokens: int = 0
-    cache_creation_input_tokens: int = 0
-    output_tokens: int = 0
 
 
 class ModelTokens(Struct, rename="camel"):

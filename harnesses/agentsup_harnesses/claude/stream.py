@@ -14,6 +14,7 @@ from ..harness import Reader
 from ..resets import from_epoch
 from ..wire import Json, dump
 from . import lines
+from .usage import Tally
 
 _KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys(("Bash", "PowerShell"), "shell"),
@@ -81,8 +82,7 @@ class ClaudeReader(Reader):
         self._wakeup_set_this_turn = False
         self._awaits_task = False  # The last turn left tasks running, and the end of one starts the next.
         self._denied: set[str] = set()
-        self._usage = ev.Usage()
-        self._by_model = False
+        self._tally = Tally()
 
     def read(self, line: lines.Line) -> Sequence[ev.Event]:
         if type(line) is lines.Delta:
@@ -136,6 +136,10 @@ class ClaudeReader(Reader):
             self._command_error = self._own_text
         if synthetic:
             return ()
+        begun = self._tally.of_new_reply(message)
+        if begun:
+            self.replies += 1
+            self.at_least += begun
         events = self._open_session(line.session_id)
         for block in message.content:
             if block.type == "tool_use":
@@ -235,7 +239,7 @@ class ClaudeReader(Reader):
         self._error = None
         self._own_text = ""
         self._command_error = ""
-        usage = self._count(line)
+        usage = self._tally.after(line)
         if usage:
             events.append(ev.UsageReported(usage))
         return [*events, ev.TurnEnded(ok)]
@@ -306,22 +310,6 @@ class ClaudeReader(Reader):
             signs=frozenset(signs),
             resets_at=self._limit_resets if limited or line.api_error == "usage_limit_reached" else None,
         )
-
-    def _count(self, line: lines.Result) -> ev.Usage | None:
-        # The breakdown by model is of this turn. `usage` leaves out subagents, and `total_cost_usd` is the whole
-        # session's, so they count only with a version that has no breakdown.
-        turn: list[lines.TurnTokens | lines.ModelTokens] = [*(line.model_usage_since_last_result or {}).values()]
-        if turn:
-            self._by_model = True
-        if line.usage and not self._by_model:
-            turn = [line.usage]
-        for tokens in turn:
-            sent = tokens.input_tokens + tokens.cache_read_input_tokens + tokens.cache_creation_input_tokens
-            cost = tokens.cost_usd if isinstance(tokens, lines.ModelTokens) else None
-            self._usage += ev.Usage(sent, tokens.cache_read_input_tokens, tokens.output_tokens, cost)
-        if line.total_cost_usd is not None and line.model_usage_since_last_result is None:
-            self._usage = replace(self._usage, cost_usd=line.total_cost_usd)
-        return self._usage if turn or line.total_cost_usd is not None else None
 
 
 def _call(id: str, name: str, arguments: Json) -> ev.Call:

@@ -40,8 +40,8 @@ def _reached(history: History, policy: Policy) -> str | None:
 def _unenforceable(history: History, policy: Policy) -> str | None:
     current = history.current
     unpriced = [each.unpriced for each in history.tries if each.unpriced]
-    if current and current.meter.unpriced:
-        unpriced.append(current.meter.unpriced)
+    if current and current.meter.logged_unpriced:  # The log has yet to name the model of the rest.
+        unpriced.append(current.meter.logged_unpriced)
     if unpriced and policy.max_cost is not None:
         return f"--max-cost cannot be enforced: {unpriced[0][:100]} has no price; {ask_for_price(unpriced[0])}"
     if current and current.protocol.harness.usage_in_stream:

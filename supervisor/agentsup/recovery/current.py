@@ -39,6 +39,8 @@ class Current:
         self.log_problem: str | None = None
         self.is_doubted = False
         self._calls = calls
+        self._replies_logged = 0
+        self._replies = 0
         self._logged: set[int] = set()
         self._usage_told: Usage | None = None
 
@@ -46,8 +48,12 @@ class Current:
     def is_in_a_call(self) -> bool:
         return self.protocol.is_in_a_call
 
+    @property
+    def requests(self) -> int:
+        return max(self.meter.requests, self.protocol.replies)
+
     def usage(self) -> Usage | None:
-        return self.meter.usage(self.protocol.usage)
+        return self.meter.usage(self.protocol.usage_so_far)
 
     def final_usage(self, state: State) -> Usage | None:
         """None if it never reached the model, as far as anyone knows."""
@@ -80,7 +86,7 @@ class Current:
             if isinstance(entry, Spent):
                 self.meter.count(entry)
                 if not entry.aside:
-                    self.replies_open += 1
+                    self._replies_logged += 1
                 events.append(UsageReported(entry.usage))
             else:
                 self.protocol.add_hidden(entry)
@@ -92,6 +98,9 @@ class Current:
         for spent in self.protocol.take_requests():
             self.meter.count(spent)
         self.repeats.note_rut(self.protocol.rut)
+        replies = max(self._replies_logged, self.protocol.replies)
+        self.replies_open += replies - self._replies
+        self._replies = replies
         passed_on: list[Event] = []
         for event in events:
             if type(event) is Text:

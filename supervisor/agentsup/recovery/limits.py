@@ -11,7 +11,7 @@ from ..job import Policy
 from . import budget
 from .history import History
 
-_TO_ACT = 2  # Seconds for the reply that crossed the budget to end the turn, or to begin its call.
+_TO_ACT = 2  # At least so many seconds for the reply that crossed the budget to end the turn, or to begin its call.
 
 
 class Alarm(Struct, frozen=True):
@@ -88,11 +88,11 @@ class Limits:
         current = self._current
         if self._over_budget_at is None:
             self._over_budget_at = now
-            self._requests_paid = current.meter.requests
+            self._requests_paid = current.requests
             self._calls_before = current.calls_ended
-        if current.meter.requests > self._requests_paid:  # A subagent, or an agent that is quicker than we are.
+        if current.requests > self._requests_paid:  # A subagent, or an agent that is quicker than we are.
             return now
         if current.is_in_a_call:
             return self._over_budget_at + self._policy.settle
         has_yet_to_act = current.replies_open and current.calls_ended == self._calls_before
-        return self._over_budget_at + _TO_ACT if has_yet_to_act else now
+        return self._over_budget_at + max(self._policy.settle, _TO_ACT) if has_yet_to_act else now

@@ -27,16 +27,16 @@ class Meter:
         self._before = before
         self._logged = Usage()
         self._logged_cost = 0.0
-        self._logged_unpriced: str | None = None
+        self.logged_unpriced: str | None = None
 
     def count(self, spent: Spent) -> None:
         self.requests += 1
         self._logged += spent.usage
         if spent.model and not spent.aside:
             self.answered_by = spent.model
-        self.unpriced = self._logged_unpriced
+        self.unpriced = self.logged_unpriced
         self._logged_cost += self._cost_of(spent)
-        self._logged_unpriced = self.unpriced
+        self.logged_unpriced = self.unpriced
 
     def usage(self, reported: Usage | None) -> Usage | None:
         """`reported` is the stream's latest figure."""
@@ -48,7 +48,7 @@ class Meter:
         if self._prices is None:
             return total
         cost = self._logged_cost
-        self.unpriced = self._logged_unpriced  # The log may since have named the model of what the stream reported.
+        self.unpriced = self.logged_unpriced  # The log may since have named the model of what the stream reported.
         if rest.input_tokens or rest.output_tokens:
             cost += self._cost_of(self._as_request(rest))
         return replace(total, estimated_cost_usd=None if self.unpriced else round(cost, 10))
@@ -56,7 +56,8 @@ class Meter:
     def _unlogged(self, reported: Usage) -> Usage:
         """Such as the request with which Gemini picks a model."""
         if self._before is None:
-            return _beyond(reported, self._logged)
+            rest = _beyond(reported, self._logged)
+            return replace(rest, complete=reported.complete or not rest.input_tokens)
         if self.requests:
             return Usage()
         return replace(_beyond(reported, self._before), complete=self._before.complete)

@@ -185,7 +185,7 @@ def _next(status: str, history: History, result: Result) -> list[str]:
     if status == "abandoned":
         return [] if history.start.two_way else [f"`agentsup resume {run}` finishes it"]
     denied = [entry.call for entry in history.ledger.calls if entry.outcome == "denied"]
-    hints = [hint_for(result), denials.hint(result, history.start.job, denied)]
+    hints = [None if history.start.two_way else hint_for(result), denials.hint(result, history.start.job, denied)]
     if result.changes and result.changes.files:
         hints.append(f"`agentsup diff {run}` prints the patch")
     return [hint for hint in hints if hint] or [f"`agentsup show {run} -v` has every call"]
