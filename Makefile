@@ -2,19 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 CLIS := tests/live/clis
 TEMPORAL := .tools/temporal/bin/temporal
+QUICK := --ignore tests/cli --ignore tests/edges
 GIT_LFS := .tools/git-lfs/bin/git-lfs
 
-.PHONY: demo test test-lowest test-git test-live test-temporal lint record bench
+.PHONY: demo test test-commands test-lowest test-git test-live test-temporal lint record bench
 
 demo: .venv/core
 	$(BIN)/agentsup demo
 
 test: .venv/dev
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 4 $(QUICK)
 
-# The tests again, with each dependency at the lowest version that pyproject.toml allows.
+# Every command as a user types it. Each test starts several processes, so these take longer.
+test-commands: .venv/dev
+	$(BIN)/pytest -q -n 4 tests/cli tests/edges
+
+# Tests that use every dependency, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: .tools/lowest/installed $(TEMPORAL)
-	.tools/lowest/bin/pytest -q -n 4
+	.tools/lowest/bin/pytest -q -n 4 $(QUICK)
+	.tools/lowest/bin/pytest -q -n 4 tests/cli/test_run.py tests/cli/test_checks.py tests/cli/test_spending.py
 	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" .tools/lowest/bin/pytest -q -n 2 tests/temporal
 
 # The workspace tests again, with the newest git and with Git LFS.
@@ -22,7 +28,7 @@ test-git: .venv/dev $(GIT_LFS)
 	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace
 
 test-live: .venv/dev .venv/bench $(CLIS)/node_modules/.installed
-	$(BIN)/pytest -q -n 2 tests/live
+	$(BIN)/pytest -q -n 3 tests/live
 
 test-temporal: .venv/temporal $(TEMPORAL)
 	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" $(BIN)/pytest -q -n 2 tests/temporal
@@ -40,6 +46,7 @@ bench: .venv/bench
 	$(BIN)/agentsup bench recovery
 	$(BIN)/agentsup bench overhead
 	$(BIN)/agentsup bench batch
+	$(BIN)/agentsup bench snapshots
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -62,7 +62,7 @@ def plan(
 
 
 def run(trials: Sequence[Trial], real: Mapping[str, str]) -> Iterator[Outcome]:
-    workers = min(os.cpu_count() or 1, 8) * (1 if real else 2)
+    workers = min(os.cpu_count() or 1, 8) * 2  # Much of a trial is waiting.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
         for future in as_completed([pool.submit(play, trial, real) for trial in trials]):

@@ -72,9 +72,12 @@ def _fault_of(trial: Trial) -> Fault:
 
 
 def _policy(trial: Trial, is_real: bool) -> Policy:
-    """The timeouts are long, so that a busy machine decides nothing. Only a stall has to wait for one."""
+    """The timeouts are long, so that a busy machine decides nothing. Only a stall has to wait for one.
+
+    So does a usage limit, since opencode sleeps on it.
+    """
     policy = Policy(backoff=0.05, startup_timeout=90, idle_timeout=90, tool_timeout=90, settle=5)
-    if trial.fault == "stall":
+    if trial.fault in ("stall", "usage-limit"):
         patience = 12 if is_real else 1.5
         return replace(policy, idle_timeout=patience, tool_timeout=patience)  # opencode's open step counts as a call.
     if _fault_of(trial).right == "stop at the cap":
