@@ -147,7 +147,7 @@ CHECK_OPTIONS = {
     ),
     "protect": Option(texts, "PATHSPEC", "paths that the run must not change", repeatable=True),
     "verify_rounds": Option(count_or_zero, "N", "repairs for each harness and model (default: 3)"),
-    "verify_timeout": Option(duration, "TIME", "for each command (default: 15m)"),
+    "verify_timeout": Option(duration, "TIME", "for each --verify command (default: 15m)"),
 }
 RECOVERY_OPTIONS = {
     "fallback": Option(texts, "HARNESS[:MODEL]", "where to go on if this one cannot", repeatable=True),
@@ -170,9 +170,9 @@ LIMIT_OPTIONS = {
     "linger": Option(duration, "TIME", "for the CLI to exit after its turn (default: 10s)"),
     "grace": Option(duration, "TIME", "from SIGTERM to SIGKILL (default: 3s)"),
     "max_output": Option(size, "SIZE", "of stdout and stderr in one attempt (default: 2G)"),
-    "max_repeats": Option(count_or_zero, "N", "failing calls in a row, of at most three kinds (default: 15; 0 is off)"),
+    "max_repeats": Option(count_or_zero, "N", "failing calls in a row that count as a loop (default: 15; 0 is off)"),
     "settle": Option(duration, "TIME", "for a running call to end after a crash or at a cap (default: 30s)"),
-    "max_cost": Option(dollars, "USD", "estimated, over all attempts (default: none)"),
+    "max_cost": Option(dollars, "USD", "the cap on estimated cost, over all attempts (default: none)"),
     "max_tokens": Option(tokens, "N", "without cached input, over all attempts, such as 200k (default: none)"),
 }
 OPTIONS = JOB_OPTIONS | CHECK_OPTIONS | RECOVERY_OPTIONS | LIMIT_OPTIONS

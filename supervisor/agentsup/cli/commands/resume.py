@@ -4,6 +4,7 @@ Finished work is not done again. The run keeps its options, except for those giv
 
 examples:
   agentsup resume last
+  agentsup resume last --model opus --max-cost 8
   agentsup resume 20261225-031500 --idle-timeout 1h --json
 """
 

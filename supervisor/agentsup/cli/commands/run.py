@@ -4,6 +4,7 @@ The answer goes to stdout, and progress to stderr. Arguments after -- go to the 
 
 examples:
   agentsup run codex "Fix the failing test" --access edit
+  agentsup run codex "Fix the failing test" --access edit --verify "make test" --worktree
   agentsup run claude - --json --deadline 2h < task.md
   agentsup run codex "Upgrade the linter" --access full --fallback claude
   agentsup run claude "Review the diff" -- --max-turns 20

@@ -1,5 +1,6 @@
-"""Supervise your own headless command. Its stdout and its exit code stay what they would be.
+"""Supervise your own headless command. Its output keeps its format, across any recovery.
 
+The exit code is the CLI's own, unless the turn was cut off, was stopped at a limit, or failed a check.
 What cannot be supervised, such as a login or an interactive session, runs unchanged.
 
 examples:
