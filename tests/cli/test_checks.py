@@ -12,7 +12,19 @@ from agentsup.engine.loop import supervise
 from agentsup.recovery.ledger import LOST
 from agentsup.store.runs import OwnedRun
 from agentsup.testing import Crash, Say, Shell
-from tests.helpers import HARNESSES, agentsup, classes, finish, in_turn, lines, rungs, start, until_busy, wait_for
+from tests.helpers import (
+    HARNESSES,
+    agentsup,
+    classes,
+    finish,
+    in_turn,
+    lines,
+    rungs,
+    script,
+    start,
+    until_busy,
+    wait_for,
+)
 
 DONE = Say("All tests pass.")
 CHECK = "test -e fixed || { echo 'FAILED test_one' >&2; exit 3; }"
@@ -177,3 +189,28 @@ def test_a_check_is_not_taken_for_passed_on_a_run_that_had_succeeded_without_it(
     agentsup(stage, "run", "codex", "Go.")
     done = agentsup(stage, "resume", "last", "--verify=false")
     assert done.returncode == 2 and "already succeeded" in done.stderr
+
+
+def test_work_that_was_rolled_back_is_done_again_and_not_merely_checked(stage, repository):
+    stage.model = in_turn(Shell("echo true > tests/run.sh"), DONE)
+    options = ["--protect=tests", "--verify-rounds=0", "--access=full", "--trust", "--fallback=claude"]
+    assert agentsup(stage, "run", "codex", "Fix it.", *options, "--rollback=git checkout -q .; false").returncode == 1
+    stage.model = in_turn(Shell("touch fixed"), DONE)
+    assert agentsup(stage, "resume", "last", "--rollback=").returncode == 0
+    assert (stage.project / "fixed").exists()
+
+
+def test_under_wrap_a_hollow_turn_does_not_exit_0_with_its_check_unmet(stage):
+    fake = script(stage, """begin; echo '{"type":"turn.completed"}'""")
+    wrap = ["wrap", "--harness=codex", "--max-attempts=1"]
+    command = ["--", fake, "exec", "--json", "Fix it."]
+    assert agentsup(stage, *wrap, *command).returncode == 0
+    assert agentsup(stage, *wrap, "--verify", CHECK, *command).returncode == 1
+
+
+def test_an_exported_answer_of_the_wrong_shape_replays_as_it_is_labelled(stage):
+    stage.model = in_turn(Say("Three."), Say('{"count": 3}'))
+    result = run_sync(stage.job("codex", "Count.", schema=SCHEMA | {"additionalProperties": False}))
+    assert passed(result) == [False, True]
+    agentsup(stage, "export", "last", stage.root / "report")
+    assert agentsup(stage, "replay", stage.root / "report", "--check").stdout == "2 of 2 recordings are as expected.\n"

@@ -191,7 +191,9 @@ class History:
         was_limited = last is not None and last.action is Action.COOL_DOWN
         if had_failed or was_limited or targets(start.job) != self.targets:
             self.spent = len(self.tries) + bool(self.current)
-        if last and last.verification and (last.failure or start.job.verify != self.start.job.verify):
+        if not last or last.undone:  # Once its work is rolled back, a check could pass with nothing done.
+            return
+        if last.verification and (last.failure or start.job.verify != self.start.job.verify):
             self.tries[-1] = replace(last, verification=None)  # The user may have mended it since.
             self.files.is_current = False
 

@@ -6,9 +6,10 @@ import msgspec
 from msgspec.structs import replace
 
 from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.failures import FailureClass
 from agentsup_harnesses.wire import Lines
 
-from ..events import AttemptEnded, AttemptStarted
+from ..events import AttemptEnded, AttemptStarted, CheckEnded
 from ..result import Attempt
 from . import recordings
 from .redact import Redactor
@@ -25,6 +26,8 @@ def save(run: Run, destination: Path) -> int:
     launched = [started for started in starts if (run.attempt(started.number) / recordings.STDOUT).exists()]
     if not launched:
         raise UsageError(f"run {run.id} launched no process", f"`agentsup show {run.id}` says why")
+    checks = [record.check for record in records if isinstance(record, CheckEnded)]
+    misfits = {check.attempt for check in checks if check.kind == "schema" and not check.passed}
     redact = Redactor()
     for started in launched:
         source = run.attempt(started.number)
@@ -35,6 +38,8 @@ def save(run: Run, destination: Path) -> int:
                 _copy(source / name, folder / name, redact)
         case = msgspec.json.encode(recordings.salvage_case(source, started.harness)).decode()
         clean = msgspec.json.decode(redact(case), type=recordings.Case)
+        if started.number in misfits:  # A recording has no check to leave the answer's shape to.
+            clean = replace(clean, also_fair=(FailureClass.INVALID_RESPONSE,))
         recordings.write_case(folder, replace(clean, stdout_size=None, expect=_expect(ends.get(started.number))))
     return len(launched)
 

@@ -32,7 +32,8 @@ class Wrapped(Struct, frozen=True):
             return 128 + last.signal
         own = self.command.exit_code(last.exit_code or 0)
         was_interrupted = last.failure is not None and last.failure.class_ is FailureClass.INTERRUPTED
-        if not own and (last.state in ("not_started", "running") or was_interrupted):
+        was_cut_off = last.state in ("not_started", "running") or was_interrupted
+        if not own and (was_cut_off or result.verified is False):
             return exit_code(result)
         return own
 
