@@ -147,3 +147,13 @@ def test_a_job_whose_journal_was_emptied_gets_no_bare_prompt(stage, steps):
     next(stage.state.glob("runs/*/journal.jsonl")).write_text("")
     assert batch(stage, "--retry-failed")[1] == {"a": "succeeded"}
     assert "Check the workspace" in stage.api.requests[-1].messages[0]
+
+
+def test_a_job_that_began_in_the_checkout_is_not_retried_there_under_worktree(stage, repository):
+    stage.model = lambda request: HttpError(400)
+    write(stage, "a")
+    batch(stage)
+    stage.model = lambda request: Say("Done.")
+    done, statuses = batch(stage, "--retry-failed", "--worktree")
+    assert (statuses, len(stage.launches())) == ({"a": "failed"}, 1) and "--no-worktree" in done.stdout
+    assert batch(stage, "--retry-failed", "--no-worktree")[1] == {"a": "succeeded"}

@@ -98,3 +98,15 @@ def test_pruning_a_failed_run_saves_its_work_first(stage, repository):
     assert Path(worktrees(stage)[0].split()[0], "work").exists()
     assert "Deleted 1 " in agentsup(stage, "prune", "--older-than=0").stdout
     assert (git(stage, "show", f"agentsup/{result.run_id}:work"), worktrees(stage)) == ("half\n", [])
+
+
+def test_a_setup_that_times_out_has_failed_whatever_it_exits_with(stage, repository):
+    job = stage.job("codex", "Go.", worktree=True, setup="trap 'exit 0' TERM; sleep 300 & wait")
+    result = run_sync(job, policy=Policy(tool_timeout=1))
+    assert (result.status, stage.launches()) == ("failed", []) and "timed out" in result.reason
+
+
+def test_the_end_of_a_long_key_in_a_setups_output_is_not_shown(stage, repository):
+    setup = "echo -----BEGIN PRIVATE KEY-----; yes c2VjcmV0 | head -500; echo -----END PRIVATE KEY-----; false"
+    warnings = run_sync(stage.job("codex", "Go.", worktree=True, setup=setup)).warnings
+    assert warnings == ("The setup printed: [redacted]",)

@@ -37,5 +37,5 @@ class Notifier:
             "run_id": result.run_id,
         }
         orders = tree.Orders(argv=commands.shell(command), cwd=os.getcwd(), env=os.environ, time_limit=TIMEOUT)
-        exit = (await commands.capture(orders, stdin=msgspec.json.encode(notice) + b"\n")).exit
-        return None if exit.exit_code == 0 else f"The --notify command {commands.describe(exit)}."
+        done = await commands.capture(orders, stdin=msgspec.json.encode(notice) + b"\n")
+        return None if done.succeeded else f"The --notify command {commands.describe(done.exit)}."

@@ -18,7 +18,7 @@ async def roll_back(context: Context) -> None:
     orders = context.orders(commands.shell(context.policy.rollback), context.policy.tool_timeout)
     with writing(folder):
         done = await commands.capture(orders, scratch=folder)
-    if done.exit.exit_code == 0:
+    if done.succeeded:
         await context.record(RolledBack())
         return
     output = folder / "rollback.txt"

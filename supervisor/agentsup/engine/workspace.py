@@ -139,6 +139,9 @@ async def _open_worktree(context: Context) -> None:
     if not files.worktree and not context.history.tries:
         await _plan_worktree(context)
     worktree = files.worktree
+    if not worktree and context.job.worktree:
+        problem = f"the run began in {context.job.cwd}, and cannot move to a worktree"
+        raise WorkspaceError(problem, "go on there with --no-worktree, or give the job a new id")
     if not worktree:
         return
     from ..workspace import worktrees
@@ -178,8 +181,9 @@ async def _set_up(context: Context, command: str) -> None:
     with writing(folder):
         done = await commands.capture(orders, scratch=folder)
         (folder / "setup.txt").write_text(done.stderr, "utf-8")
-    if done.exit.exit_code != 0:
-        output = " ".join(ends(context.redact(done.stderr[-4000:]), 600).split()) or "nothing"
+    if not done.succeeded:
+        redacted = await trio.to_thread.run_sync(context.redact, done.stderr)  # Whole, since a cut can hide a secret.
+        output = " ".join(ends(redacted[-4000:], 600).split()) or "nothing"
         context.warn(f"The setup printed: {output}")
         raise _halt(context, "setup", f"the setup {commands.describe(done.exit)}; see {folder / 'setup.txt'}")
     await context.keep(WorktreeSetUp())

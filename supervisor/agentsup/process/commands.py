@@ -18,6 +18,11 @@ class Captured(Struct, frozen=True):
     stdout: str
     stderr: str
 
+    @property
+    def succeeded(self) -> bool:
+        """A command that is stopped may still exit with 0."""
+        return self.exit.exit_code == 0 and not self.exit.stopped_by
+
 
 async def run(orders: tree.Orders, stdio: list[int]) -> Exit:
     """Runs a command until it ends, or until its time limit."""
