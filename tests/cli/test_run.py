@@ -275,3 +275,14 @@ def test_no_fallback_switches_off_that_of_the_config_and_resume_takes_a_new_one(
     result = json.loads(agentsup(stage, "resume", "last", "--json", "--model=other", "--fallback=gemini").stdout)
     assert [(each["harness"], each["model"]) for each in result["attempts"]][1] == ("codex", "other")
     assert (result["status"], result["harness"]) == ("succeeded", "gemini")
+
+
+@pytest.mark.parametrize("flag", ["--schema=~no-such-user/schema.json", "--rollback=echo \udcff"])
+def test_an_odd_path_or_command_is_refused_without_a_traceback(stage, flag):
+    assert (agentsup(stage, "run", "codex", "Go.", flag).returncode, stage.launches()) == (2, [])
+
+
+def test_a_pipe_in_place_of_a_clis_configuration_holds_nothing_up(stage):
+    (stage.project / ".gemini").mkdir()
+    os.mkfifo(stage.project / ".gemini/settings.json")
+    assert agentsup(stage, "run", "gemini", "Go.").returncode == 0

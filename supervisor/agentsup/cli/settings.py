@@ -74,7 +74,7 @@ def schema(value: object) -> object:
         return value
     if not isinstance(value, str):
         raise ValueError("the name of a file with a JSON Schema")
-    source = read_text(Path(value).expanduser(), MAX_CONFIG)
+    source = read_text(Path(os.path.expanduser(value)), MAX_CONFIG)
     try:
         return msgspec.json.decode(source, type=dict)
     except (ValueError, RecursionError) as error:

@@ -116,6 +116,8 @@ def _check_types(given: Job | Policy) -> None:
 
 def check_policy(policy: Policy) -> None:
     _check_types(policy)
+    if re.search("[\0\ud800-\udfff]", policy.rollback or ""):
+        raise UsageError("--rollback is not valid UTF-8 text", "put the command in a script")
     for name in (*_MAY_BE_ZERO, *_TIMEOUTS):
         seconds = getattr(policy, name)
         if seconds is None or 0 < seconds <= MAX_SECONDS or (seconds == 0 and name in _MAY_BE_ZERO):

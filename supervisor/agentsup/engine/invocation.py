@@ -50,7 +50,7 @@ def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: b
     )
     files = {}
     for pattern in harnesses.get(target.harness).config_files(asked):
-        for path in glob.glob(pattern):
+        for path in filter(os.path.isfile, glob.glob(pattern)):  # Reading a pipe could take for ever.
             with suppress(OSError):
                 files[path] = Path(path).read_text(errors="replace")
     return replace(asked, files=files)
