@@ -4,6 +4,7 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
+from typing import Any
 
 import trio
 from msgspec import Struct
@@ -54,14 +55,19 @@ class RunThread:
         self._post(None)
 
     async def _consume(self, events: Sequence[Event]) -> None:
-        token = trio.lowlevel.current_trio_token()
-        done = trio.Event()
-
-        def wake(_: object) -> None:
-            with suppress(trio.RunFinishedError):
-                token.run_sync_soon(done.set)
-
         handover = Handover(events, Future())
-        handover.taken.add_done_callback(wake)
         self._post(handover)
-        await done.wait()
+        await until_done(handover.taken)
+
+
+async def until_done(future: Future[Any]) -> None:
+    """Waits, on trio's loop, for another thread."""
+    token = trio.lowlevel.current_trio_token()
+    done = trio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(done.set)
+
+    future.add_done_callback(wake)
+    await done.wait()

@@ -48,7 +48,6 @@ class Report(Exit, frozen=True, kw_only=True):
 
     empty: bool = False  # The keeper has proved that no process is left.
     stdout_size: int | None = None
-    spawn_errno: int | None = None
     spared: Mapping[int, int | None] = {}  # The status of each call, if the keeper got it. A signal is negative.
     cut_off: Sequence[int] = ()  # Those of them that did not end by themselves.
 

@@ -116,9 +116,10 @@ def _has_lost_the_conversation(history: History) -> bool:
     if not history.start.job.resume:
         return False
     began = [each for each in history.tries if each.attempt.state != "not_started"]
-    return bool(began) and (began[-1].attempt.session_id or began[-1].launch.resume) not in _line_of(
-        history.start.job.resume, history
-    )
+    if not began:
+        return False
+    session = began[-1].attempt.session_id or began[-1].launch.resume
+    return session not in _line_of(history.start.job.resume, history)
 
 
 def _line_of(session: str, history: History) -> set[str | None]:

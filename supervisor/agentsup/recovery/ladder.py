@@ -30,9 +30,9 @@ def rung_of(resumes: bool, safer: bool) -> Rung:
 def decide(situation: Situation) -> Launch | Finish:
     if not situation.tries:
         cooling = situation.outside.cooling.get(situation.first.target)
-        return (
-            _move_on(situation, "an earlier run met a limit that still holds", cooling) if cooling else situation.first
-        )
+        if cooling:
+            return _move_on(situation, "an earlier run met a limit that still holds", cooling)
+        return situation.first
     last = situation.tries[-1]
     failure = last.failure
     if failure and last.action is Action.STOP and not _retries_unknown(situation, last):

@@ -38,7 +38,8 @@ def _towards_the_end(history: History, policy: Policy, outside: Outside) -> Step
         choice = ladder.decide(situation)
         if isinstance(choice, Finish):
             was_stopped_at_the_cap = choice.failure and choice.failure.class_ is FailureClass.BUDGET_EXCEEDED
-            return (was_stopped_at_the_cap and _over_budget(history, policy)) or choice
+            over_budget = _over_budget(history, policy) if was_stopped_at_the_cap else None
+            return over_budget or choice
         launch = choice
         delay = launch.delay
     refusal = _over_budget(history, policy) or _refusal(situation, launch, delay)

@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
-import trio
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from ...engine.delivery import leaves
+from ...engine.thread import until_done
 from ...recovery.ledger import LOST
 from ...result import Result, Status
 from ..jobs import Entry
@@ -98,17 +98,9 @@ async def connected(server: Server, batch: str) -> AsyncIterator[Remote]:
 
 
 async def _call(loop: asyncio.AbstractEventLoop, request: Coroutine[Any, Any, Value]) -> Value:
-    token = trio.lowlevel.current_trio_token()
-    done = trio.Event()
-
-    def wake(_: object) -> None:
-        with suppress(trio.RunFinishedError):
-            token.run_sync_soon(done.set)
-
     future = asyncio.run_coroutine_threadsafe(request, loop)
-    future.add_done_callback(wake)
     try:
-        await done.wait()
+        await until_done(future)
     finally:
         future.cancel()
     return future.result()

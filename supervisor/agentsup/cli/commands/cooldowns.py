@@ -31,17 +31,13 @@ def main(args: Namespace) -> int:
     if args.json:
         terminal.out_json(*table.values())
     elif table:
-        rows = (
-            (
-                c.harness,
-                c.model or "-",
-                c.class_,
-                f"{c.until:%Y-%m-%dT%H:%M:%SZ}",
-                terminal.span((c.until - now).total_seconds()),
-            )
-            for c in table.values()
-        )
+        rows = [_row(cooldown, now) for cooldown in table.values()]
         terminal.table(("HARNESS", "MODEL", "CLASS", "UNTIL", "LEFT"), *rows)
     else:
         terminal.err("No cooldowns.")
     return 0
+
+
+def _row(cooldown: cooldowns.Cooldown, now: datetime) -> tuple[str, ...]:
+    left = terminal.span((cooldown.until - now).total_seconds())
+    return cooldown.harness, cooldown.model or "-", cooldown.class_, f"{cooldown.until:%Y-%m-%dT%H:%M:%SZ}", left

@@ -70,7 +70,7 @@ def main(args: Namespace) -> int:
         return 0
     say = terminal.err if args.json else terminal.out
     say(f"{problems.count(None)} of {len(problems)} recordings are as expected.")
-    return int(any(problems))
+    return 1 if any(problems) else 0
 
 
 def _what_if(args: Namespace) -> WhatIf:

@@ -69,7 +69,7 @@ def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
     except OSError as error:
         system.write(stderr, os.fsencode(f"{error.filename}: {error.strerror}\n"))
         not_found = isinstance(error, FileNotFoundError) and error.filename != orders["cwd"]
-        return {"exit_code": 127 if not_found else 126, "empty": True, "spawn_errno": error.errno}
+        return {"exit_code": 127 if not_found else 126, "empty": True}
     while child.is_running() and not inbox.stopping:
         inbox.wait()
     stopped_by = inbox.reason if child.is_running() else None
