@@ -92,6 +92,13 @@ def test_a_killed_run_goes_on_in_its_worktree_with_no_second_setup(stage, reposi
     assert ((stage.root / "setups").read_text(), worktrees(stage)) == ("\n", [])
 
 
+def test_a_worktree_that_has_to_be_made_anew_is_set_up_anew(stage, repository):
+    stage.model = in_turn(HttpError(401), DONE)
+    agentsup(stage, "run", "codex", "Go.", "--worktree", "--setup=touch dependency", "--verify=test -e dependency")
+    shutil.rmtree(worktrees(stage)[0].split()[0])
+    assert agentsup(stage, "resume", "last").returncode == 0
+
+
 def test_pruning_a_failed_run_saves_its_work_first(stage, repository):
     stage.model = in_turn(Shell("echo half > work"), HttpError(401))
     result = run_sync(stage.job("codex", "Go.", worktree=True))

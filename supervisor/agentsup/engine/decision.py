@@ -77,7 +77,7 @@ def _update(table: cooldowns.Table, context: Context, decided: Decided) -> None:
     last = history.tries[-1].attempt
     key = (last.harness, history.tries[-1].asked_for)
     until = delays.cooldown_until(situation_of(history, context.policy, decided.outside))
-    if last.succeeded:
+    if last.succeeded and not history.just_resumed:
         table.pop(key, None)
     elif last.failure and until and until > now:
         table[key] = cooldowns.Cooldown(*key, last.failure.class_, until, now)

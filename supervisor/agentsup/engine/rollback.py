@@ -13,6 +13,8 @@ from .context import Context
 async def roll_back(context: Context) -> None:
     assert context.policy.rollback
     await trio.lowlevel.checkpoint()
+    if context.time_left <= 0:  # Then the worktree that it is meant for may not have been made.
+        return
     await context.record(RollingBack())
     folder = context.run.make_folder(context.run.path)
     orders = context.orders(commands.shell(context.policy.rollback), context.policy.tool_timeout)

@@ -148,9 +148,10 @@ async def _open_worktree(context: Context) -> None:
 
     if not context.sessions.take(follow_ups.claim_on(worktree)):
         raise WorkspaceError(f"another run is working in {worktree.path}")
+    was_there = os.path.isdir(worktree.path)  # If it is made anew, its ignored files are gone.
     for warning in await _in_thread(lambda: worktrees.create(worktree, _cancelled)):
         context.warn(_sentence(warning))
-    if files.setup and not files.is_set_up:
+    if files.setup and not (files.is_set_up and was_there):
         await _set_up(context, files.setup)
 
 
@@ -159,6 +160,8 @@ async def _plan_worktree(context: Context) -> None:
     run = context.run
     earlier = follow_ups.find(run.home, job.harness, job.resume) if job.resume and job.changes else None
     if not earlier and not job.worktree:
+        if job.setup:
+            context.warn("The setup was not run, since that session has no worktree.")
         return
     from ..workspace import worktrees
 

@@ -78,7 +78,7 @@ POLICY: dict[FailureClass, Response] = {
         Action.RESUME_ONCE, 1, "`agentsup show {run} -v` has the calls; --max-repeats sets the limit"
     ),
     FailureClass.VERIFY_FAILED: Response(
-        Action.REPAIR, 1, "`agentsup resume {run}` checks again and repairs; it takes --model, --access and --allow"
+        Action.REPAIR, 1, "`agentsup resume {run}` checks again and repairs; it takes --model, --allow and --verify"
     ),
     FailureClass.BUDGET_EXCEEDED: Response(
         Action.STOP, 1, "`agentsup resume {run}` goes on with a higher --max-cost or --max-tokens"
