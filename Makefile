@@ -28,7 +28,7 @@ test-git: .venv/dev $(GIT_LFS)
 	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace
 
 test-live: .venv/dev .venv/bench $(CLIS)/node_modules/.installed
-	$(BIN)/pytest -q -n 3 tests/live
+	$(BIN)/pytest -q -n 3 tests/live -k "$(ONLY)"
 
 test-temporal: .venv/temporal $(TEMPORAL)
 	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" $(BIN)/pytest -q -n 2 tests/temporal

@@ -198,8 +198,8 @@ def test_one_cause_has_one_class(stage, harness, reply, expected):
 
 
 def test_a_stalled_stream_is_resumed_and_a_quiet_tool_is_not(stage, steps, harness):
-    stage.model = with_faults(steps, step_1=[Shell(steps.command(1, "sleep 13"))], step_3=[Stall()])
-    result = run_sync(stage.job(harness, steps.task), policy=Policy(idle_timeout=10))
+    stage.model = with_faults(steps, step_1=[Shell(steps.command(1, "sleep 23"))], step_3=[Stall()])
+    result = run_sync(stage.job(harness, steps.task), policy=Policy(idle_timeout=20))  # Gemini is slow to begin.
     finished_once(result, stage, steps)
     assert [(a.rung, a.stopped_by) for a in result.attempts] == [("initial", "idle"), ("same_session", None)]
 
