@@ -173,7 +173,9 @@ class Protocol:
                     continue
             events = read(decoded)
             if events is ev.WORKING:
-                self._advance()
+                self._latest = "event"  # As `_advance` does: a call for each delta would show in the benchmark.
+                if not self._insisting:
+                    self.progress += 1
                 continue
             for event in events:
                 self._apply(event)

@@ -77,7 +77,7 @@ def _policy(trial: Trial, is_real: bool) -> Policy:
     So does a usage limit, since opencode sleeps on it.
     """
     policy = Policy(backoff=0.05, startup_timeout=90, idle_timeout=90, tool_timeout=90, settle=5)
-    if trial.fault in ("stall", "usage-limit"):
+    if trial.fault in ("stall", "usage-limit", "ticket-failover"):
         patience = 12 if is_real else 1.5
         return replace(policy, idle_timeout=patience, tool_timeout=patience)  # opencode's open step counts as a call.
     if _fault_of(trial).right == "stop at the cap":

@@ -13,7 +13,7 @@ from .context import Context
 from .invocation import environment
 
 # Seconds between looks: just after the CLI's output has grown, and while it is quiet.
-_PACE = (0.5, 10.0)
+_PACE = (0.5, 60.0)
 _PACE_UNDER_A_CAP = (0.01, 0.1)
 _JUST_AFTER = 0.25
 
