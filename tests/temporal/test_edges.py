@@ -43,6 +43,17 @@ def test_another_directory_is_refused_an_edit_is_named_and_status_starts_nothing
     assert len(stage.launches()) == 2
 
 
+def test_a_batch_that_ends_with_requests_in_flight_exits_cleanly(stage, cluster):
+    """The SDK finishes them on threads of its own, which must not meet Python's teardown."""
+    stage.model = in_turn(Say("Done."))
+    cluster.worker("one")
+    results(cluster.batch({"prompt": "Go."}))
+    jobs = [{"prompt": "Go."}] * 200
+    for _ in range(8):
+        refused = finish(cluster.batch(*jobs, flags=["--cwd", stage.home]))
+        assert refused.returncode == 2 and refused.stderr.endswith("use a copy of the job file\n")
+
+
 def test_a_fault_on_the_worker_loses_neither_the_run_nor_its_ledger(stage, steps, cluster):
     stage.model = with_faults(steps, step_3=[HttpError(400)])
     first = cluster.worker("one")

@@ -61,6 +61,19 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, terminal.complaint(message, hint) + "\n")
 
 
+def program(argv: Sequence[str] | None = None) -> NoReturn:
+    """`main`, and then an exit without Python's teardown.
+
+    That takes time, and Temporal's SDK has threads that cannot be stopped, which can hang or abort it.
+    """
+    try:
+        status = main(argv)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        status = 1
+    os._exit(status)  # Nothing is left to flush, since `terminal` writes unbuffered.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for fd in (0, 1, 2):  # Keep a file of ours from taking the place of a closed stream.
         with suppress(OSError):
@@ -74,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = Parser("agentsup", doc, "agentsup COMMAND [options]")
         parser.add_argument("--version", action="version", version=f"agentsup {__version__}")
         parser.parse_args([word for word in words[:1] if word != "help"])
-        parser.print_help()
+        print(parser.format_help(), end="", flush=True)
         return 0 if words else 2
 
     try:

@@ -4,26 +4,27 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from typing import NoReturn
 
-from . import main
-
-
-def claude() -> int:
-    return _stand_in("claude")
+from . import program
 
 
-def codex() -> int:
-    return _stand_in("codex")
+def claude() -> NoReturn:
+    _stand_in("claude")
 
 
-def _stand_in(name: str) -> int:
-    program = next((path for path in _on_path(name) if not _is_shim(path, name)), None)
-    if not program:
+def codex() -> NoReturn:
+    _stand_in("codex")
+
+
+def _stand_in(name: str) -> NoReturn:
+    cli = next((path for path in _on_path(name) if not _is_shim(path, name)), None)
+    if not cli:
         from .views import terminal
 
         terminal.complain(f"cannot find {name} on PATH", f"install it: agentsup-{name} only stands in for it")
-        return 127
-    return main(["wrap", "--harness", name, "--", program, *sys.argv[1:]])
+        raise SystemExit(127)
+    program(["wrap", "--harness", name, "--", cli, *sys.argv[1:]])
 
 
 def _on_path(name: str) -> Iterator[str]:

@@ -86,6 +86,7 @@ class Remote:
 
 @asynccontextmanager
 async def connected(server: Server, batch: str) -> AsyncIterator[Remote]:
+    """The loop lasts as long as the process, since the SDK finishes even a cancelled request on it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     try:
@@ -93,8 +94,6 @@ async def connected(server: Server, batch: str) -> AsyncIterator[Remote]:
     except* RPCError as errors:
         causes = "; ".join(dict.fromkeys(map(str, leaves(errors))))
         raise Unreachable(f"Temporal refused a request: {causes}", "run the batch again") from errors
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
 
 
 async def _call(loop: asyncio.AbstractEventLoop, request: Coroutine[Any, Any, Value]) -> Value:

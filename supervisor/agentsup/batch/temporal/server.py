@@ -55,11 +55,12 @@ class Server:
         config = self._config.copy()
         config["target_host"] = self.address
         config["namespace"] = self.namespace
-        quiet = Runtime(telemetry=TelemetryConfig(logging=None))  # By default it logs to stdout.
+        # By default it logs to stdout. As the default it is never freed, which could deadlock on the GIL.
+        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
         converter = DataConverter(payload_converter_class=_Payloads)
         try:
             async with asyncio.timeout(_PATIENCE):
-                client = await Client.connect(**config, runtime=quiet, data_converter=converter)
+                client = await Client.connect(**config, data_converter=converter)
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=self.namespace))
         except RPCError as error:
             if error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
