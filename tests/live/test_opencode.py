@@ -55,6 +55,14 @@ def test_killed_in_a_tool(stage, steps):
     assert "A call may have begun" in stage.api.requests[-1].messages[-1]
 
 
+def test_killed_right_after_its_first_event(stage, steps):
+    stage.model = with_faults(steps, step_1=[Stall()])
+    stage.when(lambda: '"step_start"' in stage.output(), stage.kill)
+    result = run_sync(stage.job("opencode", steps.task), policy=QUICK)
+    finished_once(result, stage, steps)
+    assert (rungs(result), classes(result)) == (["initial", "same_session"], ["harness_crash", None])
+
+
 def test_a_lost_session(stage, steps):
     def crash_and_forget():
         stage.forget_sessions()

@@ -1,11 +1,12 @@
 import json
 import subprocess
+import time
 from xml.etree import ElementTree
 
 import pytest
 
 from agentsup.bench import figures, recovery, scale, strategies
-from agentsup.bench.faults import FAULTS
+from agentsup.bench.faults import FAULTS, Scene
 from agentsup.bench.trial import Trial, applies, play
 from tests.helpers import HARNESSES, agentsup
 
@@ -15,6 +16,18 @@ def test_agentsup_meets_each_fault(turn, fault):
     able = [harness for harness in HARNESSES if applies(fault, harness)]
     outcome = play(Trial("agentsup", able[turn % len(able)], fault), {})
     assert (outcome.struck, outcome.right, outcome.false_success, outcome.repeated, outcome.orphans) == (1, 1, 0, 0, 0)
+
+
+def test_a_kill_after_the_start_comes_before_any_call_however_late_it_is(monkeypatch):
+    kill = Scene.kill
+
+    def late_kill(scene):
+        time.sleep(0.2)
+        kill(scene)
+
+    monkeypatch.setattr(Scene, "kill", late_kill)
+    outcome = play(Trial("retry-loop", "opencode", "kill-after-start"), {})
+    assert (outcome.struck, outcome.launches, outcome.repeated) == (True, 2, 0)
 
 
 def test_the_judge_catches_a_liar():

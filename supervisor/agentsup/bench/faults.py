@@ -66,7 +66,9 @@ def _at_launch(cue: Callable[[Stage], None]) -> Callable[[Scene], None]:
 
 
 def _after_first_event(scene: Scene) -> None:
+    """Before any call. opencode's first event is the start of its first reply, so that reply must never be whole."""
     scene.stage.when(lambda: "\n" in scene.stage.output(), scene.kill, hold_model=True)
+    scene.interfere = lambda request: None if scene.struck else Stall()
 
 
 def _mid_reply(scene: Scene, then: Callable[[], None] = lambda: None) -> None:
