@@ -39,9 +39,8 @@ if TYPE_CHECKING:
         Waiting,
     )
     from .job import Job, Policy
-    from .result import Attempt, CheckResult, Result, RunFailed
+    from .result import Attempt, ChangedFile, Changes, CheckResult, Result, RunFailed
     from .store.home import StoreError
-    from .workspace.data import ChangedFile, Changes
 else:
 
     def __getattr__(name):
@@ -51,7 +50,7 @@ else:
             return import_module(".aio", __name__)
         if name in __all__:
             shared = [f"agentsup_harnesses.{module}" for module in ("exceptions", "events", "failures")]
-            for module in (*shared, ".job", ".workspace.data", ".result", ".events", ".store.home", ".api"):
+            for module in (*shared, ".job", ".result", ".events", ".store.home", ".api"):
                 names = vars(import_module(module, __name__))
                 if name in names:
                     return names[name]

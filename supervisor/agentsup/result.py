@@ -11,8 +11,6 @@ from agentsup_harnesses.failures import Failure
 from agentsup_harnesses.harness import StoppedBy
 from agentsup_harnesses.protocol import State
 
-from .workspace.data import Changes
-
 Status = Literal["succeeded", "failed", "cancelled"]
 Rung = Literal[
     "initial",
@@ -24,6 +22,7 @@ Rung = Literal[
     "repair",
 ]
 CheckKind = Literal["command", "protect", "schema"]
+FileStatus = Literal["added", "modified", "deleted"]
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -61,6 +60,41 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     timed_out: bool = False
     output: str = ""
     output_file: str | None = None
+
+
+class ChangedFile(Struct, frozen=True):
+    """`path` starts at the repository's root. `added` and `removed` count lines, and are None for a binary file."""
+
+    path: str
+    status: FileStatus
+    added: int | None
+    removed: int | None
+
+
+class Changes(Struct, frozen=True):
+    """What a run changed. `base` was HEAD when it began; `branch` and `commit` hold the work of a worktree."""
+
+    files: tuple[ChangedFile, ...] = ()
+    base: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+
+    def summary(self) -> str:
+        if not self.files:
+            return "no files changed"
+        added = sum(file.added or 0 for file in self.files)
+        removed = sum(file.removed or 0 for file in self.files)
+        noun = "file" if len(self.files) == 1 else "files"
+        return f"{len(self.files)} {noun} changed, +{added} -{removed}"
+
+    def stat(self) -> str:
+        """A line for each file, then the summary. It is safe to print."""
+        lines = []
+        for file in self.files:
+            counts = "binary" if file.added is None else f"+{file.added} -{file.removed}"
+            path = file.path if file.path.isprintable() else repr(file.path)
+            lines.append(f"{file.status:<8}  {counts:<11}  {path}")
+        return "\n".join([*lines, self.summary()])
 
 
 class Result(Struct, frozen=True, kw_only=True):

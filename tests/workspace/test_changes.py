@@ -6,8 +6,10 @@ import msgspec
 import psutil
 import pytest
 
+from agentsup.recovery.records import Snapshot
+from agentsup.result import ChangedFile, Changes
 from agentsup.workspace import changes, snapshots, staging
-from agentsup.workspace.data import ChangedFile, Changes, Snapshot, WorkspaceError
+from agentsup.workspace.errors import WorkspaceError
 from tests.workspace.project import Project, contents, git, never
 
 

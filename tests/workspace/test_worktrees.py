@@ -9,8 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from agentsup.recovery.records import Saved
 from agentsup.workspace import worktrees
-from agentsup.workspace.data import Saved, WorkspaceError
+from agentsup.workspace.errors import WorkspaceError
 from tests.workspace.project import Project, contents, git, never, write
 
 

@@ -11,11 +11,11 @@ from agentsup_harnesses.calls import clip
 
 from ..events import CheckEnded, CheckStarted
 from ..process import commands, poller, spool, tree
-from ..recovery.records import Checked
+from ..recovery.records import Checked, Snapshot
 from ..result import CheckKind, CheckResult
 from ..store import recordings
 from ..store.home import writing
-from ..workspace.data import WorkspaceError
+from ..workspace.errors import WorkspaceError
 from . import schemas, workspace
 from .context import Context
 
@@ -96,7 +96,7 @@ def _unused(folder: Path, number: int) -> Path:
     return path
 
 
-async def _check_protected(context: Context, as_left: workspace.Snapshot | None) -> tuple[str, ...]:
+async def _check_protected(context: Context, as_left: Snapshot | None) -> tuple[str, ...]:
     """Returns the protected paths that the commands added, such as caches. They are not held against the agent."""
     files = context.history.files
     can_be_seen = not files.failed

@@ -11,12 +11,11 @@ from agentsup_harnesses.failures import FailureClass, failure
 
 from ..process import commands
 from ..recovery.quoting import ends
-from ..recovery.records import Snapshotted, WorktreePlanned, WorktreeSaved, WorktreeSetUp
+from ..recovery.records import Snapshot, Snapshotted, Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
 from ..recovery.steps import Finish
 from ..store import follow_ups
 from ..store.home import writing
-from ..workspace.data import Snapshot as Snapshot
-from ..workspace.data import WorkspaceError, Worktree
+from ..workspace.errors import WorkspaceError
 from .context import Context, Halt
 
 T = TypeVar("T")

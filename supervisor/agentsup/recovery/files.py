@@ -2,8 +2,17 @@
 
 from msgspec.structs import replace
 
-from ..workspace.data import Changes, Saved, Snapshot, Worktree
-from .records import AboutWorkspace, Snapshotted, WorktreePlanned, WorktreeSaved, WorktreeSetUp
+from ..result import Changes
+from .records import (
+    AboutWorkspace,
+    Saved,
+    Snapshot,
+    Snapshotted,
+    Worktree,
+    WorktreePlanned,
+    WorktreeSaved,
+    WorktreeSetUp,
+)
 
 
 class Files:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.calls import Deeds
 from agentsup_harnesses.events import Call, CallEnded, Outcome, Text, Usage
 
-from ..workspace.data import ChangedFile
+from ..result import ChangedFile
 
 MAX_CALLS = 500
 MAX_READS = 100  # They are counted apart, so that reading never pushes out a call with side effects.

@@ -17,7 +17,7 @@ from ..events import (
     RunStarted,
     Waiting,
 )
-from ..workspace.data import Changes, Saved, Snapshot, Worktree
+from ..result import Changes
 from .steps import Outside, Step
 
 
@@ -57,6 +57,38 @@ class Checked(Struct, frozen=True, tag="checked"):
 
     data: Any = None
     made: tuple[str, ...] = ()
+
+
+class Snapshot(Struct, frozen=True):
+    """The files of a working tree at one moment, as a git tree whose new objects are in the run's folder."""
+
+    tree: str
+    root: str
+    directory: str  # The job's, relative to `root`.
+    base: str | None  # HEAD at the run's first snapshot.
+    protect: tuple[str, ...] = ()
+
+    def differs_from(self, other: "Snapshot") -> bool:
+        return self.tree != other.tree
+
+
+class Worktree(Struct, frozen=True):
+    """A job's own checkout. It is recorded before it is made, so that nothing is ever left that no run knows of."""
+
+    path: str
+    cwd: str  # The job's directory, inside `path`.
+    branch: str
+    base: str
+    checkout: str  # The user's own working tree.
+    common_dir: str  # The git directory that all worktrees of the repository share.
+
+
+class Saved(Struct, frozen=True):
+    """Where a worktree's work is. With no change there is no branch. A `warning` says why the worktree was kept."""
+
+    branch: str | None = None
+    commit: str | None = None
+    warning: str | None = None
 
 
 class WorktreePlanned(Struct, frozen=True, tag="worktree_planned"):

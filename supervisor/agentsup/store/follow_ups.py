@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..workspace.data import Worktree
+from ..recovery.records import Worktree
 from .home import StoreError, Versioned, folder, replace_file, writing
 
 VERSION = 1

@@ -11,7 +11,7 @@ import trio
 
 from ..recovery.files import Files
 from ..recovery.records import WorktreePlanned, WorktreeSaved
-from ..workspace.data import WorkspaceError
+from ..workspace.errors import WorkspaceError
 from . import follow_ups, journal
 from .home import Claims, StoreError
 from .runs import Run, every

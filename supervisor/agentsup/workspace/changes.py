@@ -6,12 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..recovery.records import Snapshot
+from ..result import ChangedFile, Changes, FileStatus
 from . import snapshots
-from .data import ChangedFile, Changes, Snapshot, Status
 from .git import CheckCancelled, Git, bounded, nul_separated
 
 _DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv")
-_STATUSES: dict[str, Status] = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
+_STATUSES: dict[str, FileStatus] = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
 
 
 def patch_file(run_folder: Path) -> Path:

@@ -19,8 +19,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..recovery.records import Snapshot
 from . import repository, staging, standin
-from .data import Snapshot, WorkspaceError
+from .errors import WorkspaceError
 from .git import Bounds, CheckCancelled, Git, bounded, nul_separated, search_path
 
 SECONDS = 60

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from . import repository
-from .data import WorkspaceError
+from .errors import WorkspaceError
 from .git import Git, nul_separated
 
 MAX_FILES = 100_000

@@ -16,9 +16,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..recovery.records import Saved, Worktree
 from ..store.home import Claims, folder, try_lock
 from . import checkout, repository, staging, standin
-from .data import Saved, WorkspaceError, Worktree
+from .errors import WorkspaceError
 from .git import POLL_SECONDS, Bounds, CheckCancelled, Git, bounded, search_path
 from .repository import Repository
 
