@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-from agentsup.recovery.prices import estimate
+from agentsup.recovery.prices import cost_of
 from agentsup.testing import Crash, HttpError, Say, Shell, Tool, UsageLimit, tokens
 from agentsup_harnesses.events import CallEnded, UsageReported
 from tests.helpers import in_turn, wait_for
 from tests.live.subagents import CODE_MODE, DELEGATE, script, shell, with_subagent
-from tests.session_logs.launching import Launch, ended, requests, started, usage
+from tests.session_logs.launching import Launch, ended, is_complete, requests, started, usage
 
 FAILING = "echo child >> log; echo oops; exit 2"
 # The sandbox protects `.git`. There are several, since Codex does report one that a busy machine slows down.
@@ -52,7 +52,7 @@ def test_usage_is_what_was_served_through_a_kill_a_resume_and_a_subagent(stage, 
     assert sum(request.aside for request in spent) == 2
     assert {request.model for request in spent} == {tokens.MODELS[harness]}
     assert {request.cache_write_tokens for request in spent} == {0 if harness == "gemini" else tokens.CACHE_WRITE}
-    assert estimate(spent, {}) > 0
+    assert all(cost_of(request, {}) > 0 for request in spent)
     assert [call.detail for call in first.reported] + started(first.entries) == ["echo one", BUSY]
     assert ended(second.entries) == ([] if harness == "claude" else [(FAILING, "failed", 2)])
     assert set(first.read_again()) == set(first.entries)
@@ -73,7 +73,7 @@ def test_claudes_fork_is_not_charged_for_what_it_inherits(stage):
     first = Launch(stage, "claude").end()
     fork = Launch(stage, "claude", resume=first.session_id, args=("--fork-session",)).end()
     assert fork.session_id != first.session_id
-    assert (len(requests(fork.entries)), fork.log.complete) == (1, True)
+    assert (len(requests(fork.entries)), is_complete(fork.log, fork.entries)) == (1, True)
 
 
 def test_claudes_compaction_is_counted(stage):
@@ -120,7 +120,7 @@ def test_the_log_is_found_where_a_variable_puts_it(stage, name, variable):
     stage.env |= {variable: str(elsewhere), "TZ": "Pacific/Pago_Pago"}
     stage.model = in_turn(Say("Done."))
     launch = Launch(stage, name).end()
-    assert (len(requests(launch.entries)), launch.log.complete) == (1, True)
+    assert (len(requests(launch.entries)), is_complete(launch.log, launch.entries)) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,11 @@ def requests(entries):
     return [entry for entry in entries if isinstance(entry, Spent)]
 
 
+def is_complete(log, entries):
+    """Whether the entries have all that the CLI logs, with final figures."""
+    return not log.problem and all(request.exact for request in requests(entries))
+
+
 def usage(entries):
     return sum((request.usage for request in requests(entries)), Usage())
 

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from agentsup.recovery.prices import Price, estimate, is_priced
+from agentsup.recovery.meter import Meter
+from agentsup.recovery.prices import Price, is_priced
 from agentsup.testing import tokens
 from agentsup_harnesses.session_log import Spent
 
@@ -15,6 +16,13 @@ SONNET = "claude-sonnet-4-5"  # $3 and $15 for a million; input costs twice that
 
 def spent(model=SONNET, **counts):
     return Spent(request_id="r", model=model, at=datetime(2026, 1, 1, tzinfo=UTC), **counts)
+
+
+def estimate(requests, prices):
+    meter = Meter(None, requests[0].at, prices, None)
+    for request in requests:
+        meter.count(request)
+    return meter.usage(None).estimated_cost_usd
 
 
 def table(text):

@@ -12,7 +12,7 @@ from agentsup.testing import Crash, HttpError, Say, Shell, Tool, tokens
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.session_log import Entry
 from tests.helpers import in_turn
-from tests.session_logs.launching import Launch, ended, finish, requests, started, usage
+from tests.session_logs.launching import Launch, ended, finish, is_complete, requests, started, usage
 from tests.session_logs.samples import NAMES, Sample
 
 FAILING = ("echo child >> log; echo oops; exit 2", "failed", 2)
@@ -39,8 +39,9 @@ def claude(tmp_path):
 @pytest.mark.parametrize("attempt", [0, 1])
 def test_each_attempt_has_its_own_requests_once(sample, attempt):
     log = sample.reader(attempt)
-    assert len(requests(finish(log))) == sample.case.attempts[attempt].requests
-    assert (log.problem, log.complete) == (None, True)
+    entries = finish(log)
+    assert len(requests(entries)) == sample.case.attempts[attempt].requests
+    assert is_complete(log, entries)
 
 
 @each_logging_cli
@@ -83,9 +84,9 @@ def test_a_poll_reads_only_so_much(sample, monkeypatch):
     expected = sample.entries()
     monkeypatch.setattr(session_logs, "BYTES_PER_POLL", 500)
     log = sample.reader()
-    assert (log.poll(), log.behind, log.complete) == ([], True, False)
+    assert (log.poll(), log.behind, bool(log.problem)) == ([], True, True)
     assert finish(log, sample.case.attempts[1].reported) == expected
-    assert log.complete
+    assert is_complete(log, expected)
 
 
 def test_the_reading_at_the_end_is_bounded(claude, monkeypatch):
@@ -113,7 +114,7 @@ def test_a_log_that_is_rewritten_loses_and_repeats_nothing(claude, monkeypatch):
     claude.main.write_bytes(b"".join(lines))
     assert 0 < len(entries) < len(expected)
     assert set(entries + finish(log)) == set(expected)
-    assert log.complete
+    assert is_complete(log, expected)
 
 
 def test_a_damaged_line_is_skipped_and_makes_the_log_incomplete(sample):
@@ -129,8 +130,8 @@ def test_damage_from_before_the_attempt_does_not_count(sample):
     header, rest = sample.main.read_bytes().split(b"\n", 1)
     sample.main.write_bytes(header + b'\n{"torn\n' + rest)
     log = sample.reader()
-    finish(log)
-    assert log.complete
+    entries = finish(log)
+    assert is_complete(log, entries)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,7 @@ def test_a_log_that_cannot_be_read_is_named_as_the_problem(tmp_path, make, probl
     sample.main.unlink()
     make(sample.main)
     log = sample.reader()
-    assert (finish(log), log.found, log.complete) == ([], False, False)
+    assert (finish(log), log.found) == ([], False)
     assert f"Codex's session log {problem}" in log.problem
 
 
@@ -208,7 +209,8 @@ def test_a_simulated_cli_logs_what_was_served(stage, name):
     for _ in range(2):
         launches.append(Launch(stage, name, resume=launches[0].session_id).end())
     entries = [entry for launch in launches for entry in launch.entries]
-    assert [(len(requests(launch.entries)), launch.log.complete) for launch in launches] == [(1, True)] * 3
+    assert [len(requests(launch.entries)) for launch in launches] == [1, 1, 1]
+    assert all(is_complete(launch.log, launch.entries) for launch in launches)
     assert usage(entries) == stage.api.served == Usage(300, 120, 30)
     assert {request.model for request in requests(entries)} == {tokens.MODELS[name]}
     assert started(entries) == []
@@ -229,7 +231,7 @@ def test_with_no_log_nothing_is_complete(stage, name, args):
     stage.model = in_turn(Say("Done."))
     launch = Launch(stage, name, args=args).end()
     assert launch.session_id
-    assert (launch.entries, launch.log.found, launch.log.complete) == ([], False, False)
+    assert (launch.entries, launch.log.found, bool(launch.log.problem)) == ([], False, True)
 
 
 @each_logging_cli
@@ -240,4 +242,5 @@ def test_a_simulated_cli_writes_only_within_its_stage(stage, tmp_path, name):
     assert Launch(stage, name).end().session_id
     assert list(tmp_path.iterdir()) == []
     stage.env |= dict.fromkeys(variables, str(stage.root / "elsewhere"))
-    assert Launch(stage, name).end().log.complete
+    launch = Launch(stage, name).end()
+    assert is_complete(launch.log, launch.entries)

@@ -55,7 +55,6 @@ class SessionLogReader:
         self._found: set[str] = set()  # The sessions and subagents that have a file.
         self._beside: dict[str, str] = {}  # Patterns for further files, each with its session.
         self._given: OrderedDict[tuple[type, str], None] = OrderedDict()
-        self._inexact = False
 
     def follow(self, session_id: str) -> None:
         self._session_id = session_id
@@ -103,11 +102,6 @@ class SessionLogReader:
             return f"{self._title}'s session log was not read to its end"
         return None
 
-    @property
-    def complete(self) -> bool:
-        """Whether the entries have all that the CLI logs, with final figures."""
-        return not self.problem and not self._inexact
-
     def _missing(self) -> set[str]:
         wanted = {self._session_id} if self._session_id else set()
         for file in self._files.values():
@@ -142,8 +136,6 @@ class SessionLogReader:
             self._given[key] = None
             if len(self._given) > REMEMBERED:
                 self._given.popitem(last=False)
-            if isinstance(entry, Spent) and not entry.exact:
-                self._inexact = True
             new.append(entry)
         return new
 

@@ -1,6 +1,5 @@
 """The one question that a run keeps asking. `replay` asks it too, so the two cannot disagree."""
 
-import agentsup_harnesses as harnesses
 from agentsup_harnesses.failures import Failure, FailureClass, failure
 
 from ..job import Policy
@@ -97,7 +96,7 @@ def _over_budget(history: History, policy: Policy) -> Finish | None:
 def _refusal(situation: Situation, launch: Launch, delay: float) -> Finish | None:
     if _is_too_late(situation, delay):
         return Finish("the deadline leaves no time for another attempt", _cause(situation) or _timeout(situation))
-    if situation.may_only_resume and not _keeps_its_history(situation, launch):
+    if situation.may_only_resume and not launch.keeps_history(situation.targets):
         why = "the agent has had side effects, and --after-effects stop allows only a sure resume"
         return Finish(why, _cause(situation))
     return None
@@ -108,10 +107,6 @@ def _is_too_late(situation: Situation, delay: float) -> bool:
         return True
     time_left = situation.outside.time_left
     return time_left is not None and delay >= time_left
-
-
-def _keeps_its_history(situation: Situation, launch: Launch) -> bool:
-    return bool(launch.resume) and harnesses.get(situation.targets[launch.target].harness).resume_is_sure
 
 
 def _needs_rollback(history: History, situation: Situation, launch: Launch) -> bool:

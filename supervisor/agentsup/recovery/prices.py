@@ -1,6 +1,6 @@
 """What requests cost: at the user's own prices, or else at those that `genai-prices` ships with."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -32,17 +32,6 @@ def is_priced(model: str, prices: Prices) -> bool:
     # Which prices apply depends on the date, but whether there are any does not.
     request = Spent(request_id="", model=model, at=datetime.fromtimestamp(0, UTC), input_tokens=1, output_tokens=1)
     return cost_of(request, prices) is not None
-
-
-def estimate(requests: Iterable[Spent], prices: Prices) -> float | None:
-    """In USD, or None if any of the models has no price."""
-    total = 0.0
-    for request in requests:  # One by one, since a long prompt puts its request in a dearer tier.
-        cost = cost_of(request, prices)
-        if cost is None:
-            return None
-        total += cost
-    return round(total, 10)
 
 
 def cost_of(request: Spent, prices: Prices) -> float | None:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 
-import agentsup_harnesses as harnesses
 from agentsup_harnesses.failures import FailureClass
 
 from ..result import CheckResult
@@ -55,7 +54,7 @@ def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote:
         parts.append(
             f"Switched off for this attempt, in case it caused the fault: {quote(', '.join(switched_off), 600)}"
         )
-    if launch.rung != "repair" or not _has_history(history, launch):
+    if launch.rung != "repair" or not launch.keeps_history(history.targets):
         parts += _caveats(ledger)
         record = handoff.record(ledger, _budget(history, launch), quote)
         if record:
@@ -97,14 +96,10 @@ def _caveats(ledger: Ledger) -> Iterator[str]:
         yield "A call may have begun just before the fault and not be on record. Check before you act."
 
 
-def _has_history(history: History, launch: Launch) -> bool:
-    return bool(launch.resume) and harnesses.get(history.targets[launch.target].harness).resume_is_sure
-
-
 def _budget(history: History, launch: Launch) -> int:
     if launch.short:
         return handoff.SHORT_BUDGET
-    return handoff.RECENT_BUDGET if _has_history(history, launch) else handoff.BUDGET
+    return handoff.RECENT_BUDGET if launch.keeps_history(history.targets) else handoff.BUDGET
 
 
 def _failed_checks(history: History) -> Sequence[CheckResult]:

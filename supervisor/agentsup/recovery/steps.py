@@ -1,11 +1,14 @@
 """What a run can do next, and what that choice rests on besides the run's own history."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct
 
+import agentsup_harnesses as harnesses
 from agentsup_harnesses.failures import Failure
 
+from ..job import Target
 from ..result import Rung
 
 
@@ -41,6 +44,10 @@ class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
     short: bool = False  # With a shortened handoff.
     delay: float = 0.0
     set_aside: str | None = None  # A session to go back to, unless this new one does better.
+
+    def keeps_history(self, targets: Sequence[Target]) -> bool:
+        """Whether the agent is sure to have its session's earlier messages."""
+        return bool(self.resume) and harnesses.get(targets[self.target].harness).resume_is_sure
 
 
 class Wait(Struct, frozen=True, tag="wait", tag_field="do"):

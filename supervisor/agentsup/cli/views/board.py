@@ -81,7 +81,8 @@ class Board:
             return []
         attempts = terminal.some(len(result.attempts), "attempt")
         style = "green" if result.status == "succeeded" else "yellow"
-        facts = ", ".join(filter(None, (attempts, _outcome(result))))
+        outcome = _outcome(result)
+        facts = f"{attempts}, {outcome}" if outcome else attempts
         return [(style, terminal.one_line(f"{entry.id}: {result.status} ({facts})"))]
 
     def _tell(self, entry: Entry, fields: dict[str, object], lines: Sequence[Line] = ()) -> None:

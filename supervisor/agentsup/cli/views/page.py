@@ -30,7 +30,7 @@ def _fact(fact: Fact, width: int) -> Iterator[str]:
     # A command is there to be copied.
     text = re.sub("`.*?`", lambda command: command[0].replace(" ", _GLUE), fact.text)
     label = fact.label
-    for paragraph in filter(None, (text, *fact.quoted)):
+    for paragraph in (text, *fact.quoted):
         rows = textwrap.wrap(
             paragraph, width - _LABEL, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
         )
