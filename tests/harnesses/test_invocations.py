@@ -303,3 +303,20 @@ def test_a_recovery_that_repeats_a_native_cap_warns(harness, options, cap):
     assert invoke(harness, **options).warnings == invoke(harness, opening=False).warnings == ()
     (warning,) = invoke(harness, opening=False, **options).warnings
     assert cap in warning and "--max-cost" in warning
+
+
+@pytest.mark.parametrize(
+    ("harness", "variable", "file"),
+    [
+        ("codex", "CODEX_HOME", "config.toml"),
+        ("claude", "CLAUDE_CONFIG_DIR", "settings.json"),
+        ("claude", "CLAUDE_CONFIG_DIR", ".claude.json"),
+        ("gemini", "GEMINI_CLI_HOME", ".gemini/settings.json"),
+        ("gemini", "GEMINI_CLI_SYSTEM_SETTINGS_PATH", ""),
+        ("cursor", "CURSOR_CONFIG_DIR", "cli-config.json"),
+        ("opencode", "OPENCODE_CONFIG_DIR", "opencode.json"),
+    ],
+)
+def test_a_relative_path_to_the_configuration_starts_where_the_cli_runs(harness, variable, file):
+    request = Request(cwd="/project", env={"HOME": "/home/me", variable: "own"}, access="edit", safer=True)
+    assert f"/project/own/{file}".rstrip("/") in harnesses.get(harness).config_files(request)

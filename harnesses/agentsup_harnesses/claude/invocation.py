@@ -102,10 +102,13 @@ def config_files(request: Request) -> list[str]:
     """They tell whether a safer invocation has anything to switch off."""
     if not request.safer:
         return []
+    project = PurePath(request.cwd)
     home = PurePath(request.env.get("HOME", ""))
     moved = request.env.get("CLAUDE_CONFIG_DIR")
-    project = PurePath(request.cwd)
-    paths = [PurePath(moved or home, ".claude.json"), PurePath(moved or home / ".claude", "settings.json")]
+    if moved:
+        paths = [project / moved / ".claude.json", project / moved / "settings.json"]
+    else:
+        paths = [home / ".claude.json", home / ".claude/settings.json"]
     paths += [project / ".claude/settings.json", project / ".claude/settings.local.json"]
     paths += [folder / ".mcp.json" for folder in (project, *project.parents)]
     paths += [project / value for value in GRAMMAR.scan(request.args).values("--settings")]

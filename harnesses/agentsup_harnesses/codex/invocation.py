@@ -117,7 +117,7 @@ def config_files(request: Request) -> list[str]:
     if request.opening and not request.safer:
         return []
     native = GRAMMAR.scan(request.args)
-    home = PurePath(request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))
+    home = PurePath(request.cwd, request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))
     project = PurePath(request.cwd, native.value("--cd") or "")
     paths = [home / "config.toml", *(home / f"{name}.config.toml" for name in native.values("--profile"))]
     paths += [folder / ".codex/config.toml" for folder in (project, *project.parents)]

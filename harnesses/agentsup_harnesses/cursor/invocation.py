@@ -2,6 +2,7 @@
 
 import re
 from glob import escape
+from pathlib import PurePath
 
 from ..argv import Grammar
 from ..exceptions import UsageError
@@ -49,7 +50,7 @@ def config_files(request: Request) -> list[str]:
     folders = [request.env.get("CURSOR_CONFIG_DIR") or f"{request.env.get('HOME', '')}/.cursor"]
     if "XDG_CONFIG_HOME" in request.env:
         folders.append(f"{request.env['XDG_CONFIG_HOME']}/cursor")
-    return [escape(f"{folder}/cli-config.json") for folder in folders]
+    return [escape(str(PurePath(request.cwd, folder, "cli-config.json"))) for folder in folders]
 
 
 def _check_approvals(request: Request) -> None:

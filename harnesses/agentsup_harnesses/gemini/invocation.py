@@ -2,6 +2,7 @@
 
 import re
 from glob import escape
+from pathlib import PurePath
 
 from ..argv import Grammar
 from ..harness import Invocation, Request, access_flags, is_configured, no_new_worktree, repeated_caps
@@ -83,5 +84,5 @@ def config_files(request: Request) -> list[str]:
         patterns += [f"{folder}/*.json", f"{folder}/policies/*.toml"]
     for name in ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH"):
         if name in request.env:
-            patterns.append(escape(request.env[name]))
+            patterns.append(escape(str(PurePath(request.cwd, request.env[name]))))
     return patterns

@@ -21,8 +21,8 @@ _DENYING = "deny.toml"
 _ALLOWING = "allow.toml"
 
 
-def home_of(request: Request) -> str:
-    return request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", "")
+def home_of(request: Request) -> PurePath:
+    return PurePath(request.cwd, request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", ""))
 
 
 def limits(request: Request, native: Args) -> tuple[list[str], dict[str, str]]:
@@ -36,7 +36,7 @@ def limits(request: Request, native: Args) -> tuple[list[str], dict[str, str]]:
     _check_user_tier(request, native)
     flags = _flag("--admin-policy", PurePath(request.folder, _DENYING))
     if not native.has("--policy"):  # The flag replaces the user's folder. Of two equal rules, the first wins.
-        flags += _flag("--policy", PurePath(home_of(request), ".gemini/policies"))
+        flags += _flag("--policy", home_of(request) / ".gemini/policies")
     flags += _flag("--policy", PurePath(request.folder, _ALLOWING))
     denying = [_rule(toolName=["enter_plan_mode", "exit_plan_mode"], decision="deny", priority=999)]
     for pattern in _other_commands(prefixes):
