@@ -320,3 +320,14 @@ def test_a_recovery_that_repeats_a_native_cap_warns(harness, options, cap):
 def test_a_relative_path_to_the_configuration_starts_where_the_cli_runs(harness, variable, file):
     request = Request(cwd="/project", env={"HOME": "/home/me", variable: "own"}, access="edit", safer=True)
     assert f"/project/own/{file}".rstrip("/") in harnesses.get(harness).config_files(request)
+
+
+@pytest.mark.parametrize("notice", ["Reconnecting... 1/5 (timeout)", "stream error: timeout; retrying 1/5 in 200ms"])
+def test_a_retry_notice_of_codexs_does_not_hold_up_the_relay(notice):
+    assert not harnesses.get("codex").wrapper.ends({"type": "error", "message": notice})
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.parametrize("event", [{"subtype": "init"}, {"type": ["system"], "subtype": "init"}])
+def test_an_event_without_a_proper_type_opens_no_turn(harness, event):
+    assert harnesses.get(harness).wrapper.opens(event) is None

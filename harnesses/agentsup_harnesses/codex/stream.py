@@ -95,7 +95,7 @@ _DENIED = (
     r"|(?:Command|Tool call) blocked by \w+ hook|`.*` rejected: (?:blocked by )?policy"
 )
 # The error that ends a turn comes as a notice too, but without these words.
-_RETRY = r"^Reconnecting|; retrying \d"
+RETRY = r"^Reconnecting|; retrying \d"
 # A patch that it refuses is a failed change or no event at all, and only its log says why.
 _PATCH_REJECTED = r"(?m)^\S+ +ERROR codex_\S+: .{0,120}(?:patch rejected|file change approval is not supported)"
 
@@ -128,7 +128,7 @@ class CodexReader(Reader):
                 return (ev.TurnStarted(),)
             case Notice():
                 self.report = stated_in(line.message)
-                return (ev.Retrying(),) if re.search(_RETRY, line.message) else ()
+                return (ev.Retrying(),) if re.search(RETRY, line.message) else ()
             case TurnFailed():
                 return self._turn_failed(line)
             case TurnCompleted():

@@ -1,5 +1,6 @@
 """Standing in for `codex exec`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from ..argv import Arg, Args
 from ..harness import Command, Unsupervised, Wrapper, sole_prompt
 from ..wire import Json
 from .invocation import BEFORE_EXEC, GRAMMAR
+from .stream import RETRY
 
 _ONCE = (
     *("--json", "--sandbox", "--cd", "--profile", "--oss", "--skip-git-repo-check", "--ephemeral", "--trust"),
@@ -69,7 +71,7 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
 
 def _ends(event: Json) -> bool:
     if event.get("type") == "error":
-        return not str(event.get("message")).startswith("Reconnecting")
+        return not re.search(RETRY, str(event.get("message")))
     return event.get("type") in ("turn.completed", "turn.failed")
 
 

@@ -53,7 +53,9 @@ def _result(events: Iterable[Json]) -> Iterator[str]:
 
 
 def _opens(event: Json) -> str | None:
-    return event["type"] if event.get("type") == "user" or event.get("subtype") == "init" else None
+    if event.get("type") == "user":
+        return "prompt"
+    return "init" if (event.get("type"), event.get("subtype")) == ("system", "init") else None
 
 
 WRAPPER = Wrapper(
