@@ -67,17 +67,21 @@ class Grammar:
             if not _is_flag(word):
                 yield Arg("", word, (word,))
                 continue
-            spelling, attached, value = word.partition("=")
+            spelling, _, value = word.partition("=")
+            has_value = "=" in word
             if spelling not in self._flags and word[:2] in self._flags:  # -mMODEL, or -pc
                 spelling = word[:2]
-                attached = "="
                 value = word[2:]
+                has_value = True
                 if self._flags[spelling][1] == "none":
                     rest[:0] = [spelling, f"-{value}"]
                     continue
             name, arity = self._flags.get(spelling, (spelling, "unknown"))
-            taken = [] if attached else self._take(arity, rest)
-            yield Arg(name, taken[0] if taken else value, (word, *taken), arity == "unknown" and bool(taken))
+            taken = [] if has_value else self._take(arity, rest)
+            if taken:
+                yield Arg(name, taken[0], (word, *taken), unsure=arity == "unknown")
+            else:
+                yield Arg(name, value, (word,))
 
     def _take(self, arity: str, rest: list[str]) -> list[str]:
         if rest and (arity == "one" or (self._yargs and rest[0] in ("true", "false"))):

@@ -37,8 +37,6 @@ class FailureClass(StrEnum):
     BUDGET_EXCEEDED = "budget_exceeded"
 
 
-F = FailureClass  # For the supervisor's tables.
-
 # For each class: whether it is retryable, and its message.
 _MEANING = {
     FailureClass.HARNESS_CRASH: (True, "The CLI died in the middle of a turn"),

@@ -19,6 +19,7 @@ _ABSOLUTE = rf"""(?x){_CUE.replace(" ", "[ ]")}(?:\ at|\ on)?\ (?=\w)
     (?:(?P<hour>\d\d?)(?=:\d\d|\ ?[ap]m)(?::(?P<minute>\d\d))?(?::(?P<second>\d\d)(?:\.\d+)?)?
        \ ?(?P<half>[ap]m)?)?
     \ ?(?:\((?P<zone>[\w/+:-]{{1,40}})\)|(?P<offset>UTC\b|Z\b|[+-]\d\d:\d\d))?"""
+_OFFSET = r"(?P<hours>[01]?\d)(?::(?P<minutes>[0-5]\d))?"
 
 # A clock time has no seconds, and is read a little after it was printed.
 _JUST_PAST = timedelta(minutes=15)
@@ -28,10 +29,9 @@ def zone_named(name: str | None) -> tzinfo | None:
     """The zone with this IANA name or UTC offset; None, which means local time, if there is none."""
     if not name:
         return None
-    found = re.fullmatch(r"(?i)(?:UTC|GMT|Z)?(?:([+-])([01]?\d)(?::([0-5]\d))?)?", name)
+    found = re.fullmatch(rf"(?i)(?:UTC|GMT|Z)?(?:(?P<sign>[+-]){_OFFSET})?", name)
     if found:
-        offset = timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
-        return timezone(-offset if found[1] == "-" else offset)
+        return timezone(_offset(found))
     from zoneinfo import ZoneInfo
 
     try:
@@ -42,11 +42,13 @@ def zone_named(name: str | None) -> tzinfo | None:
 
 def zone_of_process(tz: str | None) -> tzinfo | None:
     """The zone that this value of TZ selects. POSIX counts hours westward, so its `UTC-8` is east of Greenwich."""
-    found = re.fullmatch(r"(?:[A-Za-z]{3,}|<[\w+-]+>)([+-]?)([01]?\d)(?::([0-5]\d))?", tz or "")
-    if not found:
-        return zone_named(tz)
-    offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
-    return timezone(offset if found[1] == "-" else -offset)
+    found = re.fullmatch(rf"(?:[A-Za-z]{{3,}}|<[\w+-]+>)(?P<sign>[+-]?){_OFFSET}", tz or "")
+    return timezone(-_offset(found)) if found else zone_named(tz)
+
+
+def _offset(found: re.Match[str]) -> timedelta:
+    size = timedelta(hours=int(found["hours"] or 0), minutes=int(found["minutes"] or 0))
+    return -size if found["sign"] == "-" else size
 
 
 def from_epoch(seconds: float | None) -> datetime | None:

@@ -8,13 +8,28 @@ from .rules import Rule, Strength
 # What else a refusal of each kind can turn out to be.
 NOT_AUTH = (wording.BUDGET, wording.USAGE_LIMIT, wording.BILLING, wording.MODEL, wording.GUARD)
 NOT_THROTTLING = (
-    *(wording.NO_QUOTA, wording.DAILY_LIMIT, wording.THROTTLE, wording.BUDGET, wording.USAGE_LIMIT),
-    *(wording.BILLING, wording.OVERLOADED),
+    wording.NO_QUOTA,
+    wording.DAILY_LIMIT,
+    wording.THROTTLE,
+    wording.BUDGET,
+    wording.USAGE_LIMIT,
+    wording.BILLING,
+    wording.OVERLOADED,
 )
 NOT_THE_SERVER = (wording.BUDGET, wording.THINKING, wording.CONTEXT, wording.GUARD)
 _ABOUT_THE_REQUEST = (
-    *(wording.BUDGET, wording.USAGE_LIMIT, wording.BILLING, wording.THINKING, wording.CONTEXT, wording.MODEL),
-    *(wording.AUTH, wording.STALE_SESSION, wording.GUARD, wording.REFUSAL, wording.OUTPUT_LIMIT, wording.COMPACTION),
+    wording.BUDGET,
+    wording.USAGE_LIMIT,
+    wording.BILLING,
+    wording.THINKING,
+    wording.CONTEXT,
+    wording.MODEL,
+    wording.AUTH,
+    wording.STALE_SESSION,
+    wording.GUARD,
+    wording.REFUSAL,
+    wording.OUTPUT_LIMIT,
+    wording.COMPACTION,
 )
 
 

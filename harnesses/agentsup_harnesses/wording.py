@@ -179,11 +179,29 @@ MALFORMED = _weak(
     r"without a current message|unexpected event order|failed to parse .{0,20}response|no messages returned",
 )
 
+# Among rules of one strength, the first that fits decides.
 WORDING = (
-    *(NO_QUOTA, DAILY_LIMIT, THROTTLE, BUDGET, USAGE_LIMIT, BILLING),
-    *(THINKING, CONTEXT, MODEL, AUTH, STALE_SESSION, GUARD, REFUSAL, OUTPUT_LIMIT),
-    *(RATE_LIMIT, OVERLOADED, UNREACHABLE),
-    *(QUOTA, NETWORK, COMPACTION, MALFORMED),
+    NO_QUOTA,
+    DAILY_LIMIT,
+    THROTTLE,
+    BUDGET,
+    USAGE_LIMIT,
+    BILLING,
+    THINKING,
+    CONTEXT,
+    MODEL,
+    AUTH,
+    STALE_SESSION,
+    GUARD,
+    REFUSAL,
+    OUTPUT_LIMIT,
+    RATE_LIMIT,
+    OVERLOADED,
+    UNREACHABLE,
+    QUOTA,
+    NETWORK,
+    COMPACTION,
+    MALFORMED,
 )
 
 # Before a turn, stderr is mostly about flags and files, where a word like "timeout" means nothing.

@@ -57,7 +57,7 @@ def invoke(request: Request) -> Invocation:
     no_new_worktree(native, reuses_a_named_one=True)
     if not request.opening:
         native = native.without(*_SESSION_FLAGS, *_REWINDING_FLAGS)
-    warnings = repeated_caps(request, filter(native.has, _CAPS))
+    warnings = repeated_caps(request, [cap for cap in _CAPS if native.has(cap)])
     rewinding = native.only(*_REWINDING_FLAGS)
     if rewinding and not request.resume and not native.has("--resume", "--continue", "--from-pr"):
         native = native.without(*_REWINDING_FLAGS)

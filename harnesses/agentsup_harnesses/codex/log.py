@@ -179,34 +179,35 @@ class CodexParser(Parser):
             self.problem = "has too many commands whose fate is unknown"
 
     def _answered(self, payload: Payload) -> Sequence[Entry]:
-        texts = [payload.output] if isinstance(payload.output, str) else [part.text for part in payload.output]
-        if payload.type == "custom_tool_call_output" and payload.call_id not in self._open:
-            return self._script_answered(payload.call_id, texts)
+        answer = payload.output if isinstance(payload.output, str) else "".join(part.text for part in payload.output)
         if payload.call_id in self._open:
-            ended = _ending(self._open[payload.call_id], "".join(texts))
+            ended = _ending(self._open[payload.call_id], answer)
             if ended:
                 del self._open[payload.call_id]
                 return [ended]
+        elif payload.type == "custom_tool_call_output":
+            return self._script_answered(payload.call_id, answer)
         elif payload.call_id in self._doubts:
             call = _call_of(self._doubts.pop(payload.call_id))
-            ended = _ending(call, "".join(texts))
+            ended = _ending(call, answer)
             if ended and ended.outcome == "unknown":  # Interrupted, perhaps after the stream gave its start.
                 self._doubts[call.id] = ended
             elif ended:
                 return [CallStarted(call), ended]
         return ()
 
-    def _script_answered(self, script_id: str, texts: list[str]) -> Sequence[Entry]:
+    def _script_answered(self, script_id: str, answer: str) -> Sequence[Entry]:
         calls = [_call_of(doubt) for key, doubt in self._doubts.items() if key.startswith(f"{script_id}/")]
-        heading, _, printed = "".join(texts).partition("\nOutput:\n")
+        heading, _, printed = answer.partition("\nOutput:\n")
         if not calls or heading.startswith("Script running"):
             return ()
         # A script that runs one command and prints its result leaves no doubt.
         result = parse(printed.encode()) or {}
         exit_code = result.get("exit_code")
         if [call.id for call in calls] == [f"{script_id}/only"] and isinstance(exit_code, int) and exit_code:
-            del self._doubts[calls[0].id]
-            return [CallStarted(calls[0]), CallEnded(calls[0], "failed", clip(str(result.get("output"))), exit_code)]
+            (call,) = calls
+            del self._doubts[call.id]
+            return [CallStarted(call), CallEnded(call, "failed", clip(str(result.get("output", ""))), exit_code)]
         for call in calls:
             self._doubts[call.id] = CallEnded(call, "unknown", clip(printed))
         return ()
@@ -232,8 +233,9 @@ class CodexParser(Parser):
         waiting = [_call_of(doubt) for doubt in reversed(self._doubts.values())]
         same = [call for call in waiting if call.detail == ran.detail]
         computed = [call for call in waiting if call.name == "script"]
-        if same or computed:
-            del self._doubts[(same or computed)[0].id]
+        candidates = same or computed
+        if candidates:
+            del self._doubts[candidates[0].id]
 
 
 def _call_of(doubt: Call | CallEnded) -> Call:
@@ -243,7 +245,8 @@ def _call_of(doubt: Call | CallEnded) -> Call:
 def _requested_call(payload: Payload) -> Call | None:
     arguments = parse(payload.arguments.encode()) or {}
     if payload.namespace.startswith("mcp__"):
-        return describe(payload.call_id, "other", f"{payload.namespace[5:]}/{payload.name}", arguments)
+        server = payload.namespace.removeprefix("mcp__")
+        return describe(payload.call_id, "other", f"{server}/{payload.name}", arguments)
     match payload.name:
         case "exec_command":
             return describe(payload.call_id, "shell", "shell", {"command": arguments.get("cmd")})

@@ -53,7 +53,8 @@ def _flatten(args: Args) -> Args:
         if arg.name in _ONCE:
             flat = flat.without(arg.name)
         if arg.name == "--image" and flat.values("")[1:2] == ["resume"]:
-            flat += [replace(arg, words=arg.words[:2]), *(Arg("", word, (word,)) for word in arg.words[2:])]
+            flat.append(replace(arg, words=arg.words[:2]))
+            flat.extend(Arg("", word, (word,)) for word in arg.words[2:])
         else:
             flat.append(arg)
     return flat
@@ -67,6 +68,11 @@ def _text(events: Iterable[Json]) -> Iterator[str]:
             answer = item.get("text")
         elif event.get("type") == "turn.completed" and answer is not None:
             yield f"{answer}\n"
+
+
+def _join(prompt: str, piped: str) -> str:
+    piped = piped.removesuffix("\n")
+    return f"{prompt}\n\n<stdin>\n{piped}\n</stdin>"
 
 
 def _ends(event: Json) -> bool:
@@ -85,7 +91,7 @@ def _renumber(event: Json, attempt: int) -> Json:
 
 WRAPPER = Wrapper(
     parse=parse,
-    join=lambda prompt, piped: f"{prompt}\n\n<stdin>\n{piped.removesuffix(chr(10))}\n</stdin>",
+    join=_join,
     patience=None,
     opens=lambda event: event["type"] if event.get("type") in ("thread.started", "turn.started") else None,
     ends=_ends,

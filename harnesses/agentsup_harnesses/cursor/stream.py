@@ -124,7 +124,7 @@ class CursorReader(Reader):
         key = next((key for key in line.tool_call if key.endswith("ToolCall")), "function")
         name = key.removesuffix("ToolCall")
         body = _object(line.tool_call.get(key))
-        arguments = _object(body.get("args")) or {key: value for key, value in body.items() if key != "result"}
+        arguments = _object(body.get("args")) or {field: value for field, value in body.items() if field != "result"}
         call = describe(line.call_id, _KINDS.get(name, "other"), name, arguments)
         if line.subtype == "started":
             return (ev.CallStarted(call),)

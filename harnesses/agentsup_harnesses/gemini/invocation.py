@@ -52,22 +52,26 @@ def invoke(request: Request) -> Invocation:
             off.append("all MCP servers")
     if request.resume:
         extra += ["--resume", request.resume]
-    # On SIGTERM it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
-    configured = "GEMINI_SANDBOX" in request.env or any('"sandbox"' in text for text in request.files.values())
     args = ("--output-format", "stream-json", *native.words(), *extra)
     # A fresh session has not seen what a slash command expands to. The handoff becomes part of its arguments.
     lead = f"{request.slash_command}\n\n" if request.slash_command and not request.resume else ""
-    is_capped = any(re.search(_TURN_CAP, text) for text in request.files.values())
+    is_capped = _in_settings(request, _TURN_CAP)
+    may_be_sandboxed = native.has("--sandbox") or "GEMINI_SANDBOX" in request.env or _in_settings(request, '"sandbox"')
     return Invocation(
         args,
         env={name: "0" for name in _NESTED if name in request.env},
         stdin=lambda prompt: lead + prompt,
         switched_off=tuple(off),
         warnings=tuple(repeated_caps(request, ["Gemini's maxSessionTurns"] if is_capped else [])),
-        kill_when_idle=not configured and not native.has("--sandbox"),
-        stop_hooks=any(re.search(_STOP_HOOKS, text) for text in request.files.values()),
+        # On SIGTERM it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
+        kill_when_idle=not may_be_sandboxed,
+        stop_hooks=_in_settings(request, _STOP_HOOKS),
         files=files,
     )
+
+
+def _in_settings(request: Request, pattern: str) -> bool:
+    return any(re.search(pattern, text) for text in request.files.values())
 
 
 def config_files(request: Request) -> list[str]:

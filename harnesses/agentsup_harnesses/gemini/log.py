@@ -59,7 +59,10 @@ class Line(Struct, rename="camel"):
 _OUTCOMES: dict[str, Outcome] = {"success": "ok", "error": "failed", "cancelled": "unknown"}
 _DENIED = r'Tool execution (for ".*" )?denied by policy|Tool ".*" not found|Unauthorized tool call'
 # What Gemini tells the model after a command's own output.
-_TRAILER = r"(?:\nExit Code: (\d{1,9}))?(\nSignal: \w+)?(?:\nBackground PIDs: [\d, ]+)?\nProcess Group PGID: \d+"
+_TRAILER = (
+    r"(?:\nExit Code: (?P<code>\d{1,9}))?(?P<signal>\nSignal: \w+)?"
+    r"(?:\nBackground PIDs: [\d, ]+)?\nProcess Group PGID: \d+\Z"
+)
 
 
 class GeminiParser(Parser):
@@ -123,13 +126,13 @@ def _command_ended(call: Call, told: str, shown: object) -> CallEnded:
     text = told.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>").removeprefix("Output: ")
     # What the user is shown is the bare output, which must not be taken for the trailer.
     start = len(shown) if isinstance(shown, str) and text.startswith(shown) else 0
-    trailer = re.compile(rf"{_TRAILER}\Z").search(text, start)
+    trailer = re.compile(_TRAILER).search(text, start)
     if not trailer:  # It was cancelled, timed out or went to the background.
         return CallEnded(call, "unknown", clip(text))
     output = clip(text[: trailer.start()])
-    if trailer[2]:
+    if trailer["signal"]:
         return CallEnded(call, "unknown", output)
-    exit_code = int(trailer[1] or 0)
+    exit_code = int(trailer["code"] or 0)
     return CallEnded(call, "failed" if exit_code else "ok", output, exit_code)
 
 

@@ -139,7 +139,7 @@ class OpencodeReader(Reader):
         earlier = self.report  # One failure can take two events.
         if earlier.codes[:1] == (_OVERFLOW,) and error.name != _OVERFLOW:  # The compaction has a failure of its own.
             earlier = Evidence()
-        words = "\n".join(filter(None, (earlier.words, data.message, data.response_body)))
+        words = "\n".join(text for text in (earlier.words, data.message, data.response_body) if text)
         stated = stated_in(logs.without_quotes(words))
         self.report = replace(stated, status=data.status_code or stated.status, codes=(error.name, *stated.codes))
         self._ref = data.ref
