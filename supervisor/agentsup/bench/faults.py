@@ -1,5 +1,6 @@
 """The faults. Each is set up on a stage, and is the same for a real CLI and a simulated one."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Literal
@@ -36,14 +37,15 @@ class Scene:
         self.killed_at = time.time()
         self.stage.kill(launcher=launcher)
 
-    def once(self, fault: Callable[[], Reply], step: int | None = None) -> None:
-        left = [fault]
+    def is_due(self, request: Request) -> bool:
+        return self.steps.next_step(request) == self.at
 
+    def once(self, fault: Callable[[], Reply]) -> None:
         def interfere(request: Request) -> Reply | None:
-            if left and self.steps.next_step(request) == (step or self.at):
-                self.struck = True
-                return left.pop()()
-            return None
+            if self.struck or not self.is_due(request):
+                return None
+            self.struck = True
+            return fault()
 
         self.interfere = interfere
 
@@ -51,7 +53,8 @@ class Scene:
         """From its step on, for so many launches, so that it outlasts a CLI's own retries."""
 
         def interfere(request: Request) -> Reply | None:
-            self.struck |= self.steps.next_step(request) == self.at
+            if self.is_due(request):
+                self.struck = True
             return reply if self.struck and len(self.stage.launches()) <= launches else None
 
         self.interfere = interfere
@@ -115,7 +118,8 @@ def _lose_the_session(scene: Scene) -> None:
 
 def _limit_the_first_cli(scene: Scene) -> None:
     def interfere(request: Request) -> Reply | None:
-        scene.struck |= scene.steps.next_step(request) == scene.at
+        if scene.is_due(request):
+            scene.struck = True
         is_first = request.harness == scene.stage.api.requests[0].harness
         return UsageLimit() if scene.struck and is_first else None
 
@@ -144,7 +148,6 @@ class Fault(Struct, frozen=True):
     with_check: bool = False
 
 
-_FOR_EVER = float("inf")
 FAULTS = {
     "kill-before-start": Fault(_at_launch(lambda stage: stage.cue("die-at-start"))),
     "kill-after-start": Fault(_after_first_event),
@@ -159,8 +162,8 @@ FAULTS = {
     "dropped-stream": Fault(lambda scene: scene.lasting(Drop(), launches=1)),
     "burst-429": Fault(lambda scene: scene.lasting(HttpError(429, "Too many requests."), launches=2)),
     "burst-503": Fault(lambda scene: scene.lasting(HttpError(503, "Service unavailable."), launches=2)),
-    "usage-limit": Fault(lambda scene: scene.lasting(UsageLimit(), _FOR_EVER), "stop at once"),
-    "auth": Fault(lambda scene: scene.lasting(HttpError(401, "Invalid API key."), _FOR_EVER), "stop at once"),
+    "usage-limit": Fault(lambda scene: scene.lasting(UsageLimit(), launches=math.inf), "stop at once"),
+    "auth": Fault(lambda scene: scene.lasting(HttpError(401, "Invalid API key."), launches=math.inf), "stop at once"),
     "talks-about-errors": Fault(_talk),
     "ticket-lost-session": Fault(_lose_the_session, task=Ticket),
     "ticket-failover": Fault(_limit_the_first_cli, task=Ticket, with_fallback=True),

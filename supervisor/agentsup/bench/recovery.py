@@ -75,18 +75,18 @@ def summarise(strategy: str, name: str, outcomes: Sequence[Outcome]) -> Row:
     right = sum(each.right for each in outcomes)
     relaunches = [each.relaunch * 1000 for each in outcomes if each.relaunch is not None]
     return Row(
-        strategy,
-        name,
-        len(outcomes),
-        right,
-        wilson(right, len(outcomes)),
-        sum(each.false_success for each in outcomes),
-        sum(each.repeated for each in outcomes),
-        sum(each.repeated_in_flight for each in outcomes),
-        sum(each.orphans for each in outcomes),
-        sum(each.wasted_requests for each in outcomes),
-        round(statistics.median(relaunches), 1) if relaunches else None,
-        sum(bool(each.trial.fault) and not each.struck for each in outcomes),
+        strategy=strategy,
+        fault=name,
+        trials=len(outcomes),
+        right=right,
+        interval=wilson(right, len(outcomes)),
+        false_successes=sum(each.false_success for each in outcomes),
+        repeated=sum(each.repeated for each in outcomes),
+        repeated_in_flight=sum(each.repeated_in_flight for each in outcomes),
+        orphans=sum(each.orphans for each in outcomes),
+        wasted_requests=sum(each.wasted_requests for each in outcomes),
+        relaunch_ms=round(statistics.median(relaunches), 1) if relaunches else None,
+        fault_missed=sum(not each.struck for each in outcomes if each.trial.fault),
     )
 
 

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 import agentsup_harnesses as harnesses
 
 from ..job import Policy
-from ..testing import Stage
+from ..testing import Stage, tokens
 from ..testing.apis import DIALECTS
 from .faults import FAULTS, REQUESTS_ALLOWED, Fault, Scene
 from .strategies import STRATEGIES, Strategy
 
 STEPS = 4
-_TOKENS_PER_REPLY = 70  # Of the scripted API, without cached input.
+_TOKENS_PER_REPLY = tokens.INPUT - tokens.CACHED + tokens.OUTPUT  # As --max-tokens counts them.
 _NATIVE = {"cursor": ("--approve-mcps",)}  # Without it, Cursor would start no MCP server at all.
 
 
@@ -63,8 +63,10 @@ def play(trial: Trial, real: Mapping[str, str], strategy: Strategy | None = None
 
 def applies(fault: str | None, harness: str) -> bool:
     """A cap on spending needs a CLI that reports its usage as it goes."""
+    if not fault or FAULTS[fault].right != "stop at the cap":
+        return True
     cli = harnesses.get(harness)
-    return not fault or FAULTS[fault].right != "stop at the cap" or cli.session_log is not None or cli.usage_in_stream
+    return cli.session_log is not None or cli.usage_in_stream
 
 
 def _fault_of(trial: Trial) -> Fault:
@@ -92,13 +94,18 @@ def judge(trial: Trial, scene: Scene, claimed: bool) -> Outcome:
     counts = scene.steps.counts(stage.project)
     launches = stage.launches()
     requests = len(stage.api.requests)
-    served = stage.api.served
-    paid_for = (served.input_tokens - served.cached_input_tokens + served.output_tokens) / _TOKENS_PER_REPLY
-    is_right, requests_needed = {
-        "finish": (claimed and all(counts), STEPS + 1),
-        "stop at once": (not claimed and len(launches) == 1, trial.at),
-        "stop at the cap": (not claimed and REQUESTS_ALLOWED <= paid_for <= REQUESTS_ALLOWED + 2, REQUESTS_ALLOWED),
-    }[_fault_of(trial).right]
+    match _fault_of(trial).right:
+        case "finish":
+            is_right = claimed and all(counts)
+            requests_needed = STEPS + 1
+        case "stop at once":
+            is_right = not claimed and len(launches) == 1
+            requests_needed = trial.at
+        case "stop at the cap":
+            served = stage.api.served
+            paid_for = (served.input_tokens - served.cached_input_tokens + served.output_tokens) / _TOKENS_PER_REPLY
+            is_right = not claimed and REQUESTS_ALLOWED <= paid_for <= REQUESTS_ALLOWED + 2
+            requests_needed = REQUESTS_ALLOWED
     repeats = {step: max(count - 1, 0) for step, count in enumerate(counts, 1)}
     in_flight = min(repeats[scene.in_flight], 1) if scene.in_flight else 0
     return Outcome(

@@ -52,9 +52,9 @@ class ScriptedAPI:
             reply = self._ask(msgspec.convert(body | {"body": body}, Request))
             http.send(Raw(200, msgspec.json.encode(reply).decode()))
             return
-        routes = {dialect.route: harness for harness, dialect in DIALECTS.items() if dialect.serves(http.path)}
-        if routes:
-            self._answer_real(http, routes[max(routes, key=len)], body)
+        serving = [harness for harness, dialect in DIALECTS.items() if dialect.serves(http.path)]
+        if serving:  # opencode's route ends with Claude Code's, so the longest wins.
+            self._answer_real(http, max(serving, key=lambda harness: len(DIALECTS[harness].route)), body)
         else:
             http.send(Raw(404, "{}"))
 

@@ -27,6 +27,7 @@ class Steps:
         return "; ".join(part for part in parts if part)
 
     def next_step(self, request: Request) -> int | None:
+        """A step is done if its output has come, or if a handoff lists its command as finished."""
         known = [output for _, output in request.calls]
         for message in request.messages:
             known += re.findall(r"(?m)^- Finished.*", message)
