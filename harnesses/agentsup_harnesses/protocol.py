@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import cache
 from io import StringIO
+from itertools import groupby
 from typing import Any, Literal
 
 import msgspec
@@ -67,7 +68,7 @@ class Protocol:
         self.state: State = "not_started"
         self.session_id: str | None = None
         self.usage: ev.Usage | None = None
-        self.progress = 0  # Counts the events that show work going on.
+        self.progress = 0  # It grows whenever there is a sign of work going on.
         self.calls = 0
         self.background = 0  # Tasks and wakeups, each of which leads to another turn.
         self.skipped = 0  # Unknown events, and lines that are not JSON.
@@ -159,28 +160,34 @@ class Protocol:
 
     def _read(self, lines: list[bytes]) -> list[ev.Event]:
         batch: list[ev.Event] = []
+        for kind, run in groupby(self._decoded(lines), type):
+            if kind is self._reader.filler:
+                self._advance()
+                continue
+            for line in run:
+                events = self._reader.read(line)
+                if events is ev.WORKING:
+                    self._advance()
+                    continue
+                for event in events:
+                    self._apply(event)
+                batch += events
+        return batch
+
+    def _decoded(self, lines: list[bytes]) -> list[Any]:
         wire = self._reader.wire
         decode = _decoder(wire).decode
-        read = self._reader.read
+        decoded = []
         for line in lines:
             try:
-                decoded = decode(line)
+                decoded.append(decode(line))
             except (ValueError, RecursionError):
-                decoded = salvage(line, wire)
-                if decoded is None:
-                    if line.strip():
-                        self.skipped += 1
-                    continue
-            events = read(decoded)
-            if events is ev.WORKING:
-                self._latest = "event"  # As `_advance` does: a call for each delta would show in the benchmark.
-                if not self._insisting:
-                    self.progress += 1
-                continue
-            for event in events:
-                self._apply(event)
-            batch += events
-        return batch
+                salvaged = salvage(line, wire)
+                if salvaged is not None:
+                    decoded.append(salvaged)
+                elif line.strip():
+                    self.skipped += 1
+        return decoded
 
     def _advance(self) -> None:
         self._latest = "event"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from io import BytesIO
 from typing import Any
 
 import msgspec
@@ -24,8 +25,10 @@ class Lines:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        lines = chunk.split(b"\n")
-        rest = lines.pop()
+        lines = [line[:-1] for line in BytesIO(chunk)]  # `split` looks at each byte, and is several times slower.
+        rest = chunk[chunk.rfind(b"\n") + 1 :]
+        if rest:
+            lines.pop()
         if lines:
             self._hold(lines[0])
             lines[0] = self.flush()

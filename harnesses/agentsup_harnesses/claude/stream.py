@@ -59,6 +59,7 @@ def recognises(event: Json) -> bool:
 
 class ClaudeReader(Reader):
     wire = lines.Line
+    filler = lines.Delta
     noise = r"(?i:warn)|\[claude-code:"
     error_start = r"(?:API )?Error\b(?!.*\b(?:MCP|hook)\b)"
 
@@ -85,8 +86,6 @@ class ClaudeReader(Reader):
         self._tally = Tally()
 
     def read(self, line: lines.Line) -> Sequence[ev.Event]:
-        if type(line) is lines.Delta:
-            return ev.WORKING
         if type(line) is lines.Assistant:
             return self._assistant(line)
         if type(line) is lines.User:
