@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -20,28 +20,39 @@ MAX_AGE = 30 * 86400
 MAX_SIZE = 5 * 2**30
 _INTERVAL = 3600
 Warn = Callable[[str], None]
+CheckCancelled = Callable[[], object]
 
 
 def prune(
-    home: Path, max_age: float = MAX_AGE, max_size: int = MAX_SIZE, dry: bool = False, warn: Warn = lambda _: None
-) -> Iterator[Run | None]:
-    """Yields each run that it removes, and None for each that it keeps, so that a caller can stop early.
+    home: Path,
+    max_age: float = MAX_AGE,
+    max_size: int = MAX_SIZE,
+    dry: bool = False,
+    warn: Warn = lambda _: None,
+    check_cancelled: CheckCancelled = lambda: None,
+) -> list[Run]:
+    """Returns the runs that it has removed.
 
     A run that is held always stays. So does an abandoned or cancelled one until it is old, since it is unfinished.
     """
+    removed = []
     young = []
     for run in reversed(every(home)):
+        check_cancelled()
         with suppress(FileNotFoundError):
             if _age(run) < max_age:
                 young.append(run)
-                yield None
-            else:
-                yield _remove(run, dry, warn)
+            elif _remove(run, dry, warn, check_cancelled):
+                removed.append(run)
     total = 0
     for run in reversed(young):
+        check_cancelled()
         with suppress(FileNotFoundError, StoreError):
             total += sum(os.lstat(f"{root}/{name}").st_size for root, _, names in os.walk(run.path) for name in names)
-            yield _remove(run, dry, warn) if total > max_size and run.status() in ("succeeded", "failed") else None
+            may_go = total > max_size and run.status() in ("succeeded", "failed")
+            if may_go and _remove(run, dry, warn, check_cancelled):
+                removed.append(run)
+    return removed
 
 
 def _age(run: Run) -> float:
@@ -56,22 +67,22 @@ def _has_ended(run: Run) -> bool:
         return False
 
 
-def _remove(run: Run, dry: bool, warn: Warn) -> Run | None:
+def _remove(run: Run, dry: bool, warn: Warn, check_cancelled: CheckCancelled) -> bool:
     if run.owner() is not None:
-        return None
+        return False
     if not dry:
         if not _has_ended(run):  # With the run goes the only way to find what it has left running.
             run.end_leftovers()
         try:
-            _save_worktree(run)
+            _save_worktree(run, check_cancelled)
         except WorkspaceError as error:
             warn(f"run {run.id} stays, since the work in its worktree could not be saved: {error}")
-            return None
+            return False
         shutil.rmtree(run.path)
-    return run
+    return True
 
 
-def _save_worktree(run: Run) -> None:
+def _save_worktree(run: Run, check_cancelled: CheckCancelled) -> None:
     """Commits any work to its branch."""
     files = Files()
     with suppress(StoreError):
@@ -85,7 +96,7 @@ def _save_worktree(run: Run) -> None:
     with closing(Claims(run.home)) as claims:
         if not claims.take(follow_ups.claim_on(files.worktree)):
             raise WorkspaceError(f"another run is working in {files.worktree.path}")
-        worktrees.salvage(files.worktree, f"Save the unfinished work of agentsup run {run.id}", lambda: None)
+        worktrees.salvage(files.worktree, f"Save the unfinished work of agentsup run {run.id}", check_cancelled)
 
 
 async def in_background(home: Path) -> None:
@@ -94,8 +105,7 @@ async def in_background(home: Path) -> None:
 
     def work() -> None:
         stamp.touch()
-        for _ in prune(home):
-            trio.from_thread.check_cancelled()
+        prune(home, check_cancelled=trio.from_thread.check_cancelled)
 
     with suppress(OSError):
         if not stamp.exists() or time.time() - stamp.stat().st_mtime > _INTERVAL:

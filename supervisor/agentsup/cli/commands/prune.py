@@ -34,7 +34,7 @@ def main(args: Namespace) -> int:
         terminal.out(f"{'Would drop' if args.dry_run else 'Dropped'} the state of {jobs}. The runs stay.")
         return 0
     pruned = prune.prune(home.default(), args.older_than, args.max_size, args.dry_run, terminal.warn)
-    gone = [run.id for run in pruned if run]
+    gone = [run.id for run in pruned]
     for run_id in gone:
         terminal.out(run_id)
     terminal.out(f"{'Would delete' if args.dry_run else 'Deleted'} {terminal.some(len(gone), 'run')}.")
