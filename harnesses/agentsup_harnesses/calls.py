@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from .cuts import after_cut, before_cut
 from .events import Call, CallKind, Outcome
 
 MAX_DETAIL = 2000
@@ -35,7 +36,9 @@ def clip(output: str) -> str:
     if len(output) <= MAX_OUTPUT:
         return output
     half = MAX_OUTPUT // 2
-    return f"{output[:half]}\n[{len(output) - MAX_OUTPUT} characters left out]\n{output[-half:]}"
+    start = before_cut(output[:half])
+    end = after_cut(output[-half:])
+    return f"{start}\n[{len(output) - len(start) - len(end)} characters left out]\n{end}"
 
 
 def sandbox_failed(call: Call, output: str) -> bool:

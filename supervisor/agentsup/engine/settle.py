@@ -9,6 +9,7 @@ import trio
 from msgspec import Struct
 
 from agentsup_harnesses.calls import MAX_OUTPUT, clip
+from agentsup_harnesses.cuts import after_cut, before_cut
 from agentsup_harnesses.events import Call, CallEnded
 from agentsup_harnesses.harness import CallProcess
 from agentsup_harnesses.session_log import Entry
@@ -109,4 +110,4 @@ def _ends_of(path: str) -> str:
             end = file.read(half).decode(errors="replace").rstrip("\n")
     except OSError:
         return ""
-    return f"{start}\n[{size - 2 * half} bytes left out]\n{end}"
+    return f"{before_cut(start)}\n[about {size - 2 * half} bytes left out]\n{after_cut(end)}"

@@ -27,7 +27,7 @@ _RULES = (
 
 def record(ledger: Ledger, budget: int, quote: Quoter) -> str | None:
     lines = _calls(ledger, budget * 3 // 4, quote)
-    is_told = any(entry.said and entry.said[:MAX_SAID] == ledger.last_message[:MAX_SAID] for entry in ledger.calls)
+    is_told = any(entry.said == ledger.last_message for entry in ledger.calls)
     if ledger.last_message and not is_told:
         lines.append(f"The agent's last message: {quote(ledger.last_message, budget // 16)}")
     if ledger.files:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.calls import MAX_DETAIL
+from agentsup_harnesses.calls import clip
 from agentsup_harnesses.events import Event, Usage
 from agentsup_harnesses.failures import Failure
 from agentsup_harnesses.harness import Access, Exit
@@ -230,7 +230,7 @@ class History:
             ledger,
             effects=ledger.effects or may_hide_calls,
             cut_short=ledger.cut_short or attempt.state == "running" or may_hide_calls,
-            last_message=protocol.text[-MAX_DETAIL:] or ledger.last_message,
+            last_message=clip(protocol.text) or ledger.last_message,
         )
         if protocol.text or attempt.succeeded:
             self.text = protocol.text

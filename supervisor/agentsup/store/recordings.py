@@ -14,6 +14,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
+from agentsup_harnesses.cuts import after_cut, before_cut
 from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.harness import Access, Exit
 from agentsup_harnesses.wire import MAX_LINE
@@ -147,7 +148,9 @@ def ends_of(file: BinaryIO) -> str:
     if file.seekable():
         file.seek(0)
     data = file.read(2 * STDERR_KEPT)
-    if file.seekable() and file.read(1):
-        file.seek(-STDERR_KEPT, os.SEEK_END)
-        data = data[:STDERR_KEPT] + file.read()
-    return decode(data, "replace")
+    if not file.seekable() or not file.read(1):
+        return decode(data, "replace")
+    file.seek(-STDERR_KEPT, os.SEEK_END)
+    start = decode(data[:STDERR_KEPT], "replace")
+    end = decode(data[:STDERR_KEPT] + file.read(), "replace")[len(start) :]  # Only the start tells the encoding.
+    return f"{before_cut(start)}\n{after_cut(end)}"

@@ -10,6 +10,7 @@ from functools import cache
 
 import msgspec
 
+from agentsup_harnesses.cuts import before_cut
 from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.wire import ESCAPES
 
@@ -56,7 +57,9 @@ def shorten(text: str, width: int) -> str:
 
 def one_line(text: str, width: int = 200) -> str:
     """For a person to read, so without secrets."""
-    return shorten(safe(" ".join(text[: width * 4].split())), width)
+    if len(text) > width * 4:
+        text = before_cut(text[: width * 4])
+    return shorten(safe(" ".join(text.split())), width)
 
 
 def write(fd: int, data: bytes) -> None:

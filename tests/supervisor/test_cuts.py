@@ -1,0 +1,72 @@
+"""Text that is cut before it is redacted, with the cut at every place in a secret."""
+
+import io
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from agentsup import Attempt, AttemptEnded, AttemptStarted, Call, Text
+from agentsup.cli.views.terminal import one_line
+from agentsup.recovery.ledger import MAX_SAID, CallLog
+from agentsup.recovery.steps import Launch
+from agentsup.store import recordings
+from agentsup.store.redact import Redactor
+from agentsup_harnesses.calls import MAX_OUTPUT, clip
+from tests.supervisor.paper import PaperRun
+
+NOW = datetime.now(UTC)
+SECRETS = [
+    "ghp_" + "Zq7" * 12,
+    "password: Zq7Zq7Zq7",
+    "https://me:Zq7Zq7Zq7@example.com",
+    "-----BEGIN PRIVATE KEY-----\nZq7Zq7Zq7\nZq7Zq7Zq7\n-----END PRIVATE KEY-----",
+]
+
+
+def filler(length):
+    return ("All is well.\n" * length)[: length - 1] + "\n"
+
+
+def last_message(text):
+    history = PaperRun().history
+    launch = Launch(rung="initial", reason="")
+    history.apply(AttemptStarted(number=1, rung="initial", harness="codex", model=None, at=NOW, launch=launch))
+    item = {"id": "1", "type": "agent_message", "text": text}
+    history.read(json.dumps({"type": "item.completed", "item": item}).encode() + b"\n")
+    history.apply(AttemptEnded(Attempt(number=1, rung="initial", harness="codex", started_at=NOW, ended_at=NOW), 0))
+    return history.ledger.last_message
+
+
+def said_before_a_call(text):
+    log = CallLog()
+    log.say(Text(text))
+    log.start(1, Call("1", "shell", "shell", "ls"))
+    return next(iter(log.entries)).said
+
+
+def output_of_a_check(text):
+    return recordings.ends_of(io.BytesIO(text.encode()))
+
+
+@pytest.mark.parametrize(
+    ("cut", "kept"),
+    [
+        (clip, MAX_OUTPUT // 2),
+        (last_message, MAX_OUTPUT // 2),
+        (said_before_a_call, MAX_SAID),
+        (output_of_a_check, 200),
+    ],
+)
+def test_no_part_of_a_secret_outlives_a_cut(cut, kept, monkeypatch):
+    monkeypatch.setattr(recordings, "STDERR_KEPT", 200)
+    redact = Redactor().secrets
+    for secret in SECRETS:
+        for place in range(1, len(secret), 3):
+            start = filler(kept - place) + secret
+            end = f"{secret}\n{filler(kept - place - 1)}"
+            assert "Zq" not in redact(cut(f"{start}\n{filler(100)}{end}"))
+
+
+def test_a_line_for_people_has_no_part_of_a_secret_after_much_space():
+    assert all("Zq" not in one_line(" " * spaces + SECRETS[2], 40) for spaces in range(120, 160))
