@@ -1,6 +1,7 @@
 """What a run tells a person as it goes and as it ends."""
 
 import os
+import re
 import subprocess
 from datetime import UTC, datetime
 
@@ -52,7 +53,16 @@ def test_even_a_quiet_run_shows_the_end_of_a_failing_check(stage):
     stage.model = in_turn(Say("Done."))
     done = agentsup(stage, "run", "codex", "Go.", "-q", "--verify=seq 500; exit 3", "--verify-rounds=0")
     assert "check failed with exit code 3" in done.stderr and "  500\n" in done.stderr and "  400\n" not in done.stderr
-    assert "110 tokens, cost unknown" in done.stderr
+    assert re.search(r"110 tokens, for the cost see `agentsup show \S+`", done.stderr)
+
+
+def test_the_cost_is_unknown_only_once_an_estimate_has_been_tried():
+    story = Story(verbose=False)
+    start = events.RunStarted(version=2, run_id="r", at=NOW, job=Job("codex", "Go."), policy=Policy(max_cost=1))
+    list(story.tell([start]))
+    usage = Usage(100, 0, 10)
+    result = Result(run_id="r", status="succeeded", harness="codex", usage=usage, attempts=(attempt(usage),))
+    assert list(story.summary(result))[-1] == ("", "0.0s of agent time, 110 tokens, cost unknown")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from agentsup_harnesses.events import Call
 
+from ...events import RunStarted
 from ...job import Job, targets
 from ...recovery.table import hint_for
 from ...result import Result
@@ -13,7 +14,8 @@ from .terminal import Line, one_line, some, span
 _OUTPUT_LINES = 8
 
 
-def closing_lines(result: Result, job: Job | None, words: str, denied: Sequence[Call]) -> Iterator[Line]:
+def closing_lines(result: Result, start: RunStarted | None, words: str, denied: Sequence[Call]) -> Iterator[Line]:
+    job = start.job if start else None
     for warning in result.warnings:
         yield "yellow", f"warning: {one_line(warning, 700)}"
     allow = denials.hint(result, job, denied) if job else None
@@ -21,13 +23,13 @@ def closing_lines(result: Result, job: Job | None, words: str, denied: Sequence[
     missing = missing_program(result, job) if job else None
     if result.status == "succeeded":
         yield from hints
-        yield from _account(result)
+        yield from _account(result, start)
     elif missing and len(result.attempts) == 1:
         yield "red", one_line(f"error: {missing}", 400)
         yield from hints
     else:
         yield from _why(result, words, missing)
-        yield from _account(result)
+        yield from _account(result, start)
         yield from hints
 
 
@@ -51,7 +53,7 @@ def _why(result: Result, words: str, missing: str | None) -> Iterator[Line]:
         yield "", f"stopped because {one_line(result.reason, 400)}"
 
 
-def _account(result: Result) -> Iterator[Line]:
+def _account(result: Result, start: RunStarted | None) -> Iterator[Line]:
     verdict: str = result.status
     if result.status == "succeeded":
         verdict += ", verified" if result.verified else ", not verified"
@@ -59,8 +61,15 @@ def _account(result: Result) -> Iterator[Line]:
     yield style, f"{verdict} ({some(len(result.attempts), 'attempt')}; run {result.run_id})"
     if result.attempts:
         seconds = sum((each.ended_at - each.started_at).total_seconds() for each in result.attempts)
-        yield "", f"{span(seconds)} of agent time, {wording.spending(result.usage, result.attempts)}"
+        yield "", f"{span(seconds)} of agent time, {_spending(result, start)}"
     if result.changes and result.changes.branch:
         yield "", one_line(f"branch {result.changes.branch}", 400)
     if result.changes:
         yield "", result.changes.summary()
+
+
+def _spending(result: Result, start: RunStarted | None) -> str:
+    if start and start.policy.max_cost is not None:
+        return wording.spending(result.usage, result.attempts)
+    # Only a run with a cap loads the prices, which takes up to a second.
+    return wording.spending(result.usage, result.attempts, f"for the cost see `agentsup show {result.run_id}`")

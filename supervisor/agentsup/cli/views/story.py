@@ -74,7 +74,7 @@ class Story:
         """`words` are the CLI's own on the failure. `denied` calls get a hint, for a command that takes `--allow`."""
         if result.status != "succeeded":
             yield from self._held_message()
-        lines = closing_lines(result, self._start.job if self._start else None, words, denied)
+        lines = closing_lines(result, self._start, words, denied)
         if self._start and self._start.two_way:  # The hints name commands and options that do not apply to it.
             lines = (line for line in lines if line[0] != "hint")
         yield from lines

@@ -99,12 +99,12 @@ def cost(usage: Usage, attempts: Sequence[Attempt]) -> str | None:
     return None
 
 
-def spending(usage: Usage, attempts: Sequence[Attempt]) -> str:
+def spending(usage: Usage, attempts: Sequence[Attempt], unknown: str = "cost unknown") -> str:
     tokens = _tokens(usage)
     if not tokens and not usage.cost_usd:
         return "no usage reported"
     count = f"{tokens:,}" if usage.complete else f"{tokens:,}+"
-    return f"{count} tokens, {cost(usage, attempts) or 'cost unknown'}"
+    return f"{count} tokens, {cost(usage, attempts) or unknown}"
 
 
 def _tokens(usage: Usage) -> int:
