@@ -59,7 +59,9 @@ def test_an_abandoned_run_is_resumed_from_anywhere_despite_a_torn_line(stage, st
     result = json.loads(agentsup(stage, "resume", "last", "--json", cwd="/").stdout)
     assert [attempt["rung"] for attempt in result["attempts"]] == ["initial", "same_session"]
     assert (statuses(stage), steps.counts(stage.project)) == (["succeeded"], [1, 1, 1])
-    assert agentsup(stage, "resume", "last").stdout == steps.answer + "\n" and len(stage.launches()) == 2
+    again = agentsup(stage, "resume", "last")
+    assert again.stdout == steps.answer + "\n" and len(stage.launches()) == 2
+    assert again.stderr.endswith(f"nothing ran, since run {result['run_id']} had already succeeded\n")
 
 
 def test_a_turn_that_had_finished_needs_no_new_process(stage):

@@ -21,6 +21,7 @@ from .. import flags, settings
 from ..driver import Form, drive
 from ..lookup import find_run
 from ..summary import Summary
+from ..views.live import plain
 
 _JOB_OPTIONS = ("model", "executable", "access", "trust", "allow")
 
@@ -50,7 +51,8 @@ def main(args: Namespace) -> int:
     summary = Summary(args.summary)
     run = runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE)
     with summary.of_run(run, policy.prices), run:
-        if run.status() != "succeeded":
+        had_succeeded = run.status() == "succeeded"
+        if not had_succeeded:
             job = admit(job, policy)
         elif tuple(job.verify) != tuple(start.job.verify):
             raise UsageError(
@@ -58,8 +60,11 @@ def main(args: Namespace) -> int:
             )
         run.keep_notify_command(notify)
         try:
-            return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))
+            code = drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))
         finally:
             result = run.result()
             if result:
                 tell_batch(run, result)
+    if had_succeeded and not args.quiet:
+        plain([("", f"nothing ran, since run {run.id} had already succeeded")])
+    return code
