@@ -6,17 +6,22 @@ import msgspec
 import pytest
 import trio
 
-from agentsup import Policy, UsageError, run_sync
+from agentsup import CheckStarted, Policy, UsageError, run_sync
+from agentsup.cli import settings
+from agentsup.engine import schemas
 from agentsup.engine.admission import admit
 from agentsup.engine.loop import supervise
 from agentsup.recovery.ledger import LOST
 from agentsup.store.runs import OwnedRun
 from agentsup.testing import Crash, Say, Shell
+from agentsup.workspace import snapshots
+from agentsup.workspace.errors import WorkspaceError
 from tests.helpers import (
     HARNESSES,
     agentsup,
     classes,
     finish,
+    git,
     in_turn,
     lines,
     rungs,
@@ -130,6 +135,41 @@ def test_a_check_that_guts_a_protected_test_does_not_pass(stage, repository):
     assert passed(run_sync(job, policy=Policy(verify_rounds=0))) == [True, False]
 
 
+def test_after_a_cancelled_check_only_what_the_agent_left_is_held_against_it(stage, repository):
+    cli = script(stage, "touch tests/planted; echo true > tests/run.sh; begin; end")
+    waits = "test -e resumed || sleep 300"
+    policy = Policy(verify_rounds=0)
+    job = stage.job("codex", "Go.", executable=cli, verify=["touch tests/cache", waits], protect=["tests"])
+    job = admit(job, policy)
+    stop = trio.Event()
+
+    async def stop_in_the_check(events):
+        if CheckStarted("command", waits) in events:
+            stop.set()
+
+    with OwnedRun.create(stage.state) as run:
+        assert trio.run(lambda: supervise(run, job, policy, stop=stop, consume=stop_in_the_check)).status == "cancelled"
+        (stage.project / "resumed").touch()
+        git(stage, "checkout", "-q", "tests/run.sh")
+        result = trio.run(supervise, run, job, policy)
+    assert (result.status, result.checks[-1].output) == ("failed", "tests/planted")
+
+
+def test_without_a_snapshot_before_the_check_the_agents_files_do_not_pass_for_the_checks(
+    stage, repository, monkeypatch
+):
+    again = snapshots.again
+
+    def fail_once(*arguments):
+        monkeypatch.setattr(snapshots, "again", again)
+        raise WorkspaceError("it took too long")
+
+    monkeypatch.setattr(snapshots, "again", fail_once)
+    cli = script(stage, "touch tests/planted; begin; end")
+    job = stage.job("codex", "Go.", executable=cli, verify=["true"], protect=["tests"])
+    assert passed(run_sync(job, policy=Policy(verify_rounds=0))) == [True, False]
+
+
 def test_protection_never_passes_unseen(stage, repository):
     with pytest.raises(UsageError, match="git repository"):
         run_sync(stage.job("codex", "Go.", protect=["tests"], cwd="/"))
@@ -167,6 +207,49 @@ def test_a_bad_schema_is_refused_before_anything_starts(stage, schema, problem):
     with pytest.raises(UsageError, match=problem):
         run_sync(stage.job("codex", "Go.", schema=schema))
     assert not stage.state.exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "problem", "hint"),
+    [
+        ('{\n  "type": "object",\n  required: []\n}', "line 3, column 3", "double quotes"),
+        ('["count"]', "not an object", '{"type": "object"'),
+        ('{"type": "whole"}', r"at \$.type", "draft 2020-12"),
+    ],
+)
+def test_a_malformed_schema_file_is_refused_with_the_place_and_a_remedy(tmp_path, content, problem, hint):
+    (tmp_path / "schema.json").write_text(content)
+    with pytest.raises(UsageError, match=problem) as caught:
+        schemas.described(settings.schema(str(tmp_path / "schema.json")))
+    assert hint in caught.value.hint
+
+
+def test_a_schema_in_place_of_its_file_is_refused_as_such():
+    with pytest.raises(UsageError, match="name of a file"):
+        settings.schema(json.dumps(SCHEMA))
+
+
+def answering(stage, answer):
+    message = {"type": "item.completed", "item": {"id": "1", "type": "agent_message", "text": json.dumps(answer)}}
+    return script(stage, f"""begin; echo '{json.dumps(message)}'; echo '{{"type":"turn.completed"}}'""")
+
+
+@pytest.mark.parametrize(("limit", "cause"), [("verify_timeout", "verify_failed"), ("deadline", "timeout")])
+def test_a_pattern_that_takes_for_ever_is_cut_off(stage, limit, cause):
+    job = stage.job("codex", "Go.", executable=answering(stage, "a" * 50 + "!"), schema={"pattern": "^(a+)+$"})
+    result = run_sync(job, policy=Policy(verify_rounds=0, **{limit: 1}))
+    assert result.failure.class_ == cause and all(check.timed_out for check in result.checks)
+
+
+def test_the_validator_imports_nothing_from_the_jobs_directory(stage, monkeypatch):
+    monkeypatch.syspath_prepend(stage.project)  # As under `python -m agentsup`.
+    assert str(stage.project.resolve()) not in schemas.validator_command(str(stage.project))
+
+
+def test_a_wrong_answer_is_redacted_before_it_is_cut(stage):
+    cli = answering(stage, "ghp_" + "a1B2" * 100)
+    result = run_sync(stage.job("codex", "Go.", executable=cli, schema=SCHEMA), policy=Policy(verify_rounds=0))
+    assert result.checks[0].output == "At $: '[redacted]' is not of type 'object'"
 
 
 @pytest.mark.parametrize("repairs", [True, False])

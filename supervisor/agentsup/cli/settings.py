@@ -1,12 +1,12 @@
 """The options of a run, and their values as flags, config files and job files spell them."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from agentsup_harnesses.exceptions import UsageError, unknown
@@ -74,11 +74,21 @@ def schema(value: object) -> object:
         return value
     if not isinstance(value, str):
         raise ValueError("the name of a file with a JSON Schema")
+    if value.lstrip().startswith("{") and not os.path.exists(value):
+        raise UsageError("--schema takes the name of a file", "save the schema as schema.json, and give that name")
     source = read_text(Path(os.path.expanduser(value)), MAX_CONFIG)
     try:
-        return msgspec.json.decode(source, type=dict)
+        document = json.loads(source)
+    except json.JSONDecodeError as error:
+        problem = f"{value}, line {error.lineno}, column {error.colno}: this is not JSON"
+        hint = "JSON has double quotes round names and strings, and no comments or trailing commas"
+        raise UsageError(problem, hint) from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{value} is not a JSON Schema: {error}", "it must be one JSON object") from None
+        raise UsageError(f"{value} cannot be used: {error}", "is it the right file?") from None
+    if not isinstance(document, dict):
+        hint = 'a schema looks like {"type": "object", "properties": {"count": {"type": "integer"}}}'
+        raise UsageError(f"{value} is not a JSON Schema, since it is not an object", hint)
+    return document
 
 
 def price_table(value: object) -> object:
@@ -147,7 +157,7 @@ CHECK_OPTIONS = {
     ),
     "protect": Option(texts, "PATHSPEC", "paths that the run must not change", repeatable=True),
     "verify_rounds": Option(count_or_zero, "N", "repairs for each harness and model (default: 3)"),
-    "verify_timeout": Option(duration, "TIME", "for each --verify command (default: 15m)"),
+    "verify_timeout": Option(duration, "TIME", "for each --verify command, and for --schema (default: 15m)"),
 }
 RECOVERY_OPTIONS = {
     "fallback": Option(texts, "HARNESS[:MODEL]", "where to go on if this one cannot", repeatable=True),

@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
 from agentsup_harnesses.calls import clip
+from agentsup_harnesses.harness import Exit
 
 from ..events import CheckEnded, CheckStarted
 from ..process import commands, poller, spool, tree
@@ -23,14 +25,15 @@ from .context import Context
 async def check(context: Context) -> None:
     """Every check runs, so that one repair can mend them all."""
     job = context.job
-    as_left = context.history.files.latest
+    at_start = context.history.files.now
     data = await _check_schema(context) if job.schema is not None else None
     for number, command in enumerate(job.verify, 1):
-        await _run_command(context, command, number)
-        if context.time_left <= 0:  # The deadline has cut it short, which says nothing of the work.
-            return
+        if context.time_left > 0:
+            await _run_command(context, command, number)
+    if context.time_left <= 0:  # The deadline has cut it short, which says nothing of the work.
+        return
     await workspace.snapshot(context)
-    made = await _check_protected(context, as_left) if job.protect else ()
+    made = await _check_protected(context, at_start) if job.protect else ()
     context.note(Checked(data, made))
 
 
@@ -42,15 +45,32 @@ async def _begin(context: Context, kind: CheckKind, command: str) -> CheckResult
 
 async def _check_schema(context: Context) -> Any:
     result = await _begin(context, "schema", "--schema")
-    try:
-        data = await trio.to_thread.run_sync(
-            schemas.value_of, context.history.text, context.job.schema, abandon_on_cancel=True
-        )
-    except schemas.Misfit as misfit:
-        await context.record(CheckEnded(replace(result, output=context.redact(str(misfit)))))
-        return None
-    await context.record(CheckEnded(replace(result, passed=True)))
-    return data
+    exit, printed = await _validate(context)
+    if exit.exit_code == 0 and not exit.stopped_by:
+        data = await trio.to_thread.run_sync(msgspec.json.decode, printed)
+        await context.record(CheckEnded(replace(result, passed=True)))
+        return data
+    if exit.exit_code == schemas.MISFIT:
+        problem = await trio.to_thread.run_sync(context.redact, printed.decode())
+    else:
+        problem = f"The validator {commands.describe(exit)}."
+    await context.record(CheckEnded(replace(result, timed_out=exit.stopped_by == "deadline", output=problem)))
+    return None
+
+
+async def _validate(context: Context) -> tuple[Exit, bytes]:
+    from tempfile import TemporaryFile
+
+    orders = context.orders(schemas.validator_command(str(context.job.cwd)), context.policy.verify_timeout)
+    orders = replace(orders, env={**os.environ, **orders.env})  # Python may need ours, and the redactor the job's.
+    folder = context.run.path
+    with writing(folder), TemporaryFile(dir=folder) as question, TemporaryFile(dir=folder) as output:
+        question.write(msgspec.json.encode([context.history.text, context.job.schema]))
+        question.seek(0)
+        with open(os.devnull, "w") as nowhere:
+            exit = await commands.run(orders, [question.fileno(), output.fileno(), nowhere.fileno()])
+        output.seek(0)
+        return exit, output.read()
 
 
 async def _run_command(context: Context, command: str, number: int) -> None:
@@ -96,16 +116,18 @@ def _unused(folder: Path, number: int) -> Path:
     return path
 
 
-async def _check_protected(context: Context, as_left: Snapshot | None) -> tuple[str, ...]:
+async def _check_protected(context: Context, at_start: Snapshot | None) -> tuple[str, ...]:
     """Returns the protected paths that the commands added, such as caches. They are not held against the agent."""
     files = context.history.files
-    can_be_seen = not files.failed
+    now = files.now
     result = await _begin(context, "protect", " ".join(["--protect", *context.job.protect]))
     try:
-        if not can_be_seen or not files.first or not as_left or not files.latest:
+        if not at_start or not now:
             raise WorkspaceError("there is no snapshot of the files, so it cannot be told whether they changed")
-        by_agent = await workspace.protected(context, as_left)
-        at_end = await workspace.protected(context, files.latest)
+        by_agent = await workspace.protected(context, at_start)
+        if files.before_checks and files.before_checks.differs_from(at_start):  # A check was interrupted.
+            by_agent &= await workspace.protected(context, files.before_checks)
+        at_end = await workspace.protected(context, now)
     except WorkspaceError as error:
         await context.record(CheckEnded(replace(result, output=str(error))))
         return ()

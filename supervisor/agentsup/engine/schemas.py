@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -15,10 +17,13 @@ if TYPE_CHECKING:
 MAX_SCHEMA = 2**20
 _MAX_PROBLEMS = 10
 _MAX_MESSAGE = 300
+_MAX_REDACTED = 2**16  # Of a message, which quotes a value of any size.
+MISFIT = 3  # The validator's exit status.
+_START_VALIDATOR = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import validator_main; validator_main()"
 _FENCE = r"(?ms)^ {0,3}(`{3,}|~{3,})[\w ]*\r?\n(.*?)\r?\n {0,3}\1[ \t]*\r?$"
 
 
-class Misfit(Exception):
+class _Misfit(Exception):
     """What is wrong with an answer, in words for the agent."""
 
 
@@ -36,30 +41,60 @@ def described(schema: Any) -> dict[str, Any]:
         validator.check_schema(plain)
         _check_references(plain)
     except SchemaError as error:
-        raise UsageError(f"the schema is not valid at {error.json_path}: {error.message[:_MAX_MESSAGE]}") from None
+        problem = f"the schema is not valid at {error.json_path}: {error.message[:_MAX_MESSAGE]}"
+        hint = "mend that keyword; a schema is draft 2020-12 unless its $schema names another"
+        raise UsageError(problem, hint) from None
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"the schema cannot be used: {error}", "give a JSON Schema that stands alone") from None
     return plain
 
 
-def value_of(answer: str, schema: dict[str, Any]) -> Any:
-    """Raises `Misfit`."""
-    value = _parsed(answer)
+def validator_command(cwd: str) -> list[str]:
+    """A process can be stopped in the middle of a `pattern`, where a thread would hold up all the others.
+
+    It imports from where we do, but not from the job's directory, which the agent has written to, unless
+    agentsup itself is installed there.
+    """
+    own = Path(__file__).resolve().parents[2]
+    folders = [Path(folder).resolve() for folder in sys.path]
+    trusted = [str(folder) for folder in folders if folder == own or folder != Path(cwd).resolve()]
+    return [sys.executable, "-I", "-c", _START_VALIDATOR, *trusted]
+
+
+def validator_main() -> None:
+    """Reads `[answer, schema]`. Prints the answer's JSON, or else what is wrong with it, and exits with `MISFIT`."""
+    answer, schema = json.load(sys.stdin.buffer)
+    text = _without_fence(answer)
+    try:
+        _validate(text, schema)
+    except _Misfit as misfit:
+        sys.stdout.buffer.write(str(misfit).encode())
+        sys.exit(MISFIT)
+    sys.stdout.buffer.write(text.encode())
+
+
+def _without_fence(answer: str) -> str:
+    fenced = [found[2] for found in re.finditer(_FENCE, answer)] if answer.count("\n```") < 100 else []
+    return fenced[0] if len(fenced) == 1 else answer.strip("\ufeff")
+
+
+def _validate(text: str, schema: dict[str, Any]) -> None:
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise _Misfit(f"It is not JSON: {error}") from None
     try:
         errors = list(islice(_validator(schema).iter_errors(value), _MAX_PROBLEMS))
     except RecursionError:
-        raise Misfit("It is nested too deeply to be checked.") from None
+        raise _Misfit("It is nested too deeply to be checked.") from None
     if errors:
-        raise Misfit("\n".join(f"At {error.json_path}: {error.message[-_MAX_MESSAGE:]}" for error in errors))
-    return value
+        raise _Misfit("\n".join(f"At {error.json_path}: {_end_of(error.message)}" for error in errors))
 
 
-def _parsed(answer: str) -> Any:
-    fenced = [found[2] for found in re.finditer(_FENCE, answer)] if answer.count("\n```") < 100 else []
-    try:
-        return msgspec.json.decode(fenced[0] if len(fenced) == 1 else answer.strip("\ufeff"))
-    except (ValueError, RecursionError) as error:
-        raise Misfit(f"It is not JSON: {error}") from None
+def _end_of(message: str) -> str:
+    from ..store.redact import Redactor
+
+    return Redactor().secrets(message[-_MAX_REDACTED:])[-_MAX_MESSAGE:]
 
 
 def _of_type(kind: Any) -> dict[str, Any]:

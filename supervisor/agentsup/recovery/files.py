@@ -25,6 +25,7 @@ class Files:
         self.latest: Snapshot | None = None
         self.is_current = False  # Nothing has run since `latest`, or since the attempt to take one that failed.
         self.failed = False  # The latest attempt to take one did.
+        self.before_checks: Snapshot | None = None  # Of a round of checks that has begun, and not come to its end.
         self.made_by_checks: set[str] = set()
         self._changes: Changes | None = None
 
@@ -34,6 +35,15 @@ class Files:
             return self._changes
         changes = self._changes or Changes(base=self.worktree.base)
         return replace(changes, branch=self.saved.branch, commit=self.saved.commit)
+
+    @property
+    def now(self) -> Snapshot | None:
+        """The latest snapshot, if it shows the files as they are."""
+        return self.latest if self.is_current and not self.failed else None
+
+    def begin_check(self) -> None:
+        self.before_checks = self.before_checks or self.now
+        self.is_current = False
 
     def apply(self, note: AboutWorkspace) -> None:
         match note:

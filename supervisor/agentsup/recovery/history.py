@@ -146,13 +146,14 @@ class History:
             case RollingBack() | RolledBack():
                 self._roll_back(is_done=isinstance(record, RolledBack))
             case CheckStarted(kind="command"):
-                self.files.is_current = False
+                self.files.begin_check()
             case CheckEnded():
                 self.checks.append(record.check)
                 self._round.append(record.check)
             case records.Checked():
                 self.tries[-1] = replace(self.tries[-1], verification=Verification(tuple(self._round), record.data))
                 self.files.made_by_checks.update(record.made)
+                self.files.before_checks = None
                 self.previous_step = None
             case records.Snapshotted():
                 self._compare(record)
@@ -191,6 +192,8 @@ class History:
         was_limited = last is not None and last.action is Action.COOL_DOWN
         if had_failed or was_limited or targets(start.job) != self.targets:
             self.spent = len(self.tries) + bool(self.current)
+        if self.files.before_checks:  # The user may have mended the work since its check was interrupted.
+            self.files.is_current = False
         if not last or last.undone:  # Once its work is rolled back, a check could pass with nothing done.
             return
         if last.verification and (last.failure or start.job.verify != self.start.job.verify):
@@ -214,6 +217,7 @@ class History:
         if self.start.two_way:  # A prompt can start a new session.
             self.current.forks = True
         self.files.is_current = False
+        self.files.before_checks = None
         self.previous_step = None
         self.just_resumed = False
 
