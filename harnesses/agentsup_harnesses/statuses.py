@@ -5,9 +5,13 @@ from .conditions import Code, Condition, ServerError, Status
 from .failures import FailureClass
 from .rules import Rule, Strength
 
+# Neither a retry nor a fallback may send such a request again.
+_REFUSED = (wording.GUARD, wording.MODERATED)
+
 # What else a refusal of each kind can turn out to be.
-NOT_AUTH = (wording.BUDGET, wording.USAGE_LIMIT, wording.BILLING, wording.MODEL, wording.GUARD)
+NOT_AUTH = (wording.BUDGET, wording.USAGE_LIMIT, wording.BILLING, wording.MODEL, *_REFUSED)
 NOT_THROTTLING = (
+    *_REFUSED,
     wording.NO_QUOTA,
     wording.DAILY_LIMIT,
     wording.THROTTLE,
@@ -16,7 +20,7 @@ NOT_THROTTLING = (
     wording.BILLING,
     wording.OVERLOADED,
 )
-NOT_THE_SERVER = (wording.BUDGET, wording.THINKING, wording.CONTEXT, wording.GUARD)
+NOT_THE_SERVER = (wording.BUDGET, wording.THINKING, wording.CONTEXT, *_REFUSED)
 _ABOUT_THE_REQUEST = (
     wording.BUDGET,
     wording.USAGE_LIMIT,
@@ -26,7 +30,7 @@ _ABOUT_THE_REQUEST = (
     wording.MODEL,
     wording.AUTH,
     wording.STALE_SESSION,
-    wording.GUARD,
+    *_REFUSED,
     wording.REFUSAL,
     wording.OUTPUT_LIMIT,
     wording.COMPACTION,

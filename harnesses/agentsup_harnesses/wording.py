@@ -34,11 +34,13 @@ THROTTLE = _decisive(
     # Gemini words a wait of seconds like a spent quota.
     r"suggested retry after [12]?\d?\d(\.\d+)?s|reset after (1m)?\d+(\.\d+)?m?s\b",
 )
+# A proxy also has budgets of time and of retries, and a model has one for its thinking.
+_MONEY = r"(?<!request )(?<!retry )(?<!time )(?<!timeout )(?<!token )(?<!thinking )(?<!context )budget"
 BUDGET = _decisive(
     "text/budget",
     FailureClass.BILLING,
-    r"budget (limit )?(has been |is |was )?(exceeded|exhausted)|budget_?exceeded|exceeded_?budget",
-    r"(exceeded|over|crossed) (\w+ ){0,2}(?<!token )(?<!thinking )(?<!retry )budget\b|key limit exceeded",
+    rf"{_MONEY} (limit )?(has been |is |was )?(exceeded|exhausted)|budget_?exceeded|exceeded_?budget",
+    rf"(exceeded|over|crossed) (\w+ ){{0,2}}{_MONEY}\b|key limit exceeded",
 )
 USAGE_LIMIT = _decisive(
     "text/usage-limit",
@@ -48,6 +50,8 @@ USAGE_LIMIT = _decisive(
     r"(hit|reached|exceeded) your ([\w.-]+ ){0,2}(?<!rate )(?<!context )(?<!token )limit",
     r"(weekly|monthly|session|\d[ -]hour) ((?!spend)\w+ )?(limit|quota)|out of (extra )?usage",
     r"exhausted your (capacity|quota)|quota (will reset|resets)|quota_exhausted|limit reached\W+resets",
+    r"(free|included|plan) usage (is |has been )?(exceeded|exhausted|used up)",
+    r"(usage|weekly|monthly)_?(limit|quota)_?(error|exceeded|reached)",  # The error's name may be all that tells.
     r"suggested retry after \d{3}",  # Gemini gives up on a wait of five minutes or more.
 )
 BILLING = _decisive(
@@ -61,6 +65,7 @@ BILLING = _decisive(
     r"\bbilling_(error|not_active|disabled|hard_limit)|enable billing",
     r"subscription (has )?(expired|is inactive|required)",
     r"credits (are )?required|requires usage credits|(not|n.t) include (extra )?usage|allocation has been disabled",
+    r"(draws? from|billed (as|to)|requires?) (your )?extra usage|extra usage is (required|not enabled|disabled)",
 )
 THINKING = _decisive(
     "text/thinking",
@@ -75,6 +80,7 @@ CONTEXT = _decisive(
     r"(prompt|input|conversation|request|payload|entity)[ _](is )?too[ _](long|large)",
     r"context[ _]?(window|length|limit|size)|maximum context|token count.{0,40}exceeds|too many input tokens",
     r"input exceeds the maximum|payload size exceeds|maximum prompt length|exceeded model token limit",
+    r"\b(input|prompt)[ _]length\b.{0,40}(exceed|should be|must be|greater than|longer than)",
 )
 MODEL = _decisive(
     "text/model",
@@ -86,6 +92,8 @@ MODEL = _decisive(
     r"issue with the selected model|requested entity was not found|model use case details",
     r"((not|n.t) have|no) access to (the |this )?model|not allowed to access model|model_access_denied",
     r"deployment_?not_?found|deployment\b.{0,60}does not exist|no endpoints found|no healthy deployments",
+    # A gateway has nowhere to send it.
+    r"\bno (\w+ )?(account|provider|channel|backend)s?\b.{0,40}(support|offer)\w* (the |this )?model",
 )
 AUTH = _decisive(
     "text/auth",
@@ -98,11 +106,14 @@ AUTH = _decisive(
     r"token_(expired|revoked|invalidated|reused)|expired[ _]?(token|key)|(sso|oauth|login) session.{0,60}expired",
     r"invalid.{0,20}(credentials|bearer token|subscription key)|security token.{0,40}invalid",
     r"(could not|unable to|failed to) (load|locate|resolve|refresh).{0,30}(credentials|token)",
+    r"(key ?chain|keyring|credential store) is locked|unlock[ -](\w+ ){0,2}(keychain|keyring)",
     r"(organi[sz]ation|account|workspace) (has been|is|was) (disabled|deactivated|suspended)",
     r"(disabled|deactivated)[ _](organi[sz]ation|workspace)|account_deactivated",
     r"failed to (log|sign) ?in|account is not eligible|IneligibleTier|lack a .{0,40}licen[cs]e",
+    r"account requires (setting|verification)|verify your account|requires a (\w+ ){0,2}project|ProjectIdRequired",
     r"(location|country|territory) (is )?not supported|unsupported_country",
 )
+_MEDIA = r"\b(image|video|audio|pdf|media(?![ -]type))s?"
 STALE_SESSION = _decisive(
     "text/stale-session",
     FailureClass.STALE_SESSION,
@@ -112,10 +123,14 @@ STALE_SESSION = _decisive(
     # The API rejects something that is stored in the session.
     r"tool_use.{0,60}without .tool_result|unexpected .tool_use_id|tool use concurrency|tool_use. ids must be unique",
     r"no tool (output|call) found for|function response parts|function (response|call) turn comes",
-    r"item with id.{0,80}not found|content blocks must (be non-empty|contain non-white)|no (low|high) surrogate",
-    r"image in the conversation|could not process image|image.{0,40}exceeds?.{0,30}(max|limit)",
-    r"(image|pdf) (was |is )?too large|image poisoning",
-    r"\b(messages|contents|input)(\.\d+[.:]|\[\d+\])|parameter NAME\[\d+\]",  # It names a place in the history.
+    r"item with id.{0,80}not found|no (low|high) surrogate",
+    r"(content blocks|messages?) must (be non-empty|have non-empty|contain non-white)",
+    r"image in the conversation|image poisoning",
+    rf"(could not|cannot|unable to|failed to) (process|decode) (\w+ ){{0,2}}{_MEDIA}",
+    rf"{_MEDIA} (\w+ )?(was |is )?(too large|not valid|invalid|corrupt)|(invalid|too many|too much) {_MEDIA}",
+    rf"{_MEDIA}.{{0,40}}(exceeds?.{{0,30}}(max|limit)|supports up to)",
+    # It names a place in the history, other than the first message, which a new session would send again.
+    r"\b(messages|contents|input)(\.[1-9]\d*[.:]|\[[1-9]\d*\])|parameter NAME\[[1-9]\d*\]",
 )
 GUARD = _decisive(
     "text/guard",
@@ -127,6 +142,15 @@ REFUSAL = _decisive(
     FailureClass.AGENT_FAILED,
     r"usage polic(y|ies)|content[ _]?(filter|policy|management policy)|\bflagged\b",
     r"safety (system|settings|filter)|invalid_prompt|response was blocked",
+    r"(inappropriate|sensitive|unsafe|harmful|prohibited)[ _]content|content[ _](moderation|(exists )?risk)",
+    r"(failed|requires|by) moderation|moderation[ _](blocked|failed)|data_?inspection_?failed",
+)
+# A ruling on this very content, unlike a closed account or a filter that is down, so it can overrule more statuses.
+MODERATED = _decisive(
+    "text/moderated",
+    FailureClass.AGENT_FAILED,
+    r"\b(input|prompt|output|response|content|request|message) (was |is |has been )?flagged",
+    r"(blocked|rejected|filtered) (by|due to) (\w+ ){0,2}(content|moderation|safety)",
 )
 OUTPUT_LIMIT = _decisive(
     "text/output-limit",
@@ -181,6 +205,8 @@ MALFORMED = _weak(
 
 # Among rules of one strength, the first that fits decides.
 WORDING = (
+    # A guard may quote anything, and another class could send the request that it refused again.
+    GUARD,
     NO_QUOTA,
     DAILY_LIMIT,
     THROTTLE,
@@ -191,9 +217,9 @@ WORDING = (
     CONTEXT,
     MODEL,
     AUTH,
-    STALE_SESSION,
-    GUARD,
     REFUSAL,
+    MODERATED,
+    STALE_SESSION,
     OUTPUT_LIMIT,
     RATE_LIMIT,
     OVERLOADED,

@@ -23,6 +23,7 @@ CURSOR = "Cursor, as public repositories quote it"
 OPENCODE = "bundle of opencode 1.19.5"
 HTTP = "the status's meaning in HTTP"
 OPENAI = "a code of OpenAI's API, in a body of ours"
+OPENROUTER = "OpenRouter, as public repositories quote it"
 SHAPE = "no wording"
 
 # Any CLI may pass these on.
@@ -50,6 +51,7 @@ API_ERRORS = [
     ("text/refusal", "agent_failed", 400, "the prompt triggering Azure OpenAI's content management policy", AZURE),
     ("text/refusal", "agent_failed", None, "The input was rejected by the content policy.", CODEX),
     ("text/refusal", "agent_failed", None, "The model response was blocked due to other policy settings.", GEMINI),
+    ("text/moderated", "agent_failed", 403, "m requires moderation on OpenAI. Your input was flagged for", OPENROUTER),
     ("text/guard", "permission_denied", 403, "Your workspace inference hook blocked this request.", CODEX),
     ("text/billing", "billing", None, "Your workspace is out of credits. Add credits to continue.", CODEX),
     ("text/stale-session", "stale_session", None, "Image poisoning", CODEX),
@@ -101,6 +103,33 @@ def with_a_line_too_long():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(wire, "MAX_LINE", 100)
         return ends("claude", {"type": "result", "result": "x" * 200}, exit_code=0)()
+
+
+def claude_reports(status, text):
+    codes = {401: "authentication_failed", 403: "authentication_failed", 429: "rate_limit", 500: "server_error"}
+    prefix = {None: "", 429: "Request rejected (429) · "}.get(status, f"{status} ")
+    result = f"API Error: {prefix}{text}"
+    return claude_result(codes.get(status, "unknown"), subtype="success", api_error_status=status, result=result)
+
+
+def gemini_reports(status, text):
+    message = f"[API Error: {text}]"
+    if status == 429:
+        message += "\nPlease wait and try again later. To increase your limits, request a quota increase"
+    event = {"type": "result", "status": "error", "error": {"type": "Error", "message": message}}
+    return ends("gemini", event, exit_code=status % 256)
+
+
+def opencode_reports(status, text, **fields):
+    return opencode_fails("APIError", text, statusCode=status, responseBody=body(text, **fields))
+
+
+def cursor_reports(line):
+    return ends("cursor", stderr=line)
+
+
+def body(message, **fields):
+    return json.dumps({"error": {"message": message} | fields})
 
 
 RETRY = {"type": "retry"}
@@ -176,6 +205,431 @@ OWN_ERRORS = [
     ),
 ]
 
+INVALID = "invalid_request_error"
+NO_RESPONSE = "No response requested."
+PLACEHOLDER = {"model": "<synthetic>", "content": [{"type": "text", "text": NO_RESPONSE}]}
+REJECTED = {"status": "error", "error": "The user rejected permission to use this specific tool call."}
+
+# Public reports, wrapped as the CLI would print them: the source, the class followed by any other that is fair, and
+# the output. The classes are model-labelled. Where a report leaves out the status or the exit code, it is assumed.
+REPORTS = [
+    (
+        "anthropics/claude-code#12122",
+        "unknown",
+        claude_reports(
+            400,
+            body(
+                "messages.0.content.3.text.cache_control.ephemeral.ttl: Extra inputs are not permitted. "
+                "Received Model Group=claude-sonnet-4-5\nAvailable Model Group Fallbacks=None",
+                code="400",
+            ),
+        ),
+    ),
+    (
+        "anthropics/claude-code#8514",
+        "stale_session",
+        claude_reports(400, "The request body is not valid JSON: no low surrogate in string: line 1 column 175409"),
+    ),
+    (
+        "anthropics/claude-code#146",
+        "stale_session unknown",
+        claude_reports(400, "messages.27.content.0.text.citations: Extra inputs are not permitted"),
+    ),
+    (
+        "farion1231/cc-switch#464",
+        "stale_session",
+        claude_reports(
+            400,
+            body(
+                "Provider returned error",
+                code=400,
+                metadata={
+                    "raw": body("Param Incorrect", param="messages[2] assistant content must contain at least one part")
+                },
+            ),
+        ),
+    ),
+    (
+        "musistudio/claude-code-router#419",
+        "model_unavailable",
+        claude_reports(
+            404,
+            body(
+                "Error from provider: " + body("No endpoints found that support tool use.", code=404),
+                type="api_error",
+                code="provider_response_error",
+            ),
+        ),
+    ),
+    (
+        "anthropics/claude-code#849",
+        "auth",
+        claude_reports(
+            None,
+            "The SSO session associated with this profile has expired. "
+            "To refresh this SSO session run aws sso login with the corresponding profile.",
+        ),
+    ),
+    (
+        "anthropics/claude-code#9201",
+        "billing",
+        claude_reports(429, "Insufficient balance or no resource package. Please recharge."),
+    ),
+    (
+        "Alishahryar1/free-claude-code#1223",
+        "billing",
+        claude_reports(
+            429,
+            "Upstream provider KIMI returned HTTP 429.\nCategory: exceeded_current_quota_error\n"
+            "Mapped message: Provider rate limit reached. Please retry shortly.\n\nUpstream error:\n"
+            "Your account is suspended due to insufficient balance, please recharge your account",
+        ),
+    ),
+    ("anthropics/claude-code#28205", "agent_failed", claude_reports(400, "Output blocked by content filtering policy")),
+    (
+        "anthropics/claude-code#2127",
+        "usage_limit billing",
+        claude_reports(
+            400, "You have reached your specified API usage limits. You will regain access on 2026-07-01 at 00:00 UTC."
+        ),
+    ),
+    (
+        "anthropics/claude-code#45033",
+        "usage_limit billing",
+        claude_reports(400, "You're out of extra usage. Add more at claude.ai/settings/usage and keep going."),
+    ),
+    (
+        "anthropics/claude-code#45048",
+        "billing usage_limit",
+        claude_reports(
+            400,
+            "Third-party apps now draw from your extra usage, not your plan limits. "
+            "We've added a $20 credit to get you started.",
+        ),
+    ),
+    (
+        "starbaser/ccproxy#2",
+        "rate_limit overloaded",
+        claude_reports(
+            429,
+            "No deployments available for selected model, Try again in 5 seconds. "
+            "Passed model=claude-sonnet-4-20250514. pre-call-checks=False",
+        ),
+    ),
+    ("ding113/claude-code-hub#307", "overloaded network", claude_reports(500, "terminated")),
+    (
+        LITELLM,
+        "permission_denied agent_failed",
+        claude_reports(400, body({"error": "Violated guardrail policy"}, code="400")),
+    ),
+    (
+        "deepcoldy/botmux#1330",
+        "invalid_response",
+        ends(
+            "claude",
+            {"type": "assistant", "message": PLACEHOLDER},
+            {"type": "result", "subtype": "success", "is_error": False, "num_turns": 1, "result": NO_RESPONSE},
+            exit_code=0,
+        ),
+    ),
+    (
+        "openai/codex#25838",
+        "model_unavailable",
+        codex_fails(
+            body("The 'gpt-5.3-codex' model is not supported when using Codex with a ChatGPT account.", type=INVALID)
+        ),
+    ),
+    (
+        "coleam00/Archon#1447",
+        "model_unavailable",
+        codex_fails(
+            body(
+                "The 'gpt-5.5' model requires a newer version of Codex. Please upgrade to the latest app or CLI",
+                type=INVALID,
+            )
+        ),
+    ),
+    (
+        "Soju06/codex-lb#181",
+        "network overloaded",
+        codex_fails("stream disconnected before completion: Proxy request budget exhausted"),
+    ),
+    (
+        "Soju06/codex-lb#164",
+        "model_unavailable billing",
+        codex_fails("stream disconnected before completion: No accounts with a plan supporting model 'gpt-5.4'"),
+    ),
+    (
+        "openai/codex#30958",
+        "network",
+        codex_fails(
+            "Error running remote compact task: stream disconnected before completion: "
+            "error sending request for url (https://chatgpt.com/backend-api/codex/responses)"
+        ),
+    ),
+    (
+        "openai/codex#13270",
+        "stale_session context_overflow",
+        codex_fails(
+            body(
+                "Invalid 'input[531].arguments': string too long. Expected a string with maximum length 1048576",
+                type=INVALID,
+                param="input[531].arguments",
+                code="string_above_max_length",
+            )
+        ),
+    ),
+    (
+        "openai/codex#40327",
+        "agent_failed",
+        codex_fails("Invalid prompt: your prompt was flagged as potentially violating our usage policy."),
+    ),
+    (
+        "zed-industries/zed#55384",
+        "auth",
+        codex_fails("unexpected status 401 Unauthorized: Workspace is not authorized in this region."),
+    ),
+    (
+        "openai/codex#24495",
+        "auth",
+        codex_fails('unexpected status 403 Forbidden: {"detail":{"code":"invalid_workspace_selected"}}'),
+    ),
+    (
+        "james-6-23/codex2api#42",
+        "billing auth",
+        codex_fails('unexpected status 402 Payment Required: {"detail":{"code":"deactivated_workspace"}}'),
+    ),
+    (
+        "openai/codex#8100",
+        "thinking_block_conflict stale_session",
+        codex_fails(
+            body(
+                "litellm.BadRequestError: OpenAIException - "
+                + body("The encrypted content gAAA could not be verified.", code="invalid_encrypted_content"),
+                code="400",
+            )
+        ),
+    ),
+    (
+        "omnigent-ai/omnigent#6270",
+        "stale_session",
+        refuses(
+            "codex",
+            "Error: thread/resume: thread/resume failed: error resuming thread: "
+            "thread-store internal error (code -32603)",
+        ),
+    ),
+    (
+        "google-gemini/gemini-cli#5589",
+        "auth model_unavailable",
+        gemini_reports(
+            403,
+            "Permission 'aiplatform.endpoints.predict' denied on resource "
+            "'//aiplatform.googleapis.com/projects/p/locations/global/publishers/google/models/gemini-2.5-pro' "
+            "(or it may not exist). (Status: PERMISSION_DENIED)",
+        ),
+    ),
+    (
+        "google-gemini/gemini-cli#1857",
+        "auth",
+        gemini_reports(403, "Request had insufficient authentication scopes. (Status: PERMISSION_DENIED)"),
+    ),
+    (
+        "google-gemini/gemini-cli#3124",
+        "stale_session",
+        gemini_reports(
+            400,
+            "Please ensure that the number of function response parts is equal to "
+            "the number of function call parts of the function call turn.",
+        ),
+    ),
+    (
+        "google-gemini/gemini-cli#25179",
+        "overloaded",
+        gemini_reports(429, "No capacity available for model gemini-3.1-pro-preview on the server"),
+    ),
+    (
+        "google-gemini/gemini-cli#22107",
+        "rate_limit",
+        gemini_reports(429, "You have exhausted your capacity on this model. Your quota will reset after 5s."),
+    ),
+    (
+        "google-gemini/gemini-cli#5064",
+        "stale_session",
+        gemini_reports(400, "Unable to process input image. Please retry or report in"),
+    ),
+    (
+        "google-gemini/gemini-cli#27724",
+        "stale_session context_overflow",
+        gemini_reports(
+            400, "Unable to submit request because it has 20 video files but the model only supports up to 10."
+        ),
+    ),
+    (
+        "google-gemini/gemini-cli#11248",
+        "context_overflow",
+        gemini_reports(400, "The input token count (2551556) exceeds the maximum number of tokens allowed (1048576)."),
+    ),
+    (
+        "google-gemini/gemini-cli#14440",
+        "auth",
+        refuses("gemini", "This account requires setting the GOOGLE_CLOUD_PROJECT or GOOGLE_CLOUD_PROJECT_ID env var."),
+    ),
+    (
+        "Gemini CLI, as public repositories quote it",
+        "auth billing",
+        refuses(
+            "gemini",
+            "Error authenticating: IneligibleTierError: "
+            "This client is no longer supported for Gemini Code Assist for individuals.",
+        ),
+    ),
+    (
+        "google-gemini/gemini-cli#1437",
+        "auth launch_failure",
+        refuses(
+            "gemini", "node:events:495\n      throw er; // Unhandled 'error' event\n\nError: spawn xdg-open ENOENT"
+        ),
+    ),
+    (
+        "anomalyco/opencode#34048",
+        "model_unavailable",
+        opencode_reports(400, 'The requested model is not available for integrator "opencode".'),
+    ),
+    (
+        "opencode-ai/opencode#305",
+        "context_overflow",
+        opencode_reports(400, "prompt token count of 146270 exceeds the limit of 128000"),
+    ),
+    (
+        "anomalyco/opencode#32971",
+        "usage_limit",
+        opencode_reports(429, "Rate limit exceeded. Please try again later.", type="FreeUsageLimitError"),
+    ),
+    (
+        "anomalyco/opencode#8601",
+        "network",
+        opencode_fails("UnknownError", "Error: unknown certificate verification error"),
+    ),
+    ("anomalyco/opencode#17336", "network", opencode_fails("UnknownError", "SSE read timed out")),
+    (
+        "anomalyco/opencode#2259",
+        "context_overflow",
+        opencode_fails(
+            "UnknownError", "The number of tokens to keep from the initial prompt is greater than the context length."
+        ),
+    ),
+    (
+        "anomalyco/opencode#12219",
+        "billing",
+        opencode_reports(
+            402, "This request requires more credits, or fewer max_tokens. You requested up to 32000 tokens", code=402
+        ),
+    ),
+    (
+        "RooCodeInc/Roo-Code#515",
+        "billing usage_limit",
+        opencode_reports(403, "Key limit exceeded. Manage it using https://openrouter.ai/keys", code=403),
+    ),
+    (
+        "n8n-io/n8n#19117",
+        "usage_limit",
+        opencode_reports(
+            429,
+            "Rate limit exceeded: free-models-per-day. Add 10 credits to unlock 1000 free model requests per day",
+            code=429,
+        ),
+    ),
+    (
+        "anomalyco/opencode#20830",
+        "stale_session",
+        opencode_reports(
+            400,
+            "StatusCode: 400, ValidationException: messages.73: "
+            "`tool_use` ids were found without `tool_result` blocks immediately after",
+            type="api_error",
+        ),
+    ),
+    (
+        "QwenLM/qwen-code#98",
+        "context_overflow",
+        opencode_reports(400, "<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, 204800]"),
+    ),
+    (
+        "QwenLM/qwen-code#3145",
+        "agent_failed",
+        opencode_reports(
+            400, "<400> InternalError.Algo.DataInspectionFailed: Input text data may contain inappropriate content."
+        ),
+    ),
+    (
+        "anomalyco/opencode#23722",
+        "invalid_response network",
+        opencode_fails("UnknownError", """Unexpected token 'e', "event:erro"... is not valid JSON"""),
+    ),
+    ("anomalyco/opencode#42900", "invalid_response", ends("opencode", step_finish("length"), exit_code=0)),
+    (
+        "anomalyco/opencode#36413",
+        "permission_denied",
+        ends(
+            "opencode",
+            {"type": "tool_use", "part": {"tool": "read", "callID": "c", "state": REJECTED}},
+            step_finish("tool-calls"),
+            exit_code=0,
+        ),
+    ),
+    (
+        "anomalyco/opencode#27559",
+        "stale_session",
+        refuses(
+            "opencode",
+            'NotFoundError: NotFoundError\n data: {\n  message: "Session not found: ses_doesnotexist",\n},',
+            exit_code=0,
+        ),
+    ),
+    (
+        CURSOR,
+        "overloaded network",
+        cursor_reports(
+            "NonRetriableError: Provider Error We're having trouble connecting to the model provider. "
+            "This might be temporary - please try again in a moment."
+        ),
+    ),
+    (
+        CURSOR,
+        "unknown launch_failure",
+        cursor_reports("NonRetriableError: Provider Error Too many MCP tools are enabled for this model."),
+    ),
+    (
+        CURSOR,
+        "agent_failed looping",
+        cursor_reports(
+            "NonRetriableError: Agent Looping Detected "
+            "The model got stuck in a repeating response pattern, so this turn was stopped."
+        ),
+    ),
+    (
+        CURSOR,
+        "usage_limit",
+        cursor_reports("NonRetriableError: You've hit your free requests limit. Upgrade to Pro for more usage"),
+    ),
+    (
+        CURSOR,
+        "model_unavailable billing",
+        refuses("cursor", "ActionRequiredError: gpt-5.6-sol-high is not included in your weekly usage"),
+    ),
+    (
+        CURSOR,
+        "auth",
+        refuses("cursor", "Error: Your macOS login keychain is locked.\nRun security unlock-keychain and try again."),
+    ),
+    (
+        "cursor/cursor#3377",
+        "model_unavailable",
+        cursor_reports("NonRetriableError: Model not available This model provider doesn't serve your region."),
+    ),
+]
+
 
 @pytest.mark.parametrize("harness", HARNESSES)
 @pytest.mark.parametrize(("rule", "expected", "status", "text", "source"), API_ERRORS)
@@ -188,6 +642,40 @@ def test_an_api_error_fires_its_rule(harness, rule, expected, status, text, sour
 def test_a_clis_own_error_fires_its_rule(rule, expected, provoke, source):
     verdict = provoke()
     assert (verdict.failure.rule_id, label(verdict)) == (rule, expected), source
+
+
+@pytest.mark.parametrize(("source", "fair", "provoke"), REPORTS, ids=[row[0] for row in REPORTS])
+def test_a_public_report_gets_its_class(source, fair, provoke):
+    assert label(provoke()) in fair.split()
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.parametrize("status", [None, 400, 401, 403, 429, 500])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Blocked by the secrets guardrail, which found: the API key is invalid", "permission_denied"),
+        ("messages.3: Output blocked by content filtering policy", "agent_failed"),
+    ],
+)
+def test_a_refused_request_is_not_sent_again_whatever_its_status(harness, status, text, expected):
+    assert label(api_error(harness, status, text)) == expected
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.parametrize(
+    ("status", "text", "expected"),
+    [
+        (403, "Your account has been suspended for violating our usage policies.", "auth"),
+        (503, "The content filter did not answer.", "overloaded"),
+        (503, "The retry budget is exhausted.", "overloaded"),
+        (None, "Rate limit: 30000 input tokens would exceed the limit.", "rate_limit"),
+        (400, "Invalid media type application/xml", "unknown"),
+        (400, "messages.0: all messages must have non-empty content", "stale_session"),
+    ],
+)
+def test_wording_that_resembles_another_cause_keeps_its_own_class(harness, status, text, expected):
+    assert label(api_error(harness, status, text)) == expected
 
 
 def rules_of(harness):
