@@ -25,10 +25,9 @@ class Lines:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        lines = [line[:-1] for line in BytesIO(chunk)]  # `split` looks at each byte, and is several times slower.
-        rest = chunk[chunk.rfind(b"\n") + 1 :]
-        if rest:
-            lines.pop()
+        """The lines that it completes, each with its line feed."""
+        lines = BytesIO(chunk).readlines()  # `split` looks at each byte, and is several times slower.
+        rest = lines.pop() if lines and not chunk.endswith(b"\n") else b""
         if lines:
             self._hold(lines[0])
             lines[0] = self.flush()

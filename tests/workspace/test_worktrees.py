@@ -202,7 +202,8 @@ def test_each_step_can_be_interrupted_and_done_again(project):
 
 JOBS = """
 import sys, msgspec, pathlib, concurrent.futures
-from agentsup.workspace import data, worktrees
+from agentsup.recovery.records import Worktree
+from agentsup.workspace import worktrees
 
 def job(worktree):
     worktrees.create(worktree, lambda: None)
@@ -211,7 +212,7 @@ def job(worktree):
     print(flush=True)
 
 with concurrent.futures.ThreadPoolExecutor(8) as pool:
-    list(pool.map(job, msgspec.json.decode(sys.argv[1], type=list[data.Worktree])))
+    list(pool.map(job, msgspec.json.decode(sys.argv[1], type=list[Worktree])))
 """
 
 

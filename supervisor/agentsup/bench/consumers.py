@@ -109,4 +109,6 @@ def _peak_memory() -> int:
 
 if __name__ == "__main__":
     figures = globals()[sys.argv[1]](sys.argv[2]) | {"peak": _peak_memory()}
-    print("{" + ", ".join(f'"{name}": {value}' for name, value in figures.items()) + "}")
+    print("{" + ", ".join(f'"{name}": {value}' for name, value in figures.items()) + "}", flush=True)
+    if sys.argv[1] == "agentsup":
+        os._exit(0)  # As the command does.

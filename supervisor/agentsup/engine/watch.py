@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 
 import trio
 from msgspec import Struct
@@ -65,8 +64,6 @@ class Watch:
                 return
             if is_behind:
                 continue
-            if self._current.protocol.calls:
-                _load_redactor()
             with (
                 trio.move_on_after(max(min(alarm.seconds, self._log.seconds_to_next_look()), 0)) as asleep,
                 poller.watching(asleep.cancel, (self._stdout.fd, self._stdout.offset), (self._stderr, noise)),
@@ -140,11 +137,3 @@ class Watch:
         self._context.reporter.report(events)
         await trio.lowlevel.checkpoint()
         return len(data) >= spool.CHUNK
-
-
-@cache
-def _load_redactor() -> None:
-    """A handoff will need it. Its patterns take as long to compile as a relaunch does, so use a quiet moment."""
-    from ..store.redact import Redactor
-
-    Redactor()

@@ -8,7 +8,7 @@ import trio
 
 from .poller import size, watching
 
-CHUNK = 256 * 1024
+CHUNK = 512 * 1024
 _ANCHOR = 32
 
 

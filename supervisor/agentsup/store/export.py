@@ -57,5 +57,5 @@ def _copy(source: Path, target: Path, redact: Redactor) -> None:
     lines = Lines()
     with source.open("rb") as reader, target.open("wb") as writer:
         while chunk := reader.read(2**20):
-            writer.write(clean(b"".join(line + b"\n" for line in lines.feed(chunk))))
+            writer.write(clean(b"".join(lines.feed(chunk))))
         writer.write(clean(lines.flush()))

@@ -39,7 +39,7 @@ class _Splice:
         key = self._wrapper.session_key
         if result.session_id != self._shown_session and key not in event:
             event = event | {key: result.session_id}
-            line = dump(event).encode()
+            line = _line_of(event)
         return self._renumbered(line, event, attempt)
 
     def closing(self, result: Result) -> bytes:
@@ -49,11 +49,15 @@ class _Splice:
         if not self._opened or has_ended:
             return b""
         message = result.failure.message if result.failure else "The run was cancelled."
-        return dump(self._wrapper.failed(message) | {self._wrapper.session_key: result.session_id}).encode() + b"\n"
+        return _line_of(self._wrapper.failed(message) | {self._wrapper.session_key: result.session_id})
 
     def _renumbered(self, line: bytes, event: Json, attempt: int) -> bytes:
         renamed = self._wrapper.renumber(event, attempt) if attempt > 1 else event
-        return (line if renamed is event else dump(renamed).encode()) + b"\n"
+        return line if renamed is event else _line_of(renamed)
+
+
+def _line_of(event: Json) -> bytes:
+    return dump(event).encode() + b"\n"
 
 
 async def stream(outputs: Outputs, wrapper: Wrapper, write: Write) -> None:
@@ -120,7 +124,7 @@ def _lines_of(output: Output) -> Iterator[bytes]:
 def _last_line(lines: Lines) -> list[bytes]:
     """One without a newline is left out if it was cut."""
     line = lines.flush()
-    return [line] if parse(line) else []
+    return [line + b"\n"] if parse(line) else []
 
 
 async def stderr(outputs: Outputs, write: Write) -> None:

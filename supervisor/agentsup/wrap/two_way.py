@@ -264,7 +264,7 @@ class Link:
         if lines.skipped:
             self._give_up(f"{source} a line of over {MAX_LINE >> 20} MiB")
             return []
-        return whole
+        return [line.removesuffix(b"\n") for line in whole]
 
     def _give_up(self, reason: str) -> None:
         self._obstacle = self._obstacle or reason

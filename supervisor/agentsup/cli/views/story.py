@@ -43,12 +43,16 @@ class Story:
 
     def tell(self, events: Sequence[ev.Event]) -> Iterator[Line]:
         for event in events:
-            if type(event) is ev.Text:  # There can be millions.
+            # Exact types first, since there can be millions of these and `match` is slow.
+            if type(event) is ev.Text:
                 if self._verbose:
                     yield from self._hear(event)
-                continue
-            self._note(event)
-            if self._verbose or not isinstance(event, (ev.CallStarted, ev.CallEnded)):
+            elif type(event) is ev.CallStarted or type(event) is ev.CallEnded:
+                self._note_call(event)
+                if self._verbose:
+                    yield from self._tell(event)
+            else:
+                self._note(event)
                 yield from self._tell(event)
 
     def status(self) -> list[Line]:
@@ -79,14 +83,16 @@ class Story:
             lines = (line for line in lines if line[0] != "hint")
         yield from lines
 
+    def _note_call(self, event: ev.CallStarted | ev.CallEnded) -> None:
+        if isinstance(event, ev.CallStarted):
+            self._doing = f"{event.call.name}: {event.call.detail}"
+            return
+        self._doing = "thinking"
+        if event.outcome == "denied":
+            self.denied.append(event.call)
+
     def _note(self, event: ev.Event) -> None:
         match event:
-            case ev.CallStarted():
-                self._doing = f"{event.call.name}: {event.call.detail}"
-            case ev.CallEnded():
-                self._doing = "thinking"
-                if event.outcome == "denied":
-                    self.denied.append(event.call)
             case ev.UsageReported():
                 self._usage = self._earlier_usage + event.usage
             case ev.TurnStarted():
