@@ -11,8 +11,9 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=False, max_examples=5000)
 settings.load_profile("quick")
-# A suite that is started in the background ignores SIGINT, and so would every program that it tests.
+# A suite that is started in the background ignores SIGINT or SIGHUP, and so would every program that it tests.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
