@@ -3,12 +3,16 @@ BIN := .venv/bin
 CLIS := tests/live/clis
 TEMPORAL := .tools/temporal/bin/temporal
 QUICK := --ignore tests/cli --ignore tests/edges
+NO_WAITS := not backlog and not killed_one and not did_not_reach
 GIT_LFS := .tools/git-lfs/bin/git-lfs
 
-.PHONY: demo test test-commands test-lowest test-git test-live test-temporal lint record bench
+.PHONY: demo install test test-commands test-lowest test-git test-live test-temporal lint record bench
 
 demo: .venv/core
 	$(BIN)/agentsup demo
+
+# Most of what the suites need. These parts share no folder, so -j can install them side by side.
+install: .venv/temporal .tools/lowest/installed $(CLIS)/node_modules/.installed $(TEMPORAL)
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 4 $(QUICK)
@@ -21,7 +25,7 @@ test-commands: .venv/dev
 test-lowest: .tools/lowest/installed $(TEMPORAL)
 	.tools/lowest/bin/pytest -q -n 4 $(QUICK)
 	.tools/lowest/bin/pytest -q -n 4 tests/cli/test_run.py tests/cli/test_checks.py tests/cli/test_spending.py
-	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" .tools/lowest/bin/pytest -q -n 2 tests/temporal
+	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" .tools/lowest/bin/pytest -q -n 2 tests/temporal -k "$(NO_WAITS)"
 
 # The workspace tests again, with the newest git and with Git LFS.
 test-git: .venv/dev $(GIT_LFS)

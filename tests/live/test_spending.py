@@ -52,11 +52,13 @@ def test_a_runaway_agent_that_is_killed_once_ends_within_two_requests_of_the_cap
     cap = 4 * PER_REQUEST + 1  # The fifth reply crosses it.
     result = run_sync(stage.job(harness, "Go."), policy=Policy(backoff=0, max_tokens=cap))
     served = stage.api.served.output_tokens // tokens.OUTPUT
-    counted = result.usage.output_tokens // tokens.OUTPUT
+    counted = result.usage.input_tokens // tokens.INPUT  # A kill can lose the output figure of Claude's last reply.
     print(f"overshoot: {harness}, {served - 4} request(s), of which {served - counted} uncounted")
     assert classes(result) == ["harness_crash", "budget_exceeded"]
     assert 5 <= counted <= served <= 6
-    assert counted == served or not result.attempts[-1].usage.complete
+    for attempt, replies in zip(result.attempts, (2, served - 2), strict=True):
+        whole = (replies * tokens.INPUT, replies * tokens.CACHED, replies * tokens.OUTPUT)
+        assert counts(attempt.usage) == whole or not attempt.usage.complete
 
 
 def test_a_recovery_warns_that_claudes_own_cap_starts_again(stage):
