@@ -16,9 +16,10 @@ def before_cut(text: str) -> str:
 
 def after_cut(text: str) -> str:
     """Without its first line, in which a secret may have lost its name. Of a long line, only the first word goes."""
-    start = text.find("\n", 0, _reach(text)) + 1
+    reach = _reach(text)
+    start = text.find("\n", 0, reach) + 1
     if not start:
-        word = _FIRST_WORD.match(text, 0, _reach(text))
+        word = _FIRST_WORD.match(text, 0, reach)
         start = word.end() if word else 0
     key = _REST_OF_A_KEY.match(text, start)
     return text[key.end() if key else start :]

@@ -67,7 +67,7 @@ class Reader(ABC):
     """Turns one process's lines into events, and gathers the evidence for its verdict."""
 
     wire: ClassVar[Any]  # A union of tagged structs, in which every field has a default.
-    filler: ClassVar[type | None] = None  # A line that comes by the thousand, and only shows work. It is not read.
+    filler: ClassVar[tuple[bytes, ...]] = ()  # How the many lines start that only show work. They are not decoded.
     noise: ClassVar[str] = "(?i:warn)"  # How the lines on stderr start that never say why the CLI ended.
     error_start: ClassVar[str] = "Error: "  # How its own error lines on stderr start.
 

@@ -1,10 +1,11 @@
 """The one state machine: a process's output and its exit go in, a verdict comes out."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from io import StringIO
 from itertools import groupby
+from operator import methodcaller
 from typing import Any, Literal
 
 import msgspec
@@ -160,11 +161,11 @@ class Protocol:
 
     def _read(self, lines: list[bytes]) -> list[ev.Event]:
         batch: list[ev.Event] = []
-        for kind, run in groupby(self._decoded(lines), type):
-            if kind is self._reader.filler:
+        for is_filler, run in groupby(lines, methodcaller("startswith", self._reader.filler)):
+            if is_filler:
                 self._advance()
                 continue
-            for line in run:
+            for line in self._decoded(run):
                 events = self._reader.read(line)
                 if events is ev.WORKING:
                     self._advance()
@@ -174,7 +175,7 @@ class Protocol:
                 batch += events
         return batch
 
-    def _decoded(self, lines: list[bytes]) -> list[Any]:
+    def _decoded(self, lines: Iterable[bytes]) -> list[Any]:
         wire = self._reader.wire
         decode = _decoder(wire).decode
         decoded = []

@@ -245,3 +245,10 @@ def test_geminis_json_has_its_error_and_warnings():
     assert rendered("gemini/empty-reply")["error"]["type"] == "INVALID_STREAM"
     assert rendered("gemini/loop-detected")["warnings"] == ["Loop detected, stopping execution"]
     assert list(rendered("gemini/success")) == ["session_id", "response", "stats"]
+
+
+@pytest.mark.parametrize("line", [b'{"type":"stream_event","event":{}}', b'{"event": {}, "type": "stream_event"}'])
+def test_claudes_deltas_are_progress_however_they_are_spelt(line):
+    protocol = Protocol(harnesses.get("claude"))
+    assert protocol.feed(line + b"\n") == []
+    assert (protocol.progress, protocol.skipped) == (1, 0)

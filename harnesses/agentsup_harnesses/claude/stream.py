@@ -59,7 +59,7 @@ def recognises(event: Json) -> bool:
 
 class ClaudeReader(Reader):
     wire = lines.Line
-    filler = lines.Delta
+    filler = (b'{"type":"stream_event"',)
     noise = r"(?i:warn)|\[claude-code:"
     error_start = r"(?:API )?Error\b(?!.*\b(?:MCP|hook)\b)"
 
@@ -91,6 +91,8 @@ class ClaudeReader(Reader):
         if type(line) is lines.User:
             return self._user(line)
         match line:
+            case lines.Delta():
+                return ev.WORKING
             case lines.System():
                 return self._system(line)
             case lines.Result():

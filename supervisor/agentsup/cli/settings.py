@@ -235,12 +235,13 @@ def read_config(given: str | None) -> Settings:
     path = Path(given) if given else folder / "agentsup/config.toml"
     if not given and not os.path.exists(path):
         return {}
+    text = read_text(path, MAX_CONFIG)
+    if not text:
+        return {}
     import tomllib
 
     try:
-        raw = tomllib.loads(read_text(path, MAX_CONFIG))
-    except UsageError:
-        raise
+        raw = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}", 'a line reads like: idle-timeout = "15m"') from None
     keys = {name: option for name, option in OPTIONS.items() if name not in ("cwd", "resume")}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +17,6 @@ from .home import StoreError, writing
 
 VERSION = 2
 FILE = "journal.jsonl"
-_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
 
 class _Head(msgspec.Struct):
@@ -58,7 +58,7 @@ class Reader:
 
     def _decode(self, line: bytes) -> Record | None:
         try:
-            record = _decoder.decode(line)
+            record = _decoder().decode(line)
         except ValueError as problem:
             head = _head_of(line)
             if head:  # It is whole, so it must not pass for torn, which would get it erased.
@@ -130,3 +130,9 @@ class Writer:
     def close(self) -> None:
         self._room.release()
         os.close(self._fd)
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[Record]:
+    """It takes milliseconds to build, and a new run has nothing to read."""
+    return msgspec.json.Decoder(Record)
