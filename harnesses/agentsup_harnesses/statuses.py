@@ -7,27 +7,29 @@ from .rules import Rule, Strength
 
 # Neither a retry nor a fallback may send such a request again.
 _REFUSED = (wording.GUARD, wording.MODERATED)
-
-# What else a refusal of each kind can turn out to be.
-NOT_AUTH = (wording.BUDGET, wording.USAGE_LIMIT, wording.BILLING, wording.MODEL, *_REFUSED)
-NOT_THROTTLING = (
-    *_REFUSED,
+_LIMITS = (
     wording.NO_QUOTA,
     wording.DAILY_LIMIT,
     wording.THROTTLE,
     wording.BUDGET,
     wording.USAGE_LIMIT,
     wording.BILLING,
-    wording.OVERLOADED,
 )
-NOT_THE_SERVER = (wording.BUDGET, wording.THINKING, wording.CONTEXT, *_REFUSED)
+
+# What else a refusal of each kind can turn out to be.
+NOT_AUTH = (*_REFUSED, *_LIMITS, wording.MODEL, wording.MODEL_UNUSABLE)
+NOT_THROTTLING = (*_REFUSED, *_LIMITS, wording.MODEL_UNUSABLE, wording.OVERLOADED)
+NOT_THE_SERVER = (*_REFUSED, *_LIMITS, wording.THINKING, wording.REPLY_CAP, wording.CONTEXT, wording.MODEL_UNUSABLE)
 _ABOUT_THE_REQUEST = (
     wording.BUDGET,
     wording.USAGE_LIMIT,
     wording.BILLING,
     wording.THINKING,
+    wording.REPLY_CAP,
     wording.CONTEXT,
     wording.MODEL,
+    wording.MODEL_UNUSABLE,
+    wording.MODEL_CRASHED,
     wording.AUTH,
     wording.STALE_SESSION,
     *_REFUSED,
@@ -44,12 +46,12 @@ def broad(id: str, class_: FailureClass, when: Condition, unless: tuple[Rule, ..
 STATUSES = (
     broad("status/unauthorized", FailureClass.AUTH, Status(401), NOT_AUTH),
     broad("status/payment-required", FailureClass.BILLING, Status(402)),
-    broad("status/forbidden", FailureClass.AUTH, Status(403), (*NOT_AUTH, wording.DAILY_LIMIT, wording.THROTTLE)),
+    broad("status/forbidden", FailureClass.AUTH, Status(403), NOT_AUTH),
     broad(
         "status/not-found",
         FailureClass.MODEL_UNAVAILABLE,
         Status(404),
-        (wording.THINKING, wording.MODEL, wording.STALE_SESSION, wording.COMPACTION),
+        (*_REFUSED, wording.THINKING, wording.MODEL, wording.STALE_SESSION, wording.COMPACTION),
     ),
     broad("status/request-timeout", FailureClass.NETWORK, Status(408, 425, 499)),
     broad("status/too-large", FailureClass.CONTEXT_OVERFLOW, Status(413)),

@@ -42,6 +42,8 @@ BUDGET = _decisive(
     rf"{_MONEY} (limit )?(has been |is |was )?(exceeded|exhausted)|budget_?exceeded|exceeded_?budget",
     rf"(exceeded|over|crossed) (\w+ ){{0,2}}{_MONEY}\b|key limit exceeded",
 )
+# A bare "quota" may be for the minute.
+_ALLOWANCE = r"\b(free|trial|premium|plan|hour|week|month) (\w+ )?(quota|allowance)"
 USAGE_LIMIT = _decisive(
     "text/usage-limit",
     FailureClass.USAGE_LIMIT,
@@ -51,6 +53,7 @@ USAGE_LIMIT = _decisive(
     r"(weekly|monthly|session|\d[ -]hour) ((?!spend)\w+ )?(limit|quota)|out of (extra )?usage",
     r"exhausted your (capacity|quota)|quota (will reset|resets)|quota_exhausted|limit reached\W+resets",
     r"(free|included|plan) usage (is |has been )?(exceeded|exhausted|used up)",
+    rf"{_ALLOWANCE} (has been |is |was )?(exceeded|exhausted|used up)|(exhausted|used up) (your|the) {_ALLOWANCE}",
     r"(usage|weekly|monthly)_?(limit|quota)_?(error|exceeded|reached)",  # The error's name may be all that tells.
     r"suggested retry after \d{3}",  # Gemini gives up on a wait of five minutes or more.
 )
@@ -63,7 +66,8 @@ BILLING = _decisive(
     r"payment[ _](required|method|failed|is past due|instrument)|(unpaid|overdue) invoice",
     r"billing (to be enabled|is (not|disabled)|not (active|enabled)|account|hard limit)",
     r"\bbilling_(error|not_active|disabled|hard_limit)|enable billing",
-    r"subscription (has )?(expired|is inactive|required)",
+    r"(subscription|\bplan|package|trial) (has |is )?(expired|ended|inactive)|subscription (is )?required",
+    r"\barrear(s|age)|account is (not )?in good standing|overdue[ -](payment|balance)|account.{0,20}(overdue|past due)",
     r"credits (are )?required|requires usage credits|(not|n.t) include (extra )?usage|allocation has been disabled",
     r"(draws? from|billed (as|to)|requires?) (your )?extra usage|extra usage is (required|not enabled|disabled)",
 )
@@ -74,6 +78,12 @@ THINKING = _decisive(
     r"signature.{0,40}thinking|expected .thinking|thought[ _]?signature|encrypted[ _]content",
     r"without its required .{0,12}(reasoning|following item)|reasoning_content.{0,60}(missing|must be passed)",
 )
+# A new session would ask for as long a reply, although the complaint may name the context window.
+REPLY_CAP = _decisive(
+    "text/reply-cap",
+    FailureClass.UNKNOWN,
+    r"max_(completion_|output_)?tokens\W{1,3}(must|should) be (less|at most|no (more|greater)|between|<)",
+)
 CONTEXT = _decisive(
     "text/context",
     FailureClass.CONTEXT_OVERFLOW,
@@ -81,6 +91,29 @@ CONTEXT = _decisive(
     r"context[ _]?(window|length|limit|size)|maximum context|token count.{0,40}exceeds|too many input tokens",
     r"input exceeds the maximum|payload size exceeds|maximum prompt length|exceeded model token limit",
     r"\b(input|prompt)[ _]length\b.{0,40}(exceed|should be|must be|greater than|longer than)",
+)
+# Unlike "the model is not available", none of this can describe an outage, so it can overrule more statuses.
+MODEL_UNUSABLE = _decisive(
+    "text/model-unusable",
+    FailureClass.MODEL_UNAVAILABLE,
+    # The account may not use it.
+    r"(model access|access to (the |this )?model( \S+)?) (is |was |has been )?(denied|blocked|disabled|restricted)",
+    r"not (allowed|authori[sz]ed|permitted|entitled) to (use|access|call|invoke) (\w+ ){0,2}model",
+    r"\buse[ -]case (details|form)|must be verified to (use|stream|access|generate)",
+    # It cannot serve an agent, or not through this API.
+    r"(not|n.t) support (tools|tool[ _](use|call)|function[ _]call)|(tool|function) calling is not (supported|enabled)",
+    r"unsupported_api_for_model|\bmodel\b.{0,80}(not accessible|only (supported|available)) (via|in|on|through)",
+    r"not a chat model|does not work with the specified model|unknown provider for model",
+    # A local server cannot load it.
+    r"(error loading|(failed|unable) to load) (the )?model\b(?! (list|catalog|metadata))|no models? (is |are )?loaded",
+    r"model requires more (\w+ )?memory|memory to (run|load) (this|the) model",
+)
+# A local server loads it again for the next request.
+MODEL_CRASHED = _decisive(
+    "text/model-crashed",
+    FailureClass.OVERLOADED,
+    r"\b(model|runner)( process)? (has |is |was )?(unexpectedly )?(crashed|unloaded)",
+    r"\brunner( process)? (has )?(unexpectedly )?(terminated|stopped|exited)",
 )
 MODEL = _decisive(
     "text/model",
@@ -109,6 +142,8 @@ AUTH = _decisive(
     r"(key ?chain|keyring|credential store) is locked|unlock[ -](\w+ ){0,2}(keychain|keyring)",
     r"(organi[sz]ation|account|workspace) (has been|is|was) (disabled|deactivated|suspended)",
     r"(disabled|deactivated)[ _](organi[sz]ation|workspace)|account_deactivated",
+    r"\b(account|user|your access) (has been|is|was) (banned|blocked|locked|restricted|revoked|suspended)",
+    r"\b(user|account)_(blocked|banned|suspended)|(suspicious|unusual) activity|too many (computers|devices)",
     r"failed to (log|sign) ?in|account is not eligible|IneligibleTier|lack a .{0,40}licen[cs]e",
     r"account requires (setting|verification)|verify your account|requires a (\w+ ){0,2}project|ProjectIdRequired",
     r"(location|country|territory) (is )?not supported|unsupported_country",
@@ -123,6 +158,9 @@ STALE_SESSION = _decisive(
     # The API rejects something that is stored in the session.
     r"tool_use.{0,60}without .tool_result|unexpected .tool_use_id|tool use concurrency|tool_use. ids must be unique",
     r"no tool (output|call) found for|function response parts|function (response|call) turn comes",
+    r"tool_calls?\W.{0,20}must be followed|role\W{1,4}tool\W.{0,20}must be a response|tool_call_id.{0,60}not found",
+    r"(unexpected|expected last) role|roles must alternate|same number of function calls and responses",
+    r"expected toolResult blocks|toolResult blocks.{0,60}exceeds|duplicate (item|tool[ _]call)",
     r"item with id.{0,80}not found|no (low|high) surrogate",
     r"(content blocks|messages?) must (be non-empty|have non-empty|contain non-white)",
     r"image in the conversation|image poisoning",
@@ -130,12 +168,15 @@ STALE_SESSION = _decisive(
     rf"{_MEDIA} (\w+ )?(was |is )?(too large|not valid|invalid|corrupt)|(invalid|too many|too much) {_MEDIA}",
     rf"{_MEDIA}.{{0,40}}(exceeds?.{{0,30}}(max|limit)|supports up to)",
     # It names a place in the history, other than the first message, which a new session would send again.
-    r"\b(messages|contents|input)(\.[1-9]\d*[.:]|\[[1-9]\d*\])|parameter NAME\[[1-9]\d*\]",
+    r"\b(messages?|contents|input)(\.[1-9]\d*[.:]|\[[1-9]\d*\])|parameter NAME\[[1-9]\d*\]",
 )
 GUARD = _decisive(
     "text/guard",
     FailureClass.PERMISSION_DENIED,
     r"hook blocked this request|(blocked by|violated) (\w+ ){0,2}guardrail",
+    r"guardrails?[ _]?(failed|blocked|intervened|violat|triggered|raised)",
+    r"(blocked|rejected|denied) (by|due to) ([\w'’]+ ){0,3}(DLP|data loss|model armor|security polic)",
+    r"(prompt injection|jailbreak)( \w+)? (was )?detected|detected (an? )?(prompt injection|jailbreak)",
 )
 REFUSAL = _decisive(
     "text/refusal",
@@ -151,6 +192,8 @@ MODERATED = _decisive(
     FailureClass.AGENT_FAILED,
     r"\b(input|prompt|output|response|content|request|message) (was |is |has been )?flagged",
     r"(blocked|rejected|filtered) (by|due to) (\w+ ){0,2}(content|moderation|safety)",
+    r"(prompt|response) was filtered|content_?policy_?violation|ResponsibleAIPolicyViolation",
+    r"content (can.?t|cannot) be shown|cyber(security)?[ _](risk|requests|policy)|for safety reasons",
 )
 OUTPUT_LIMIT = _decisive(
     "text/output-limit",
@@ -214,8 +257,10 @@ WORDING = (
     USAGE_LIMIT,
     BILLING,
     THINKING,
+    REPLY_CAP,
     CONTEXT,
     MODEL,
+    MODEL_UNUSABLE,
     AUTH,
     REFUSAL,
     MODERATED,
@@ -223,6 +268,7 @@ WORDING = (
     OUTPUT_LIMIT,
     RATE_LIMIT,
     OVERLOADED,
+    MODEL_CRASHED,
     UNREACHABLE,
     QUOTA,
     NETWORK,
@@ -231,7 +277,7 @@ WORDING = (
 )
 
 # Before a turn, stderr is mostly about flags and files, where a word like "timeout" means nothing.
-REFUSALS = (USAGE_LIMIT, BILLING, CONTEXT, MODEL, AUTH, STALE_SESSION, UNREACHABLE)
+REFUSALS = (USAGE_LIMIT, BILLING, CONTEXT, MODEL, MODEL_UNUSABLE, AUTH, STALE_SESSION, UNREACHABLE)
 
 # A CLI that rejects its command line quotes it, prompt included, so this is stronger than other wording.
 BAD_USAGE = Rule(

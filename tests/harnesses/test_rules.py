@@ -24,6 +24,9 @@ OPENCODE = "bundle of opencode 1.19.5"
 HTTP = "the status's meaning in HTTP"
 OPENAI = "a code of OpenAI's API, in a body of ours"
 OPENROUTER = "OpenRouter, as public repositories quote it"
+OLLAMA = "Ollama, as public repositories quote it"
+LM_STUDIO = "LM Studio, as public repositories quote it"
+GROQ = "Groq, as public repositories quote it"
 SHAPE = "no wording"
 
 # Any CLI may pass these on.
@@ -57,6 +60,24 @@ API_ERRORS = [
     ("text/stale-session", "stale_session", None, "Image poisoning", CODEX),
     ("text/output-limit", "invalid_response", None, "Model response was truncated because it exceeded the", GEMINI),
     ("text/usage-limit", "usage_limit", 429, "Your group's usage limit is set to $0", CLAUDE_SDK),
+    (
+        "text/model-unusable",
+        "model_unavailable",
+        400,
+        'model "gpt-5.4" is not accessible via the /chat/completions endpoint',
+        "ericc-ch/copilot-api#208",
+    ),
+    (
+        "text/model-unusable",
+        "model_unavailable",
+        400,
+        "You have not filled out the required use-case form for this model.",
+        "truefoundry/models#934",
+    ),
+    ("text/model-unusable", "model_unavailable", None, "Fill out the Anthropic use case details form before", BEDROCK),
+    ("text/model-unusable", "model_unavailable", 500, "model requires more system memory (5.3 GiB)", OLLAMA),
+    ("text/model-crashed", "overloaded", 400, "Model is unloaded.", LM_STUDIO),
+    ("text/reply-cap", "unknown", 400, "max_completion_tokens must be less than or equal to 40960", GROQ),
 ]
 
 
@@ -627,6 +648,320 @@ REPORTS = [
         "cursor/cursor#3377",
         "model_unavailable",
         cursor_reports("NonRetriableError: Model not available This model provider doesn't serve your region."),
+    ),
+    (
+        "aws-samples/sample-host-openclaw-on-amazon-bedrock-agentcore#41",
+        "model_unavailable auth",
+        claude_reports(
+            502,
+            "Bedrock streaming failed: Model access is denied due to IAM user or service role is not authorized to "
+            "perform the required AWS Marketplace actions",
+        ),
+    ),
+    (
+        "anthropics/claude-code#6191",
+        "auth model_unavailable",
+        claude_reports(
+            403, "User: arn:aws:sts::1:assumed-role/r is not authorized to perform: bedrock:InvokeModel on resource"
+        ),
+    ),
+    (
+        "yym68686/uni-api#41",
+        "model_unavailable",
+        claude_reports(
+            400,
+            body("Project `p` is not allowed to use Publisher Model `claude-3-sonnet`", status="FAILED_PRECONDITION"),
+        ),
+    ),
+    (
+        "anthropics/claude-code#1440",
+        "rate_limit",
+        claude_reports(
+            429,
+            "Quota exceeded for aiplatform.googleapis.com/online_prediction_input_tokens_per_minute_per_base_model "
+            "with base model: anthropic-claude-opus-4. Please submit a quota increase request.",
+        ),
+    ),
+    (
+        "farion1231/cc-switch#995",
+        "model_unavailable",
+        claude_reports(404, body("No allowed providers are available for the selected model.", code=404)),
+    ),
+    (
+        "BerriAI/litellm#18261",
+        "permission_denied agent_failed",
+        claude_reports(
+            500,
+            body(
+                "Bedrock guardrail failed: I cannot respond to requests containing personally identifiable "
+                "information (PII).",
+                code="500",
+            ),
+        ),
+    ),
+    ("MiniMax-AI/MiniMax-M2#62", "billing", claude_reports(500, body("insufficient balance (1008)", type="api_error"))),
+    ("Wei-Shaw/sub2api#886", "billing", claude_reports(403, "Insufficient account balance · Please run /login")),
+    (
+        "Wei-Shaw/claude-relay-service#56",
+        "rate_limit",
+        claude_reports(429, "This request would exceed your account's rate limit. Please try again later."),
+    ),
+    (
+        "farion1231/cc-switch#1448",
+        "unknown model_unavailable",
+        claude_reports(
+            400, body("Unsupported parameter: 'max_tokens' is not supported with this model.", type=INVALID)
+        ),
+    ),
+    (
+        "anthropics/claude-code#24451",
+        "unknown",
+        claude_reports(
+            400, "max_tokens: 128001 > 64000, which is the maximum allowed number of output tokens for claude-opus-4-5"
+        ),
+    ),
+    (
+        "Alishahryar1/free-claude-code#955",
+        "unknown",
+        claude_reports(
+            400,
+            "max_completion_tokens must be less than or equal to 40960, the maximum value for max_completion_tokens "
+            "is less than the context_window for this model",
+        ),
+    ),
+    (
+        "mistralai/mistral-common#169",
+        "stale_session",
+        claude_reports(400, body("Unexpected role 'user' after role 'tool'", type=INVALID)),
+    ),
+    (
+        "router-for-me/CLIProxyAPI#2687",
+        "overloaded",
+        claude_reports(
+            503,
+            body(
+                "auth_unavailable: no auth available (providers=claude, model=claude-opus-4-6); "
+                "check Claude auth/key session and cooldown state",
+                type="server_error",
+            ),
+        ),
+    ),
+    (
+        "diegosouzapw/OmniRoute#13420",
+        "usage_limit",
+        codex_fails(
+            "unexpected status 503 Service Unavailable: auth_unavailable: no auth available (providers=codex, "
+            "model=gpt-5.6-sol; last upstream error: usage_limit_reached: The usage limit has been reached)"
+        ),
+    ),
+    (
+        "openai/codex#6732",
+        "network invalid_response overloaded",
+        codex_fails(
+            "stream disconnected before completion: "
+            "failed to parse ErrorResponse: invalid type: null, expected struct Error"
+        ),
+    ),
+    (
+        "openai/codex#17797",
+        "agent_failed",
+        codex_fails("stream disconnected before completion: Incomplete response returned, reason: content_filter"),
+    ),
+    (
+        "openai/codex#45751",
+        "agent_failed",
+        codex_fails("This content was flagged for possible cybersecurity risk. If this seems wrong, try rephrasing"),
+    ),
+    (
+        "openai/codex#43762",
+        "agent_failed",
+        codex_fails(
+            "This content can't be shown\nWe take extra caution with cybersecurity requests. "
+            "If you’re a security professional, you may be able to apply for Trusted Access."
+        ),
+    ),
+    (
+        "vm0-ai/vm0#35465",
+        "unknown",
+        codex_fails(
+            body(
+                "The access_programs parameter is not enabled for this organization.",
+                type=INVALID,
+                code="unsupported_parameter",
+            )
+        ),
+    ),
+    (
+        "openai/codex#1982",
+        "model_unavailable auth",
+        codex_fails(body("Your organization must be verified to use the model 'gpt-5'.", type=INVALID)),
+    ),
+    (
+        "openai/codex#5347",
+        "model_unavailable",
+        codex_fails('unexpected status 400 Bad Request: {"detail":"Unsupported model"}'),
+    ),
+    (
+        "just-every/code#42",
+        "billing",
+        codex_fails(
+            "stream disconnected before completion: "
+            "You exceeded your current quota, please check your plan and billing details."
+        ),
+    ),
+    (
+        "dyad-sh/dyad#1849",
+        "rate_limit",
+        codex_fails(
+            "stream disconnected before completion: Your requests to gpt-5.1 for gpt-5.1 in East US 2 have exceeded "
+            "the token rate limit for your current AIServices S0 pricing tier. Please retry after 60 seconds."
+        ),
+    ),
+    (
+        "google-gemini/gemini-cli#15425",
+        "unknown",
+        gemini_reports(400, body("Request contains an invalid argument.", code=400, status="INVALID_ARGUMENT")),
+    ),
+    (
+        "google-gemini/gemini-cli#25795",
+        "auth",
+        refuses(
+            "gemini",
+            "Failed to sign in. Message: This service has been disabled in this account for violation of Terms of "
+            "Service. Please submit an appeal to continue using this product.",
+        ),
+    ),
+    (
+        "snailyp/gemini-balance#382",
+        "auth",
+        gemini_reports(403, "Permission denied: Consumer 'api_key:AI' has been suspended."),
+    ),
+    (
+        "songquanpeng/one-api#1775",
+        "rate_limit",
+        gemini_reports(
+            429,
+            "Quota exceeded for quota metric 'Generate Content API requests per minute' and limit "
+            "'GenerateContent request limit per minute for a region' of service 'generativelanguage.googleapis.com'",
+        ),
+    ),
+    (
+        "opencode-ai/opencode#326",
+        "model_unavailable",
+        opencode_reports(400, "registry.ollama.ai/library/deepseek-r1:8b does not support tools", type="api_error"),
+    ),
+    (
+        "continuedev/continue#12795",
+        "model_unavailable",
+        opencode_reports(500, "model requires more system memory (7.5 GiB) than is available (5.2 GiB)"),
+    ),
+    (
+        "SecureAI-Tools/SecureAI-Tools#6",
+        "overloaded model_unavailable",
+        opencode_reports(500, "llama runner process has terminated"),
+    ),
+    (
+        "lmstudio-ai/lmstudio-bug-tracker#1078",
+        "model_unavailable",
+        opencode_reports(
+            400, "Error loading model. (Exit code: 18446744072635810000). Unknown error. Try a different model"
+        ),
+    ),
+    (
+        "lmstudio-ai/lmstudio-bug-tracker#1347",
+        "overloaded model_unavailable",
+        opencode_reports(
+            400, "The model has crashed without additional information. (Exit code: 18446744072635812000)"
+        ),
+    ),
+    (
+        "github/copilot-cli#730",
+        "billing usage_limit",
+        opencode_reports(402, "You have no quota", code="quota_exceeded"),
+    ),
+    (
+        "anomalyco/opencode#430",
+        "rate_limit usage_limit",
+        opencode_fails("UnknownError", "AI_RetryError: Failed after 3 attempts. Last error: Too Many Requests"),
+    ),
+    ("zelosleone/Qwen-Copilot#5", "usage_limit billing", opencode_reports(429, "Free allocated quota exceeded.")),
+    (
+        "anomalyco/opencode#48408",
+        "auth agent_failed",
+        opencode_fails(
+            "UnknownError",
+            "Error from provider (Console): Upstream request failed: "
+            "[user_blocked] Your access has been restricted due to repeated policy violations.",
+        ),
+    ),
+    (
+        "anomalyco/opencode#45084",
+        "overloaded",
+        opencode_reports(503, "Error from provider (Console): Upstream request failed: Endpoint is unavailable."),
+    ),
+    (
+        "anomalyco/opencode#49299",
+        "thinking_block_conflict",
+        opencode_reports(
+            400,
+            "Error from provider (Console): Upstream request failed: "
+            "[invalid_request_error] reasoning `encrypted_content` was not issued to this caller",
+        ),
+    ),
+    ("anomalyco/opencode#40915", "auth", opencode_reports(401, "Request blocked by upstream provider.")),
+    (
+        "anomalyco/opencode#23029",
+        "billing",
+        opencode_reports(400, "Access denied, please make sure your account is in good standing.", code="Arrearage"),
+    ),
+    (
+        "anomalyco/opencode#5012",
+        "model_unavailable",
+        opencode_reports(400, "This model is not supported by Responses API."),
+    ),
+    (
+        "continuedev/continue#10218",
+        "context_overflow",
+        opencode_reports(
+            413,
+            "Request too large for model `llama-3.3-70b-versatile` on tokens per minute (TPM): "
+            "Limit 12000, Requested 14137, please reduce your message size and try again.",
+        ),
+    ),
+    (
+        "jasonacox/TinyLLM#17",
+        "usage_limit rate_limit",
+        opencode_reports(
+            429,
+            "Requests to the ChatCompletions_Create Operation have exceeded token rate limit of your current "
+            "AIServices S0 pricing tier. Please retry after 86400 seconds.",
+        ),
+    ),
+    (
+        "QwenLM/qwen-code#606",
+        "stale_session",
+        opencode_reports(
+            400,
+            '<400> InternalError.Algo.InvalidParameter: An assistant message with "tool_calls" must be followed by '
+            'tool messages responding to each "tool_call_id". The following tool_call_ids did not have response '
+            "messages: message[532].role",
+        ),
+    ),
+    (
+        "yeongpin/cursor-free-vip#713",
+        "auth",
+        cursor_reports(
+            "NonRetriableError: Your request has been blocked as our system has detected suspicious activity "
+            "from your account."
+        ),
+    ),
+    (
+        "kingparks/cursor-vip#136",
+        "auth usage_limit",
+        cursor_reports(
+            "NonRetriableError: Too many computers used within the last 24 hours for the same Cursor account. "
+            "Please try again later, use a different Cursor account"
+        ),
     ),
 ]
 
