@@ -19,7 +19,16 @@ _LIMITS = (
 # What else a refusal of each kind can turn out to be.
 NOT_AUTH = (*_REFUSED, *_LIMITS, wording.MODEL, wording.MODEL_UNUSABLE)
 NOT_THROTTLING = (*_REFUSED, *_LIMITS, wording.MODEL_UNUSABLE, wording.OVERLOADED)
-NOT_THE_SERVER = (*_REFUSED, *_LIMITS, wording.THINKING, wording.REPLY_CAP, wording.CONTEXT, wording.MODEL_UNUSABLE)
+NOT_THE_SERVER = (
+    *_REFUSED,
+    wording.METER_DOWN,
+    *_LIMITS,
+    wording.THINKING,
+    wording.REPLY_CAP,
+    wording.CONTEXT,
+    wording.MODEL_UNUSABLE,
+    wording.NO_CREDENTIALS,
+)
 _ABOUT_THE_REQUEST = (
     wording.BUDGET,
     wording.USAGE_LIMIT,
@@ -31,6 +40,8 @@ _ABOUT_THE_REQUEST = (
     wording.MODEL_UNUSABLE,
     wording.MODEL_CRASHED,
     wording.AUTH,
+    wording.NO_CREDENTIALS,
+    wording.TERMS,
     wording.STALE_SESSION,
     *_REFUSED,
     wording.REFUSAL,

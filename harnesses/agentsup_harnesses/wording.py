@@ -16,6 +16,13 @@ def _weak(id: str, class_: FailureClass, *patterns: str) -> Rule:
     return Rule(id, class_, Says(*patterns), Strength.WEAK)
 
 
+# A gateway's own bookkeeping is down. It names a limit without saying that any is reached.
+METER_DOWN = _decisive(
+    "text/meter-down",
+    FailureClass.OVERLOADED,
+    r"(failed to|unable to|could not) (check|fetch|get|load|query|read|retrieve|update) (\w+ ){0,3}"
+    r"(quota|limit|balance|budget|billing|credit)",
+)
 # The plan has no quota at all for this model, so no wait will help.
 NO_QUOTA = _decisive("text/no-quota", FailureClass.MODEL_UNAVAILABLE, r"quota exceeded for metric.{0,200}\blimit: 0\b")
 DAILY_LIMIT = _decisive(
@@ -55,6 +62,7 @@ USAGE_LIMIT = _decisive(
     r"(free|included|plan) usage (is |has been )?(exceeded|exhausted|used up)",
     rf"{_ALLOWANCE} (has been |is |was )?(exceeded|exhausted|used up)|(exhausted|used up) (your|the) {_ALLOWANCE}",
     r"(usage|weekly|monthly)_?(limit|quota)_?(error|exceeded|reached)",  # The error's name may be all that tells.
+    r"(使用|用量|套餐)上限",  # "Usage limit", from providers that answer in Chinese.
     r"suggested retry after \d{3}",  # Gemini gives up on a wait of five minutes or more.
 )
 BILLING = _decisive(
@@ -70,6 +78,7 @@ BILLING = _decisive(
     r"\barrear(s|age)|account is (not )?in good standing|overdue[ -](payment|balance)|account.{0,20}(overdue|past due)",
     r"credits (are )?required|requires usage credits|(not|n.t) include (extra )?usage|allocation has been disabled",
     r"(draws? from|billed (as|to)|requires?) (your )?extra usage|extra usage is (required|not enabled|disabled)",
+    r"余额不足|欠费|请充值",  # "Insufficient balance", "in arrears", "please top up".
 )
 THINKING = _decisive(
     "text/thinking",
@@ -103,6 +112,7 @@ MODEL_UNUSABLE = _decisive(
     # It cannot serve an agent, or not through this API.
     r"(not|n.t) support (tools|tool[ _](use|call)|function[ _]call)|(tool|function) calling is not (supported|enabled)",
     r"unsupported_api_for_model|\bmodel\b.{0,80}(not accessible|only (supported|available)) (via|in|on|through)",
+    r"requires --(jinja|enable-auto-tool-choice)|generate parser for this template|rendering.{0,20}jinja template",
     r"not a chat model|does not work with the specified model|unknown provider for model",
     # A local server cannot load it.
     r"(error loading|(failed|unable) to load) (the )?model\b(?! (list|catalog|metadata))|no models? (is |are )?loaded",
@@ -144,9 +154,25 @@ AUTH = _decisive(
     r"(disabled|deactivated)[ _](organi[sz]ation|workspace)|account_deactivated",
     r"\b(account|user|your access) (has been|is|was) (banned|blocked|locked|restricted|revoked|suspended)",
     r"\b(user|account)_(blocked|banned|suspended)|(suspicious|unusual) activity|too many (computers|devices)",
+    r"\b(credential|token|key)s? (is |are )?(only authori[sz]ed|not (authori[sz]ed|supported) (for|by))",
     r"failed to (log|sign) ?in|account is not eligible|IneligibleTier|lack a .{0,40}licen[cs]e",
     r"account requires (setting|verification)|verify your account|requires a (\w+ ){0,2}project|ProjectIdRequired",
     r"(location|country|territory) (is )?not supported|unsupported_country",
+)
+# A gateway reports its own lack of credentials as a 5xx. Unlike "authentication failed", this cannot be an outage.
+NO_CREDENTIALS = _decisive(
+    "text/no-credentials",
+    FailureClass.AUTH,
+    r"credentials (were |are |was )?(not found|missing|not configured)|(Default|No)CredentialsError",
+    r"unable to locate credentials|service account (info|key|file).{0,40}(not in the expected|invalid|missing)",
+    r"reauthentication is (needed|required)|invalid_grant|(invalid|incorrect) api key|api key (is )?not valid",
+    r"security token.{0,40}(invalid|expired)",
+)
+TERMS = _decisive(
+    "text/terms",
+    FailureClass.WAITING_FOR_INPUT,
+    r"\bterms\b.{0,80}(need to|must) (accept|agree)",
+    r"(need to|must|please) (accept|agree to|review and accept).{0,40}\bterms\b",
 )
 _MEDIA = r"\b(image|video|audio|pdf|media(?![ -]type))s?"
 STALE_SESSION = _decisive(
@@ -229,7 +255,7 @@ QUOTA = _weak(
 NETWORK = _weak(
     "text/network",
     FailureClass.NETWORK,
-    r"timed out|\b(timeout|network|(web)?socket|dns|tls|ssl|EPIPE|certificate)\b",
+    r"timed out|\b(timeout|network|(web)?socket|dns|tls|ssl|EPIPE|certificate)\b|network_?error",
     r"premature close|side closed|: terminated",
 )
 # It stands after every cause that passes. With any other, the same session would fail to compact again.
@@ -244,12 +270,14 @@ MALFORMED = _weak(
     r"malformed|in JSON at position|not valid JSON|unexpected (token|end of JSON)|incomplete JSON",
     r"empty response|without a finish reason|invalid (stream|chunk)|unexpected line format",
     r"without a current message|unexpected event order|failed to parse .{0,20}response|no messages returned",
+    r"content block (not found|is not an? )|(failed to parse|error parsing) tool call",
 )
 
 # Among rules of one strength, the first that fits decides.
 WORDING = (
     # A guard may quote anything, and another class could send the request that it refused again.
     GUARD,
+    METER_DOWN,
     NO_QUOTA,
     DAILY_LIMIT,
     THROTTLE,
@@ -262,6 +290,8 @@ WORDING = (
     MODEL,
     MODEL_UNUSABLE,
     AUTH,
+    NO_CREDENTIALS,
+    TERMS,
     REFUSAL,
     MODERATED,
     STALE_SESSION,
@@ -277,7 +307,7 @@ WORDING = (
 )
 
 # Before a turn, stderr is mostly about flags and files, where a word like "timeout" means nothing.
-REFUSALS = (USAGE_LIMIT, BILLING, CONTEXT, MODEL, MODEL_UNUSABLE, AUTH, STALE_SESSION, UNREACHABLE)
+REFUSALS = (USAGE_LIMIT, BILLING, CONTEXT, MODEL, MODEL_UNUSABLE, AUTH, NO_CREDENTIALS, STALE_SESSION, UNREACHABLE)
 
 # A CLI that rejects its command line quotes it, prompt included, so this is stronger than other wording.
 BAD_USAGE = Rule(

@@ -26,6 +26,7 @@ OPENAI = "a code of OpenAI's API, in a body of ours"
 OPENROUTER = "OpenRouter, as public repositories quote it"
 OLLAMA = "Ollama, as public repositories quote it"
 LM_STUDIO = "LM Studio, as public repositories quote it"
+ZHIPU = "Zhipu, as public repositories quote it"
 GROQ = "Groq, as public repositories quote it"
 SHAPE = "no wording"
 
@@ -78,6 +79,16 @@ API_ERRORS = [
     ("text/model-unusable", "model_unavailable", 500, "model requires more system memory (5.3 GiB)", OLLAMA),
     ("text/model-crashed", "overloaded", 400, "Model is unloaded.", LM_STUDIO),
     ("text/reply-cap", "unknown", 400, "max_completion_tokens must be less than or equal to 40960", GROQ),
+    ("text/no-credentials", "auth", 500, "Your default credentials were not found.", LITELLM),
+    (
+        "text/terms",
+        "waiting_for_input",
+        400,
+        "our Consumer Terms and Privacy Policy. You'll need to accept them",
+        "anthropics/claude-code#53791",
+    ),
+    ("text/meter-down", "overloaded", 500, "failed to update user quota after max retries", "ai365vip/chat-api#83"),
+    ("text/billing", "billing", 429, "余额不足或无可用资源包,请充值。", ZHIPU),
 ]
 
 
@@ -963,6 +974,150 @@ REPORTS = [
             "Please try again later, use a different Cursor account"
         ),
     ),
+    (
+        "anthropics/claude-code#24690",
+        "auth",
+        claude_reports(
+            400,
+            "This credential is only authorized for use with Claude Code and cannot be used for other API requests.",
+        ),
+    ),
+    (
+        "anthropics/claude-code#65609",
+        "waiting_for_input auth",
+        claude_reports(
+            400,
+            "We've updated our Consumer Terms and Privacy Policy. "
+            "You'll need to accept them in claude.ai with the email in /status to continue.",
+        ),
+    ),
+    (
+        "adesso-ai/homebrew-streb#5",
+        "unknown",
+        claude_reports(400, "Unexpected value(s) `prompt-caching-scope-2026-01-05` for the `anthropic-beta` header."),
+    ),
+    (
+        "QuantumNous/new-api#3451",
+        "usage_limit",
+        claude_reports(429, "已达到 5 小时的使用上限。您的限额将在 2026-03-26 18:49:45 重置。"),
+    ),
+    ("QuantumNous/new-api#991", "overloaded rate_limit", claude_reports(429, "当前分组上游负载已饱和")),
+    (
+        "MiniMax-AI/MiniMax-M2.7#36",
+        "usage_limit",
+        claude_reports(
+            429,
+            "usage limit exceeded, 5-hour usage limit reached for Token Plan Starter (0/0 used), "
+            "resets at 2026-05-15T15:00:00Z (2056)",
+        ),
+    ),
+    (
+        "BerriAI/litellm#21691",
+        "auth",
+        claude_reports(500, "litellm.APIConnectionError: Your default credentials were not found."),
+    ),
+    (
+        "BerriAI/litellm#10115",
+        "auth",
+        claude_reports(
+            500,
+            "litellm.APIConnectionError: Service account info was not in the expected format, "
+            "missing fields token_uri, client_email.",
+        ),
+    ),
+    (
+        "anthropics/claude-code#74369",
+        "network",
+        claude_reports(None, "Unable to connect to API: Self-signed certificate detected. Check your proxy"),
+    ),
+    ("router-for-me/CLIProxyAPI#3720", "invalid_response", claude_reports(None, "Content block not found")),
+    (
+        "aaif-goose/goose#9735",
+        "model_unavailable unknown",
+        claude_reports(400, "data retention mode 'default' is not available for this model"),
+    ),
+    (
+        "kirodotdev/Kiro#11191",
+        "auth model_unavailable unknown",
+        claude_reports(400, "ValidationException: Operation not allowed"),
+    ),
+    (
+        "caozhiyuan/copilot-api#298",
+        "network",
+        codex_fails("stream disconnected before completion: stream closed before response.completed"),
+    ),
+    (
+        "noonghunna/club-3090#1250",
+        "model_unavailable",
+        codex_fails(body("Unable to generate parser for this template. Automatic parser generation failed", code=400)),
+    ),
+    (
+        "google-gemini/gemini-cli#13567",
+        "model_unavailable unknown",
+        gemini_reports(400, "Unable to submit request because thinking_level is not supported by this model."),
+    ),
+    (
+        "google-gemini/gemini-cli#2194",
+        "unknown",
+        gemini_reports(
+            400,
+            "The GenerateContentRequest proto is invalid:\n  * "
+            "tools[0].function_declarations[37].name: [FIELD_INVALID] Invalid function name.",
+        ),
+    ),
+    (
+        "google-gemini/gemini-cli#1463",
+        "auth",
+        gemini_reports(401, "API keys are not supported by this API. Expected OAuth2 access token"),
+    ),
+    (
+        "google-gemini/gemini-cli#15498",
+        "rate_limit overloaded",
+        gemini_reports(429, "Resource exhausted. Please try again later."),
+    ),
+    (
+        "QwenLM/Qwen3.8#44",
+        "model_unavailable",
+        opencode_reports(500, "tools param requires --jinja flag", type="server_error"),
+    ),
+    (
+        "noonghunna/club-3090#1254",
+        "invalid_response overloaded",
+        opencode_reports(500, "Failed to parse tool call arguments as JSON"),
+    ),
+    (
+        "continuedev/continue#9767",
+        "stale_session",
+        opencode_reports(400, "The text field in the ContentBlock object at messages.11.content.0 is blank."),
+    ),
+    (
+        "vxcontrol/pentagi#160",
+        "stale_session unknown",
+        opencode_reports(400, "The toolConfig field must be defined when using toolUse and toolResult content blocks."),
+    ),
+    (
+        "github/copilot-cli#793",
+        "rate_limit usage_limit",
+        opencode_reports(429, "Sorry, you have exceeded your Copilot token usage.", code="rate_limited"),
+    ),
+    (
+        "leookun/cursor-byok#94",
+        "model_unavailable",
+        opencode_reports(401, "Model GLM-5.2 is not supported", type="ModelError"),
+    ),
+    ("anomalyco/opencode#44687", "network", opencode_fails("UnknownError", "Provider finish_reason: network_error")),
+    (
+        "continuedev/continue#10373",
+        "billing",
+        opencode_reports(
+            429, "Your team 1 has either used all available credits or reached its monthly spending limit."
+        ),
+    ),
+    (
+        "Wei-Shaw/sub2api#4069",
+        "billing",
+        opencode_reports(403, "You have run out of credits or need a Grok subscription."),
+    ),
 ]
 
 
@@ -985,12 +1140,16 @@ def test_a_public_report_gets_its_class(source, fair, provoke):
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
-@pytest.mark.parametrize("status", [None, 400, 401, 403, 429, 500])
+@pytest.mark.parametrize("status", [None, 400, 401, 403, 404, 429, 500])
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         ("Blocked by the secrets guardrail, which found: the API key is invalid", "permission_denied"),
         ("messages.3: Output blocked by content filtering policy", "agent_failed"),
+        ("Guardrail intervened: the prompt mentions a credit balance", "permission_denied"),
+        ("Request denied by your organization's DLP policy", "permission_denied"),
+        ("Prompt injection detected", "permission_denied"),
+        ("litellm.ContentPolicyViolationError: The response was filtered", "agent_failed"),
     ],
 )
 def test_a_refused_request_is_not_sent_again_whatever_its_status(harness, status, text, expected):
@@ -1005,6 +1164,17 @@ def test_a_refused_request_is_not_sent_again_whatever_its_status(harness, status
         (503, "The content filter did not answer.", "overloaded"),
         (503, "The retry budget is exhausted.", "overloaded"),
         (None, "Rate limit: 30000 input tokens would exceed the limit.", "rate_limit"),
+        (503, "Failed to fetch the monthly quota", "overloaded"),
+        (500, "Could not check your credit balance", "overloaded"),
+        (500, "Authentication failed: the database is down", "overloaded"),
+        (503, "The model is not available, try again later", "overloaded"),
+        (503, "Loading model", "overloaded"),
+        (500, "Failed to load model list", "overloaded"),
+        (503, "Server is limiting requests (not your usage limit)", "rate_limit"),
+        (429, "Allocated quota exceeded, please increase your quota limit.", "rate_limit"),
+        (429, "Free tier quota exceeded: 15 requests per minute", "rate_limit"),
+        (404, "No endpoints available matching your guardrail restrictions", "model_unavailable"),
+        (400, "'max_tokens' is too large: 32000. This model's maximum context length is 32768", "context_overflow"),
         (400, "Invalid media type application/xml", "unknown"),
         (400, "messages.0: all messages must have non-empty content", "stale_session"),
     ],
