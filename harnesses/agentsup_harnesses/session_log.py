@@ -37,7 +37,19 @@ class Spent(Struct, frozen=True, kw_only=True, tag="spent", omit_defaults=True):
         return Usage(self.input_tokens, self.cached_input_tokens, self.output_tokens, complete=self.exact)
 
 
-Entry = Spent | CallStarted | CallEnded
+class CommandFailed(Struct, frozen=True, tag="command_failed"):
+    """The truth about a command that the stream calls a success."""
+
+    call: Call
+    exit_code: int
+
+
+Entry = Spent | CallStarted | CallEnded | CommandFailed
+
+
+def identity(entry: Entry) -> tuple[type, str]:
+    """An entry that comes again has the same."""
+    return type(entry), entry.request_id if isinstance(entry, Spent) else entry.call.id
 
 
 class Parser(ABC):

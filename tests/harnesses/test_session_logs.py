@@ -103,12 +103,14 @@ def test_geminis_tokens_may_come_late_or_never():
         ("Command was cancelled by user before it could complete.", "", ("unknown", None)),
     ],
 )
-def test_how_the_command_of_geminis_subagent_ended(told, shown, expected):
+def test_how_a_command_of_gemini_or_its_subagent_ended(told, shown, expected):
     result = [{"functionResponse": {"response": {"output": told}}}]
     call = {"id": "c", "name": "run_shell_command", "args": {"command": "x"}, "status": "success"}
     message = {"type": "gemini", "toolCalls": [call | {"result": result, "resultDisplay": shown}]}
     entries, _ = read("gemini", {"kind": "subagent", "sessionId": "child"}, message)
     assert ended(entries) == [("x", *expected)]
+    own, _ = read("gemini", message)
+    assert [(failed.call.id, failed.exit_code) for failed in own] == ([("c", 3)] if expected[0] == "failed" else [])
 
 
 def test_a_reply_to_codex_without_usage_is_a_problem():

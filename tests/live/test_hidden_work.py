@@ -7,6 +7,7 @@ from agentsup.testing import Say, Shell, Tool, UsageLimit
 from tests.helpers import classes, in_turn, rungs
 from tests.live.scenarios import STOP, gemini_hook
 from tests.live.subagents import CODE_MODE, DELEGATE, with_subagent
+from tests.live.test_permissions import merge
 from tests.live.test_session_logs import STOPPED
 
 
@@ -60,3 +61,11 @@ def test_no_fallback_runs_a_prompt_that_geminis_hook_stopped(stage, event):
     gemini_hook(event, STOP)(stage)
     result = run_sync(stage.job("gemini", "Go.", fallback=["claude"]))
     assert (classes(result), stage.api.requests) == (["permission_denied"], [])
+
+
+def test_a_loop_of_commands_that_print_and_fail_is_ended_and_a_handoff_has_their_status(stage, harness):
+    merge(stage.home / ".gemini/settings.json", {"model": {"disableLoopDetection": True}})  # It might come first.
+    stage.model = lambda _: Say("I give up.") if "were repeated" in handoff(stage) else Shell("echo broken; exit 3")
+    result = run_sync(stage.job(harness, "Go."), policy=Policy(backoff=0, max_repeats=4))
+    assert (classes(result), rungs(result)) == (["looping", None], ["initial", "same_session"])
+    assert "Failed, perhaps with effects (exit status 3)" in handoff(stage)

@@ -10,7 +10,8 @@ from agentsup.recovery.history import History
 from agentsup.recovery.limits import Alarm, Limits
 from agentsup.recovery.records import Logged
 from agentsup.recovery.steps import Launch
-from agentsup_harnesses.session_log import Spent
+from agentsup_harnesses.events import Call
+from agentsup_harnesses.session_log import CommandFailed, Spent
 from tests.supervisor.paper import EPOCH
 
 POLICY = Policy(
@@ -122,6 +123,31 @@ def test_what_counts_as_a_loop(commands, is_a_loop):
     spend(history, 1)
     history.read(calls(*commands))
     assert (limits.next_alarm(105, math.inf, 0) == Alarm("looping", 0)) == is_a_loop
+
+
+@pytest.mark.parametrize("log_is_ahead", [False, True])
+@pytest.mark.parametrize(
+    ("commands", "is_a_loop"), [(["make"] * 15, True), (["make", "ok edit"] * 15, False)], ids=["alone", "with work"]
+)
+def test_a_command_fails_that_only_the_session_log_knows_to_have_failed(commands, is_a_loop, log_is_ahead):
+    history, limits = attempt("gemini")
+    stream = ""
+    failures = []
+    for number, command in enumerate(commands):
+        use = {"type": "tool_use", "tool_name": "run_shell_command", "parameters": {"command": command}}
+        for event in (use, {"type": "tool_result", "status": "success", "output": "Some text."}):
+            stream += json.dumps(event | {"tool_id": str(number)}) + "\n"
+        if command == "make":
+            failures.append(CommandFailed(Call(str(number), "shell", "run_shell_command", command), 2))
+    spend(history, 1)
+    if log_is_ahead:
+        history.apply(Logged(0, failures))
+    history.read(stream.encode())
+    if not log_is_ahead:
+        history.apply(Logged(len(stream), failures))
+    assert (limits.next_alarm(105, math.inf, 0) == Alarm("looping", 0)) == is_a_loop
+    expected = [("failed", 2) if command == "make" else ("ok", None) for command in commands]
+    assert [(entry.outcome, entry.exit_code) for entry in history.ledger.calls] == expected
 
 
 def test_claudes_stream_shows_the_reply_that_crosses_the_budget_before_its_log_does():

@@ -1,4 +1,4 @@
-"""Gemini CLI's chat files: the usage of each request, and the calls of subagents."""
+"""Gemini CLI's chat files: the usage of each request, the calls of subagents, and which commands failed."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from ..calls import clip, describe
 from ..events import Call, CallEnded, CallStarted, Outcome
-from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
+from ..session_log import CommandFailed, Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
 from .stream import KINDS
 
 
@@ -81,9 +81,8 @@ class GeminiParser(Parser):
         entries: list[Entry] = []
         if line.model or line.tokens:  # With neither, the CLI made the message up.
             entries += self._count(self._spent(line, at))
-        if self._subagent:
-            for tool_call in line.tool_calls:
-                entries += self._call(tool_call)
+        for tool_call in line.tool_calls:
+            entries += self._call(tool_call) if self._subagent else _failure(tool_call)
         return entries
 
     def _spent(self, line: Line, at: datetime) -> Spent:
@@ -108,6 +107,15 @@ class GeminiParser(Parser):
         if tool_call.status not in _OUTCOMES:
             return [CallStarted(call)]
         return [CallStarted(call), _ended(call, tool_call)]
+
+
+def _failure(tool_call: ToolCall) -> list[Entry]:
+    """The stream has the agent's own calls, under the same ids, but no exit code of a command that printed."""
+    if KINDS.get(tool_call.name) != "shell" or tool_call.status != "success":
+        return []
+    call = describe(tool_call.id, "shell", tool_call.name, tool_call.args)
+    exit_code = _ended(call, tool_call).exit_code
+    return [CommandFailed(call, exit_code)] if exit_code else []
 
 
 def _ended(call: Call, tool_call: ToolCall) -> CallEnded:

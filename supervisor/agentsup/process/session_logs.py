@@ -10,7 +10,7 @@ from glob import escape, glob
 
 from agentsup_harnesses.events import Call
 from agentsup_harnesses.harness import Harness
-from agentsup_harnesses.session_log import Entry, Parser, Spent
+from agentsup_harnesses.session_log import Entry, Parser, identity
 from agentsup_harnesses.wire import Lines
 
 BYTES_PER_POLL = 2**20
@@ -130,7 +130,7 @@ class SessionLogReader:
     def _new(self, entries: Iterable[Entry]) -> list[Entry]:
         new = []
         for entry in entries:
-            key = (type(entry), entry.request_id if isinstance(entry, Spent) else entry.call.id)
+            key = identity(entry)
             if key in self._given:
                 continue
             self._given[key] = None

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.calls import may_change_state
 from agentsup_harnesses.events import CallEnded, CallStarted, Event, Text, Usage, UsageReported
 from agentsup_harnesses.protocol import Protocol, State
-from agentsup_harnesses.session_log import Entry, Spent
+from agentsup_harnesses.session_log import CommandFailed, Entry, Spent, identity
 
 from ..events import AttemptStarted
 from .ledger import CallLog
@@ -42,6 +42,7 @@ class Current:
         self._replies_logged = 0
         self._replies = 0
         self._logged: set[int] = set()
+        self._failed_early: dict[str, int] = {}  # Exit codes that the log gave before the stream ended their calls.
         self._usage_told: Usage | None = None
 
     @property
@@ -76,22 +77,30 @@ class Current:
         return self._observe(self.protocol.close())
 
     def not_yet_logged(self, entries: Sequence[Entry]) -> list[Entry]:
-        return [entry for entry in entries if _key(entry) not in self._logged]
+        return [entry for entry in entries if hash(identity(entry)) not in self._logged]
 
     def take(self, entries: Sequence[Entry]) -> list[Event]:
         """From the session log."""
         events: list[Event] = []
         for entry in entries:
-            self._logged.add(_key(entry))
+            self._logged.add(hash(identity(entry)))
             if isinstance(entry, Spent):
                 self.meter.count(entry)
                 if not entry.aside:
                     self._replies_logged += 1
                 events.append(UsageReported(entry.usage))
+            elif isinstance(entry, CommandFailed):
+                self._correct(entry)
             else:
                 self.protocol.add_hidden(entry)
                 events.append(entry)
         return self._observe(events)
+
+    def _correct(self, failed: CommandFailed) -> None:
+        if self._calls.fail(self.started.number, failed.call.id, failed.exit_code):
+            self.repeats.fail(failed.call.id)
+        else:
+            self._failed_early[failed.call.id] = failed.exit_code
 
     def _observe(self, events: list[Event]) -> list[Event]:
         number = self.started.number
@@ -119,13 +128,11 @@ class Current:
         return passed_on
 
     def _end_call(self, event: CallEnded) -> None:
+        if event.call.id in self._failed_early:
+            event = replace(event, outcome="failed", exit_code=self._failed_early.pop(event.call.id))
         self._calls.end(self.started.number, event)
         self.repeats.note(event)
         self.calls_ended += 1
         self.replies_open = max(self.replies_open - 1, 0)
         if not self.had_effects and event.outcome != "denied":
             self.had_effects = may_change_state(event.call)
-
-
-def _key(entry: Entry) -> int:
-    return hash((type(entry), entry.request_id if isinstance(entry, Spent) else entry.call.id))

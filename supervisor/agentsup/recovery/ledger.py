@@ -97,6 +97,14 @@ class CallLog:
         if event.outcome == "ok" and call.kind == "write" and len(self._files) < MAX_CALLS:
             self._files.update(dict.fromkeys(call.detail.split("\n")))
 
+    def fail(self, attempt: int, call_id: str, exit_code: int) -> bool:
+        """Corrects a call that has ended, and says whether there was one."""
+        place = self._places.get((attempt, call_id))
+        if place is None or place in self._open:
+            return False
+        self._entries[place] = replace(self._entries[place], outcome="failed", exit_code=exit_code)
+        return True
+
     def _take_said(self) -> str:
         said = self._said
         self._said = ""
