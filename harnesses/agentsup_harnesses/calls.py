@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .cuts import after_cut, before_cut
+from .cuts import after_cut, before_cut, start_of
 from .events import Call, CallKind, Outcome
 
 MAX_DETAIL = 2000
@@ -52,9 +52,7 @@ def describe(id: str, kind: CallKind, name: str, arguments: dict[str, Any]) -> C
     detail = arguments.get("command") or arguments.get("file_path") or arguments.get("path")
     if kind == "other" or not isinstance(detail, str):
         detail = json.dumps(arguments, ensure_ascii=False)
-    if len(detail) > MAX_DETAIL:
-        detail = detail[:MAX_DETAIL] + "…"
-    return Call(id, kind, name, detail)
+    return Call(id, kind, name, start_of(detail, MAX_DETAIL))
 
 
 def may_change_state(call: Call) -> bool:

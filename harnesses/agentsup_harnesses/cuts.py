@@ -8,6 +8,10 @@ _FIRST_WORD = re.compile(r".*?[ \t\"',]")
 _REST_OF_A_KEY = re.compile(r"[A-Za-z0-9+/=\s]*+(?=-----END [A-Z0-9 ]{0,30}PRIVATE KEY)")
 
 
+def start_of(text: str, width: int) -> str:
+    return text if len(text) <= width else before_cut(text[:width]) + "…"
+
+
 def before_cut(text: str) -> str:
     """Without its last word, which the cut may have split."""
     kept = _UP_TO_LAST_WORD.match(text, len(text) - _reach(text))

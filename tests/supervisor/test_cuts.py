@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 import pytest
 
 from agentsup import Attempt, AttemptEnded, AttemptStarted, Call, Text
+from agentsup.cli.views.listing import print_runs
 from agentsup.cli.views.terminal import one_line
 from agentsup.recovery.ledger import MAX_SAID, CallLog
 from agentsup.recovery.steps import Launch
 from agentsup.store import recordings
 from agentsup.store.redact import Redactor
-from agentsup_harnesses.calls import MAX_OUTPUT, clip
+from agentsup_harnesses.calls import MAX_DETAIL, MAX_OUTPUT, clip, describe
 from tests.supervisor.paper import PaperRun
 
 NOW = datetime.now(UTC)
@@ -45,6 +46,10 @@ def said_before_a_call(text):
     return next(iter(log.entries)).said
 
 
+def command(text):
+    return describe("1", "shell", "shell", {"command": text}).detail
+
+
 def output_of_a_check(text):
     return recordings.ends_of(io.BytesIO(text.encode()))
 
@@ -55,6 +60,7 @@ def output_of_a_check(text):
         (clip, MAX_OUTPUT // 2),
         (last_message, MAX_OUTPUT // 2),
         (said_before_a_call, MAX_SAID),
+        (command, MAX_DETAIL),
         (output_of_a_check, 200),
     ],
 )
@@ -70,3 +76,10 @@ def test_no_part_of_a_secret_outlives_a_cut(cut, kept, monkeypatch):
 
 def test_a_line_for_people_has_no_part_of_a_secret_after_much_space():
     assert all("Zq" not in one_line(" " * spaces + SECRETS[2], 40) for spaces in range(120, 160))
+
+
+def test_the_list_of_runs_has_no_part_of_a_secret(capfd):
+    prompts = [(" " * spaces + SECRETS[2])[:200] for spaces in range(170, 200)]
+    print_runs([{"run_id": "1", "status": "running", "prompt": prompt} for prompt in prompts])
+    printed = capfd.readouterr().out
+    assert printed.count("running") == len(prompts) and "Zq" not in printed

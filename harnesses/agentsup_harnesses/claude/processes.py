@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from ..calls import MAX_DETAIL
 from ..events import Call
 from ..harness import CallProcess
 
@@ -12,8 +11,8 @@ def runs(call: Call, argv: Sequence[str]) -> bool:
     """The shell's script sets it up, and ends with `&& eval 'COMMAND' < /dev/null && pwd -P >| FILE`."""
     if call.name != "Bash" or "-c" not in argv[1:-1]:
         return False
-    quoted = call.detail[:MAX_DETAIL].replace("'", "'\"'\"'")
-    rest = ".*" if len(call.detail) > MAX_DETAIL else ""
+    quoted = call.detail.removesuffix("…").replace("'", "'\"'\"'")
+    rest = ".*" if call.detail.endswith("…") else ""  # It was cut.
     ending = rf"&& eval '{re.escape(quoted)}{rest}'(?: < /dev/null)? && pwd -P >\| [^\n]+-cwd'?\Z"
     return re.search(ending, argv[-1], re.DOTALL) is not None
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import trio
 
+from agentsup_harnesses.cuts import start_of
 from agentsup_harnesses.failures import FailureClass, failure
 
 from ..process import commands
@@ -68,7 +69,7 @@ async def conclude(context: Context) -> None:
         return
     from ..workspace import worktrees
 
-    message = commit_message(context.redact(context.job.prompt[:2000]), context.run.id)
+    message = commit_message(context.redact(start_of(context.job.prompt, 2000)), context.run.id)
     with trio.CancelScope(shield=True):
         try:
             await trio.to_thread.run_sync(context.run.journal.sync)  # The success, before the files go.

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentsup_harnesses.calls import Deeds
-from agentsup_harnesses.cuts import before_cut
+from agentsup_harnesses.cuts import start_of
 from agentsup_harnesses.events import Call, CallEnded, Outcome, Text, Usage
 
 from ..result import ChangedFile
@@ -108,7 +108,7 @@ class CallLog:
     def _take_said(self) -> str:
         said = self._said
         self._said = ""
-        return said if len(said) <= MAX_SAID else before_cut(said[:MAX_SAID]) + "…"
+        return start_of(said, MAX_SAID)
 
     def _add(self, entry: Entry) -> int:
         place = next(self._serials)

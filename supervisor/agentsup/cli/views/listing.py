@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from agentsup_harnesses.cuts import start_of
+
 from ...batch.state import job_id
 from ...events import AttemptStarted, RunEnded
 from ...store.home import StoreError
@@ -12,6 +14,7 @@ from . import terminal
 Listed = dict[str, Any]  # As `runs --json` prints it.
 _HEADINGS = ("RUN", "STATUS", "HARNESS")
 _LEAST_TASK = 8
+_PROMPT_LISTED = 200
 
 
 def listed(run: Run) -> Listed:
@@ -33,7 +36,7 @@ def listed(run: Run) -> Listed:
         "cwd": start.job.cwd,
         "attempts": sum(isinstance(record, AttemptStarted) for record in records),
         "failure_class": failure.class_ if failure else None,
-        "prompt": start.job.prompt[:200],
+        "prompt": start.job.prompt[:_PROMPT_LISTED],
         "job_id": job_id(run),
     }
 
@@ -57,5 +60,5 @@ def _status(run: Listed) -> str:
 
 
 def _task(run: Listed) -> str:
-    prompt = str(run.get("prompt", "-"))
+    prompt = start_of(run.get("prompt", "-"), _PROMPT_LISTED - 1)  # It may have been cut in a secret.
     return prompt if run.get("job_id") is None else f"[{run['job_id']}] {prompt}"

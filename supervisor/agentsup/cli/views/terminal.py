@@ -10,7 +10,7 @@ from functools import cache
 
 import msgspec
 
-from agentsup_harnesses.cuts import before_cut
+from agentsup_harnesses.cuts import start_of
 from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.wire import ESCAPES
 
@@ -57,9 +57,8 @@ def shorten(text: str, width: int) -> str:
 
 def one_line(text: str, width: int = 200) -> str:
     """For a person to read, so without secrets."""
-    if len(text) > width * 4:
-        text = before_cut(text[: width * 4])
-    return shorten(safe(" ".join(text.split())), width)
+    words = start_of(text, width * 4).split()
+    return shorten(safe(" ".join(words)), width)
 
 
 def write(fd: int, data: bytes) -> None:
