@@ -13,6 +13,7 @@ import pytest
 
 BIN = Path(__file__).parent / "clis/node_modules/.bin"
 REAL = ["codex", "claude", "gemini"]
+opencode_too = pytest.mark.parametrize("harness", [*REAL, "opencode"])  # For a scene with no call in flight.
 _ISOLATED = "AGENTSUP_TESTS_ISOLATED"
 
 

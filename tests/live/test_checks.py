@@ -7,6 +7,7 @@ import pytest
 from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Say, Shell, Tool
 from tests.helpers import classes, in_turn, rungs
+from tests.live.conftest import opencode_too
 from tests.live.test_permissions import merge, plan_escape
 
 DONE = Say("All tests pass.")
@@ -27,6 +28,7 @@ def told(request):
     return "\n".join(request.messages)
 
 
+@opencode_too
 def test_an_early_claim_of_success_is_repaired_in_the_same_session(stage, repository, harness):
     stage.model = in_turn(Shell("echo looked"), DONE, Shell("touch fixed"), DONE)
     result = run_sync(stage.job(harness, "Fix it.", verify=["sh tests/run.sh"], protect=["tests"]))
@@ -44,6 +46,7 @@ def test_an_early_claim_of_success_is_repaired_in_the_same_session(stage, reposi
     [([], [False, True]), ([Shell("echo true > tests/run.sh")], [True, False])],
     ids=["only talks", "guts a test"],
 )
+@opencode_too
 def test_an_agent_that_does_not_do_the_work_fails(stage, repository, harness, work, checks):
     stage.model = in_turn(*work, DONE)
     result = run_sync(stage.job(harness, "Fix it.", verify=["sh tests/run.sh"], protect=["tests"]))

@@ -12,6 +12,8 @@ from tests.helpers import AGENTSUP, classes, in_turn, rungs
 def write(harness, path):
     if harness == "codex":
         return Shell(f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEND")
+    if harness == "opencode":
+        return Tool("write", {"filePath": str(path), "content": "x"})
     return Tool("Write" if harness == "claude" else "write_file", {"file_path": str(path), "content": "x"})
 
 

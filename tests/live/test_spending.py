@@ -8,6 +8,7 @@ import pytest
 from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Say, Shell, tokens
 from tests.helpers import agentsup, classes, in_turn
+from tests.live.conftest import opencode_too
 from tests.live.subagents import DELEGATE, with_subagent
 
 PER_REQUEST = tokens.INPUT - tokens.CACHED + tokens.OUTPUT  # As --max-tokens counts.
@@ -47,6 +48,7 @@ def test_usage_is_what_was_served_through_a_kill_a_resume_and_a_subagent_and_a_f
         assert second.usage.cost_usd == pytest.approx(first.usage.cost_usd / (replies - 1))
 
 
+@opencode_too
 def test_a_runaway_agent_that_is_killed_once_ends_within_two_requests_of_the_cap(stage, harness):
     stage.model = runaway(crash_at=3)
     cap = 4 * PER_REQUEST + 1  # The fifth reply crosses it.

@@ -3,9 +3,11 @@
 from agentsup import run_sync
 from agentsup.testing import Say
 from tests.helpers import git, rungs
+from tests.live.conftest import opencode_too
 from tests.live.test_permissions import write
 
 
+@opencode_too
 def test_an_edit_goes_to_the_branch_and_a_follow_up_gets_the_worktree_and_the_session_back(stage, repository, harness):
     def edit(name):
         def model(request):
