@@ -1,14 +1,12 @@
 """The one state machine: a process's output and its exit go in, a verdict comes out."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from functools import cache
+from collections.abc import Collection, Sequence
 from io import StringIO
 from itertools import groupby
 from operator import methodcaller
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -20,7 +18,7 @@ from .harness import Access, Harness
 from .resets import reset_time, zone_of_process
 from .rules import Strength, strongest
 from .session_log import Spent
-from .wire import MAX_LINE, Lines, salvage
+from .wire import MAX_LINE, Lines, decode_lines
 
 State = Literal["not_started", "running", "completed", "failed"]
 
@@ -47,11 +45,6 @@ class Verdict(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     words: str = ""  # The CLI's own, unredacted. They are never stored.
     weak: bool = False  # The class rests on wording that could mean something else, so it sets no cooldown.
-
-
-@cache
-def _decoder(wire: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(wire)
 
 
 class Protocol:
@@ -165,7 +158,10 @@ class Protocol:
             if is_filler:
                 self._advance()
                 continue
-            for line in self._decoded(run):
+            for line in decode_lines(run, self._reader.wire):
+                if line is None:
+                    self.skipped += 1
+                    continue
                 events = self._reader.read(line)
                 if events is ev.WORKING:
                     self._advance()
@@ -174,21 +170,6 @@ class Protocol:
                     self._apply(event)
                 batch += events
         return batch
-
-    def _decoded(self, lines: Iterable[bytes]) -> list[Any]:
-        wire = self._reader.wire
-        decode = _decoder(wire).decode
-        decoded = []
-        for line in lines:
-            try:
-                decoded.append(decode(line))
-            except (ValueError, RecursionError):
-                salvaged = salvage(line, wire)
-                if salvaged is not None:
-                    decoded.append(salvaged)
-                elif line.strip():
-                    self.skipped += 1
-        return decoded
 
     def _advance(self) -> None:
         self._latest = "event"

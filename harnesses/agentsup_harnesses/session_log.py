@@ -7,11 +7,10 @@ from glob import escape
 from pathlib import PurePath
 from typing import Annotated, Any, ClassVar
 
-import msgspec
 from msgspec import Meta, Struct
 
 from .events import Call, CallEnded, CallStarted, Usage
-from .wire import salvage
+from .wire import decode_lines
 
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -70,15 +69,11 @@ class Parser(ABC):
         self._latest = self._since
         self._until = until
         self._provisional: Spent | None = None
-        self._decoder = msgspec.json.Decoder(self.wire)
 
     def feed(self, raw: bytes) -> Sequence[Entry]:
         if self.foreign or not raw.strip():
             return ()
-        try:
-            line = self._decoder.decode(raw)
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            line = salvage(raw, self.wire)
+        (line,) = decode_lines([raw], self.wire)
         if line is None:
             self.lost_line()
             return ()

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterable
+from functools import cache
 from io import BytesIO
 from typing import Any
 
@@ -51,6 +53,24 @@ class Lines:
         self._pending.append(part)
         if self._size > MAX_LINE:
             self._pending.clear()
+
+
+def decode_lines(lines: Iterable[bytes], wire: Any) -> list[Any]:
+    """Each line that is not blank, as `wire`. None stands for one of which nothing can be saved."""
+    decode = _decoder(wire).decode
+    decoded = []
+    for line in lines:
+        try:
+            decoded.append(decode(line))
+        except (ValueError, RecursionError):
+            if line.strip():
+                decoded.append(salvage(line, wire))
+    return decoded
+
+
+@cache
+def _decoder(wire: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(wire)
 
 
 def dump(value: object) -> str:
