@@ -88,10 +88,11 @@ _PLACEHOLDER = (
     r"(?i:true|false|null|none|nil|yes|no|str|string|required|optional|bearer|basic)"
 )
 _CODE_OR_PROSE = r"[A-Za-z_][A-Za-z_.]*+[(\[].*|[(\[{|>=:].*"
-_NAMED = (
-    r"(?:(?<![\w.-])|(?<=\\[nrt]))(?:(?P<flag>--[\w-]{1,60}+) (?!-)|(?P<name>(?:API |api )?[\w.-]{1,80}+)"
-    r"""(?: provided| is)?(?P<quote>\\*+["'])?+\]?(?P<sign>[ \t]{0,40}+(?::=|=>|[:=])[ \t]{0,40}+))"""
-)
+# What stands in front of a value: `--flag `, or a name and a sign, as in `"name": ` and `API key provided: `.
+_FLAG = r"(?P<flag>--[\w-]{1,60}+) (?!-)"
+_NAME = r"""(?P<name>(?:API |api )?[\w.-]{1,80}+)(?: provided| is)?(?P<quote>\\*+["'])?+\]?"""
+_SIGN = r"(?P<sign>[ \t]{0,40}+(?::=|=>|[:=])[ \t]{0,40}+)"
+_NAMED = rf"(?:(?<![\w.-])|(?<=\\[nrt]))(?:{_FLAG}|{_NAME}{_SIGN})"
 _VALUE = (
     r"""\\++"(?P<escaped>[^"\\\n]*+)|"(?![,:}\]\s])(?P<double>(?:[^"\\\n]|\\.)*+)|'(?!\s)(?P<single>[^'\n]*+)|"""
     r"""(?P<bare>(?:\[redacted\]|[^\s"'`\\;,&)}\]]|[;,&)}\]](?=\w)(?![\w -]{1,30}=))++)"""

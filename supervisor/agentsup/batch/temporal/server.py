@@ -55,7 +55,7 @@ class Server:
         config = self._config.copy()
         config["target_host"] = self.address
         config["namespace"] = self.namespace
-        # By default it logs to stdout. As the default it is never freed, which could deadlock on the GIL.
+        # The SDK's own runtime logs to stdout. Ours is the default so that it is never freed: that can deadlock.
         Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
         converter = DataConverter(payload_converter_class=_Payloads)
         try:
