@@ -297,3 +297,12 @@ def test_an_exported_answer_of_the_wrong_shape_replays_as_it_is_labelled(stage):
     assert passed(result) == [False, True]
     agentsup(stage, "export", "last", stage.root / "report")
     assert agentsup(stage, "replay", stage.root / "report", "--check").stdout == "2 of 2 recordings are as expected.\n"
+
+
+@pytest.mark.parametrize("name", ["TERM", "KILL"])
+@pytest.mark.parametrize(("then", "verified"), [("exit 0", True), ("exit 1", False), (":", False)])
+def test_a_check_whose_keeper_is_signalled_has_not_passed_and_runs_once_more(stage, name, then, verified):
+    stage.model = in_turn(DONE)
+    check = f"echo >> runs; [ $(wc -l < runs) = 1 ] || {then}; trap 'exit 0' TERM; kill -{name} $PPID; sleep 300 & wait"
+    result = run_sync(stage.job("codex", "Go.", verify=[check]), policy=Policy(verify_rounds=0))
+    assert (result.verified, (stage.project / "runs").read_text()) == (verified, "\n\n")

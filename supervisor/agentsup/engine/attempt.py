@@ -124,7 +124,7 @@ async def _invocation(context: Context, launch: Launch, command: list[str] | Non
     question = harness.probe(asked)
     if question and command:
         answer = await commands.capture(context.orders([*command, *question], PROBE_TIMEOUT), scratch=folder)
-        asked = replace(asked, probed=answer.stdout if answer.succeeded else None)
+        asked = replace(asked, probed=answer.stdout if answer.exit.succeeded else None)
     invocation = harness.invoke(asked)
     for name, text in invocation.files.items():
         (folder / name).write_text(text, "utf-8")

@@ -9,7 +9,6 @@ import trio
 from msgspec.structs import replace
 
 from agentsup_harnesses.calls import clip
-from agentsup_harnesses.harness import Exit
 
 from ..events import CheckEnded, CheckStarted
 from ..process import commands, poller, spool, tree
@@ -29,7 +28,7 @@ async def check(context: Context) -> None:
     data = await _check_schema(context) if job.schema is not None else None
     for number, command in enumerate(job.verify, 1):
         if context.time_left > 0:
-            await _run_command(context, command, number)
+            await _check_command(context, command, number)
     if context.time_left <= 0:  # The deadline has cut it short, which says nothing of the work.
         return
     await workspace.snapshot(context)
@@ -46,7 +45,7 @@ async def _begin(context: Context, kind: CheckKind, command: str) -> CheckResult
 async def _check_schema(context: Context) -> Any:
     result = await _begin(context, "schema", "--schema")
     exit, printed = await _validate(context)
-    if exit.exit_code == 0 and not exit.stopped_by:
+    if exit.succeeded:
         data = await trio.to_thread.run_sync(msgspec.json.decode, printed)
         await context.record(CheckEnded(replace(result, passed=True)))
         return data
@@ -58,7 +57,7 @@ async def _check_schema(context: Context) -> Any:
     return None
 
 
-async def _validate(context: Context) -> tuple[Exit, bytes]:
+async def _validate(context: Context) -> tuple[tree.Report, bytes]:
     from tempfile import TemporaryFile
 
     orders = context.orders(schemas.validator_command(str(context.job.cwd)), context.policy.verify_timeout)
@@ -73,26 +72,34 @@ async def _validate(context: Context) -> tuple[Exit, bytes]:
         return exit, output.read()
 
 
-async def _run_command(context: Context, command: str, number: int) -> None:
+async def _check_command(context: Context, command: str, number: int) -> None:
     result = await _begin(context, "command", command)
     folder = context.run.make_folder(context.run.attempt(result.attempt))
     path = _unused(folder, number)
-    # Both streams go through the keeper's pipe, so that they keep their order.
-    orders = context.orders(commands.shell(f"exec >&2\n{command}"), context.policy.verify_timeout)
-    with writing(folder), open(os.devnull) as nothing, spool.create(path) as output:
-        stdio = [nothing.fileno(), output.fileno(), output.fileno()]
-        async with tree.spawn(replace(orders, grace=context.policy.grace), stdio) as child:
-            exit = await _until_it_ends(child, orders.time_limit, output.fileno(), context.policy.max_output)
-        text = recordings.ends_of(output)
+    exit, text = await _run(context, command, path)
+    if exit.interrupted:  # That says nothing of the work. Only once, since the check itself may be the cause.
+        context.warn("A check was interrupted from outside, and is run again.")
+        path = _unused(folder, number)
+        exit, text = await _run(context, command, path)
     result = replace(
         result,
-        passed=exit.exit_code == 0 and not exit.stopped_by,
-        exit_code=None if exit.stopped_by else exit.exit_code,
+        passed=exit.succeeded,
+        exit_code=None if exit.stopped_by or exit.interrupted else exit.exit_code,
         timed_out=exit.stopped_by == "deadline",
         output=clip(await trio.to_thread.run_sync(context.redact, text)),
         output_file=str(path),
     )
     await context.record(CheckEnded(result))
+
+
+async def _run(context: Context, command: str, path: Path) -> tuple[tree.Report, str]:
+    # Both streams go through the keeper's pipe, so that they keep their order.
+    orders = context.orders(commands.shell(f"exec >&2\n{command}"), context.policy.verify_timeout)
+    with writing(path.parent), open(os.devnull) as nothing, spool.create(path) as output:
+        stdio = [nothing.fileno(), output.fileno(), output.fileno()]
+        async with tree.spawn(replace(orders, grace=context.policy.grace), stdio) as child:
+            exit = await _until_it_ends(child, orders.time_limit, output.fileno(), context.policy.max_output)
+        return exit, recordings.ends_of(output)
 
 
 async def _until_it_ends(child: tree.Tree, seconds: float, output: int, max_output: int) -> tree.Report:

@@ -38,4 +38,4 @@ class Notifier:
         }
         orders = tree.Orders(argv=commands.shell(command), cwd=os.getcwd(), env=os.environ, time_limit=TIMEOUT)
         done = await commands.capture(orders, stdin=msgspec.json.encode(notice) + b"\n")
-        return None if done.succeeded else f"The --notify command {commands.describe(done.exit)}."
+        return None if done.exit.succeeded else f"The --notify command {commands.describe(done.exit)}."

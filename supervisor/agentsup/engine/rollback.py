@@ -20,7 +20,7 @@ async def roll_back(context: Context) -> None:
     orders = context.orders(commands.shell(context.policy.rollback), context.policy.tool_timeout)
     with writing(folder):
         done = await commands.capture(orders, scratch=folder)
-    if done.succeeded:
+    if done.exit.succeeded:
         await context.record(RolledBack())
         return
     output = folder / "rollback.txt"

@@ -184,7 +184,7 @@ async def _set_up(context: Context, command: str) -> None:
     with writing(folder):
         done = await commands.capture(orders, scratch=folder)
         (folder / "setup.txt").write_text(done.stderr, "utf-8")
-    if not done.succeeded:
+    if not done.exit.succeeded:
         redacted = await trio.to_thread.run_sync(context.redact, done.stderr)  # Whole, since a cut can hide a secret.
         output = " ".join(ends(redacted[-4000:], 600).split()) or "nothing"
         context.warn(f"The setup printed: {output}")

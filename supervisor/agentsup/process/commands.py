@@ -6,25 +6,18 @@ from pathlib import Path
 import trio
 from msgspec import Struct
 
-from agentsup_harnesses.harness import Exit
-
 from . import tree
 
 _KEPT = 2**20
 
 
 class Captured(Struct, frozen=True):
-    exit: Exit
+    exit: tree.Report
     stdout: str
     stderr: str
 
-    @property
-    def succeeded(self) -> bool:
-        """A command that is stopped may still exit with 0."""
-        return self.exit.exit_code == 0 and not self.exit.stopped_by
 
-
-async def run(orders: tree.Orders, stdio: list[int]) -> Exit:
+async def run(orders: tree.Orders, stdio: list[int]) -> tree.Report:
     """Runs a command until it ends, or until its time limit."""
     async with tree.spawn(orders, stdio) as command:
         with trio.move_on_after(max(orders.time_limit, 0)):
@@ -49,9 +42,11 @@ def shell(command: str) -> list[str]:
     return ["/bin/sh", "-c", command]
 
 
-def describe(exit: Exit) -> str:
+def describe(exit: tree.Report) -> str:
     if exit.stopped_by:
         return "timed out"
+    if exit.interrupted:
+        return "was interrupted"
     if exit.signal:
         return f"died of signal {exit.signal}"
     return f"exited with {exit.exit_code}"

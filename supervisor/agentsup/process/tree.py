@@ -46,10 +46,16 @@ class Orders(Struct, frozen=True, kw_only=True):
 class Report(Exit, frozen=True, kw_only=True):
     """How a tree ended."""
 
+    interrupted: bool = False  # By a stranger, who signalled the keeper.
     empty: bool = False  # The keeper has proved that no process is left.
     stdout_size: int | None = None
     spared: Mapping[int, int | None] = {}  # The status of each call, if the keeper got it. A signal is negative.
     cut_off: Sequence[int] = ()  # Those of them that did not end by themselves.
+
+    @property
+    def succeeded(self) -> bool:
+        """A command that is stopped may still exit with 0."""
+        return self.exit_code == 0 and not self.stopped_by and not self.interrupted
 
 
 class Tree:
@@ -127,7 +133,8 @@ class Tree:
             return msgspec.convert(marshal.loads(self._line.recv(65536, socket.MSG_DONTWAIT)), Report)
         except (OSError, EOFError):  # The keeper was killed, or does not answer. The sweep ends its tree.
             self._keeper.kill()
-            return Report(signal=signal.SIGKILL.value, stopped_by=None if self.has_survivors else self._stopped_by)
+            stopped_by = None if self.has_survivors else self._stopped_by
+            return Report(signal=signal.SIGKILL.value, stopped_by=stopped_by, interrupted=not stopped_by)
 
     def _say(self, word: str) -> None:
         with suppress(OSError):

@@ -73,6 +73,7 @@ def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
     while child.is_running() and not inbox.stopping:
         inbox.wait()
     stopped_by = inbox.reason if child.is_running() else None
+    interrupted = inbox.stopping and not inbox.reason
     cut_off = []
     if orders["subreaper"]:
         if orders["settle"] and child.status and not inbox.stopping and child.reap():
@@ -86,7 +87,8 @@ def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
         system.remove_placeholder(path)
     status = -signal.SIGKILL if child.status is None else child.status
     ending = {"exit_code": status} if status >= 0 else {"signal": -status}
-    return {**ending, "stopped_by": stopped_by, "empty": empty, "spared": child.awaited, "cut_off": cut_off}
+    cause = {"stopped_by": stopped_by, "interrupted": interrupted}
+    return {**ending, **cause, "empty": empty, "spared": child.awaited, "cut_off": cut_off}
 
 
 def _hand_over(report: "Fields", line: int, inbox: Inbox) -> bool:
