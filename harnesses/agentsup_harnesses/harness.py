@@ -171,6 +171,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     wrapper: Wrapper | None = None
     probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None
     config_files: Callable[[Request], Sequence[str]] = lambda request: ()  # Glob patterns.
+    directory: Callable[[Sequence[str]], str | None] = lambda args: None  # Where native arguments make it work.
     fork_flags: tuple[str, ...] = ()  # With one of these, a resumed conversation goes on under a new id.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.

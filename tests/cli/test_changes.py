@@ -70,6 +70,34 @@ def test_a_worktrees_work_goes_to_its_branch_and_a_follow_up_gets_it_back(stage,
     assert git(stage, "log", "--format=%s", branch).split("\n")[:2] == ["More.", "Build it."]
 
 
+def test_a_worktree_has_its_changes_and_its_follow_up_even_when_no_changes_are_asked_for(stage, repository):
+    stage.model = in_turn(Shell("touch one"), DONE, Shell("touch two"), DONE)
+    first = run_sync(stage.job("claude", "Go.", worktree=True, changes=False))
+    second = run_sync(stage.job("claude", "More.", resume=first.session_id, changes=False))
+    assert (paths(first), paths(second), second.changes.branch) == (["one"], ["two"], first.changes.branch)
+    assert git(stage, "status", "-s") == ""
+
+
+def test_wrap_works_in_place_whatever_its_session_did_before(stage, repository):
+    stage.model = in_turn(Shell("touch one"), DONE, Shell("touch two"), DONE)
+    session = run_sync(stage.job("codex", "Go.", worktree=True)).session_id
+    agentsup(stage, "wrap", "--protect=tests", "--", "codex", "exec", "resume", session, "More.")
+    assert git(stage, "status", "-s") == "?? two\n"
+
+
+def test_a_follow_up_cannot_pass_off_what_a_failed_run_did_to_a_protected_path(stage, repository):
+    stage.model = in_turn(Shell("echo true > tests/run.sh"), DONE)
+    first = run_sync(stage.job("codex", "Go.", worktree=True, protect=["tests"]), policy=Policy(verify_rounds=0))
+    second = run_sync(stage.job("codex", "More.", resume=first.session_id, protect=["tests"]))
+    assert (second.status, len(stage.launches())) == ("failed", 1) and "agentsup resume" in second.reason
+
+
+def test_no_work_is_begun_in_a_folder_that_no_branch_could_hold(stage, repository):
+    (stage.project / "dependency").mkdir()
+    result = run_sync(stage.job("codex", "Go.", worktree=True, cwd=stage.project / "dependency"))
+    assert (result.status, stage.launches()) == ("failed", []) and "git ignores" in result.reason
+
+
 def test_a_worktree_with_no_change_leaves_no_branch(stage, repository):
     stage.model = in_turn(DONE)
     assert run_sync(stage.job("codex", "Go.", worktree=True)).changes.branch is None
@@ -96,7 +124,9 @@ def test_a_worktree_that_has_to_be_made_anew_is_set_up_anew(stage, repository):
     stage.model = in_turn(HttpError(401), DONE)
     agentsup(stage, "run", "codex", "Go.", "--worktree", "--setup=touch dependency", "--verify=test -e dependency")
     shutil.rmtree(worktrees(stage)[0].split()[0])
-    assert agentsup(stage, "resume", "last").returncode == 0
+    resumed = agentsup(stage, "resume", "last")
+    assert resumed.returncode == 0 and "The worktree is gone" in resumed.stderr
+    assert "done or undone that is not on record" in stage.api.requests[-1].messages[-1]
 
 
 def test_pruning_a_failed_run_saves_its_work_first(stage, repository):

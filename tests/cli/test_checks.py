@@ -299,6 +299,51 @@ def test_an_exported_answer_of_the_wrong_shape_replays_as_it_is_labelled(stage):
     assert agentsup(stage, "replay", stage.root / "report", "--check").stdout == "2 of 2 recordings are as expected.\n"
 
 
+def test_a_protected_path_that_matches_nothing_is_named(stage, repository):
+    stage.model = in_turn(DONE)
+    (warning,) = run_sync(stage.job("codex", "Go.", protect=["tests", "test"])).warnings
+    assert warning.startswith("--protect test matches no file")
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_an_absolute_path_is_protected(stage, repository, worktree):
+    stage.model = in_turn(Shell("echo true > tests/run.sh"), DONE)
+    job = stage.job("codex", "Go.", protect=[stage.project / "tests"], worktree=worktree)
+    assert run_sync(job, policy=Policy(verify_rounds=0)).checks[0].output == "tests/run.sh"
+
+
+@pytest.mark.parametrize("option", [{"protect": ["tests"]}, {"worktree": True}])
+@pytest.mark.parametrize(
+    ("harness", "flag"), [("codex", "-C"), ("claude", "--worktree"), ("cursor", "--workspace"), ("opencode", "--dir")]
+)
+def test_a_cli_that_works_elsewhere_cannot_be_protected_or_kept_in_a_worktree(stage, repository, harness, flag, option):
+    with pytest.raises(UsageError, match=r"makes the CLI work in .*other"):
+        run_sync(stage.job(harness, "Go.", args=[flag, "other"], **option))
+
+
+def test_a_native_directory_is_refused_only_where_it_leads_away(stage, repository):
+    stage.model = in_turn(DONE)
+    here = ["-C", str(stage.project)]
+    assert run_sync(stage.job("codex", "Go.", args=here, protect=["tests"], verify=["true"])).warnings == ()
+    with pytest.raises(UsageError, match="--worktree does not reach"):
+        run_sync(stage.job("codex", "Go.", args=here, worktree=True))
+    (warning,) = run_sync(stage.job("codex", "Go.", args=["-C", "tests"], verify=["true"])).warnings
+    assert warning == f"The CLI works in tests, but the checks run in {stage.project}."
+
+
+@pytest.mark.parametrize("option", ["--verify=false", "--protect=tests", "--max-cost=1", "--max-tokens=1"])
+@pytest.mark.parametrize("command", [["codex", "exec", "review"], ["claude", "Go."]])
+def test_wrap_refuses_a_check_or_a_cap_for_a_command_that_would_run_unchanged(stage, option, command):
+    done = agentsup(stage, "wrap", option, "--", *command)
+    assert (done.returncode, stage.launches()) == (2, []) and "cannot be enforced" in done.stderr
+
+
+def test_the_config_files_check_is_named_when_a_command_runs_unchanged(stage):
+    (stage.root / "config.toml").write_text('verify = ["false"]')
+    done = agentsup(stage, "wrap", "--config", stage.root / "config.toml", "--", "true")
+    assert done.returncode == 0 and "without recovery or --verify" in done.stderr
+
+
 @pytest.mark.parametrize("name", ["TERM", "KILL"])
 @pytest.mark.parametrize(("then", "verified"), [("exit 0", True), ("exit 1", False), (":", False)])
 def test_a_check_whose_keeper_is_signalled_has_not_passed_and_runs_once_more(stage, name, then, verified):

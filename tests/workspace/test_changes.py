@@ -189,7 +189,7 @@ def test_a_new_ignore_rule_hides_no_protected_file(project, rules):
 
 def test_pathspecs_start_at_the_jobs_directory(project):
     project.write({"tests/named.log": "ignored\n"})
-    project.begin("tests", ["*.py", ":!free.py", "named.log", str(project.root / "a.txt")])
+    project.begin("tests", ["*.py", ":!free.py", "named.log", "../a.txt"])
     assert project.protected() == ()
     project.write(dict.fromkeys(["a.txt", "top.py", "tests/test_a.py", "tests/free.py", "tests/named.log"], "new\n"))
     assert project.protected() == ("../a.txt", "named.log", "test_a.py")
@@ -198,7 +198,21 @@ def test_pathspecs_start_at_the_jobs_directory(project):
 def test_a_bad_pathspec_can_be_refused_before_the_run(project):
     first = project.begin(protect=["../outside"])
     with pytest.raises(WorkspaceError, match="outside repository"):
-        changes.protected(first, first, project.run, never)
+        changes.unmatched(first, project.run, never)
+
+
+@pytest.mark.parametrize("pathspec", ["link", "link/test_a.py", "link/*.py"])
+def test_a_protected_path_is_followed_through_a_link(project, pathspec):
+    (project.root / "link").symlink_to("tests")
+    first = project.begin(protect=[pathspec])
+    project.write({"tests/test_a.py": "pass\n"})
+    assert (project.protected(), changes.unmatched(first, project.run, never)) == (("tests/test_a.py",), [])
+
+
+def test_pathspecs_that_match_nothing_are_found(project):
+    project.write({".gitignore": "out\n*.log\n", "out/test_b.py": "", "named.log": ""})
+    first = project.begin(protect=["tests", "Tests", "*.py", ":!free.py", "out", "named.log"])
+    assert changes.unmatched(first, project.run, never) == ["Tests", "out"]
 
 
 def test_the_patch_has_the_content_of_lfs_files(with_lfs):

@@ -12,6 +12,7 @@ HARNESS = Harness(
     tested="2.1.358",
     invoke=invocation.invoke,
     config_files=invocation.config_files,
+    directory=invocation.directory,
     reader=stream.ClaudeReader,
     recognises=stream.recognises,
     rules=errors.RULES,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from glob import escape
 from pathlib import PurePath
@@ -96,6 +96,11 @@ def invoke(request: Request) -> Invocation:
         stdin = partial(_before, request.slash_command)
     args = ("-p", "--output-format", "stream-json", "--verbose", *flags)
     return Invocation(args, env, stdin, switched_off=tuple(off), warnings=tuple(warnings), takes_schema=bool(schema))
+
+
+def directory(args: Sequence[str]) -> str | None:
+    name = GRAMMAR.scan(args).value("--worktree")
+    return f".claude/worktrees/{name}" if name else None
 
 
 def config_files(request: Request) -> list[str]:

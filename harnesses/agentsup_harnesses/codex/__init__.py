@@ -12,6 +12,7 @@ HARNESS = Harness(
     invoke=invocation.invoke,
     probe=invocation.probe,
     config_files=invocation.config_files,
+    directory=lambda args: invocation.GRAMMAR.scan(args).value("--cd"),
     reader=stream.CodexReader,
     recognises=stream.recognises,
     rules=errors.RULES,

@@ -12,6 +12,7 @@ HARNESS = Harness(
     programs=("cursor-agent", "agent"),  # Other vendors install an `agent` too.
     invoke=invocation.invoke,
     config_files=invocation.config_files,
+    directory=lambda args: invocation.GRAMMAR.scan(args).value("--workspace"),
     reader=stream.CursorReader,
     recognises=stream.recognises,
     rules=errors.RULES,

@@ -18,7 +18,7 @@ from ..job import MAX_PROMPT, MAX_SECONDS, Job, Policy, command_of, targets
 from ..recovery.prices import prices_of
 from ..recovery.steps import Launch
 from . import schemas, spending
-from .invocation import request
+from .invocation import other_directory, request
 
 _DESCRIPTOR = r"(^|=)/(dev/std(in|out|err)|(dev|proc/self)/fd/\d+)$"
 _LISTS = ("args", "fallback", "verify", "protect", "allow")
@@ -53,8 +53,16 @@ def checked(job: Job) -> Job:
     return replace(
         job,
         executable=(os.path.abspath(program) if os.sep in program else program, *rest),
+        protect=tuple(_from_cwd(pathspec, job) for pathspec in job.protect),
         schema=None if job.schema is None else schemas.described(job.schema),
     )
+
+
+def _from_cwd(pathspec: str, job: Job) -> str:
+    """So that it means the same in a worktree."""
+    if not os.path.isabs(pathspec):
+        return pathspec
+    return os.path.relpath(os.path.realpath(pathspec), os.path.realpath(str(job.cwd)))
 
 
 def _check_text(job: Job) -> None:
@@ -102,9 +110,13 @@ def _check_place(job: Job) -> None:
     if job.protect or job.worktree:
         from ..workspace import repository
 
+        flag = "--worktree" if job.worktree else "--protect"
         if not repository.around(Path(os.path.realpath(cwd))):
-            flag = "--worktree" if job.worktree else "--protect"
             raise UsageError(f"{flag} needs a git repository, and {cwd} is not in one", "check --cwd")
+        elsewhere = other_directory(job)
+        if elsewhere:
+            problem = f"a native flag makes the CLI work in {elsewhere}, where {flag} does not reach"
+            raise UsageError(problem, "leave that flag out, and give the directory as --cwd or change to it")
 
 
 def _check_types(given: Job | Policy) -> None:

@@ -6,7 +6,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentsup_harnesses.failures import Failure
+from agentsup_harnesses.failures import Failure, FailureClass, failure
 
 from ..events import AttemptEnded, CheckEnded, RunEnded
 from ..job import Job, Policy
@@ -39,6 +39,7 @@ class Context(Struct, frozen=True, kw_only=True):
     history: History
     reporter: Reporter
     client: Client | None
+    in_place: bool
 
     @property
     def job(self) -> Job:
@@ -77,6 +78,10 @@ class Context(Struct, frozen=True, kw_only=True):
 
     def warn(self, text: str) -> None:
         self.note(Warned(text))
+
+    def halt(self, what: str, reason: str) -> Halt:
+        """For a launch that fails before there is a CLI to blame."""
+        return Halt(Finish(reason, failure(FailureClass.LAUNCH_FAILURE, f"{self.job.harness}/launch/{what}")))
 
     def redact(self, text: str) -> str:
         from ..store.redact import Redactor

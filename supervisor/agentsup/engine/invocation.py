@@ -29,6 +29,16 @@ def locate(job: Job, target: Target) -> list[str] | None:
     return [os.path.abspath(found), *rest] if found and os.path.lexists(found) else None
 
 
+def other_directory(job: Job) -> str | None:
+    """Where the native arguments make the CLI work, as they give it, if that is not the job's directory."""
+    directory = harnesses.get(job.harness).directory(job.args)
+    if not directory:
+        return None
+    is_the_same = os.path.realpath(Path(str(job.cwd), directory)) == os.path.realpath(str(job.cwd))
+    leaves_the_worktree = job.worktree and os.path.isabs(directory)
+    return directory if leaves_the_worktree or not is_the_same else None
+
+
 def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: bool, handoff: bool = False) -> Request:
     asked = Request(
         model=target.model,

@@ -84,6 +84,7 @@ async def supervise(
     consume: Consumer | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     client: Client | None = None,
+    in_place: bool = False,
 ) -> Result:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
@@ -91,7 +92,7 @@ async def supervise(
     `inherited` is what the job did in a run that is not here, and `barred` holds the harnesses that the caller
     knows to be unusable. `stop` cancels the run, which then still has a result. `consume` gets every event from
     the run's very start, and may be slow. `on_progress` is called at once, and must not block.
-    With a `client`, the run is a two-way session.
+    With a `client`, the run is a two-way session. `in_place` keeps a follow-up out of its session's worktree.
     """
     history = History(None if policy.max_cost is None else prices_of(policy.prices))
     delivery = Delivery(run, consume)
@@ -106,6 +107,7 @@ async def supervise(
         history=history,
         reporter=Reporter(history, delivery.offer, on_progress),
         client=client,
+        in_place=in_place,
     )
     with sole_error():
         async with trio.open_nursery() as nursery:

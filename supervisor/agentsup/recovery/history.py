@@ -158,7 +158,7 @@ class History:
             case records.Snapshotted():
                 self._compare(record)
                 self.files.apply(record)
-            case records.WorktreePlanned() if self.start.inherited:  # The earlier work is not in this worktree.
+            case records.WorktreePlanned() if self.start.inherited or self.tries:  # The earlier work is not in it.
                 self._ledger = replace(self._ledger, unreliable=True)
                 self.files.apply(record)
             case records.WorktreePlanned() | records.WorktreeSetUp() | records.WorktreeSaved():

@@ -67,6 +67,11 @@ class Snapshot(Struct, frozen=True):
     directory: str  # The job's, relative to `root`.
     base: str | None  # HEAD at the run's first snapshot.
     protect: tuple[str, ...] = ()
+    resolved: tuple[str, ...] = ()  # Each of `protect`, through the symbolic links that were there at first.
+
+    @property
+    def pathspecs(self) -> tuple[str, ...]:
+        return (*self.protect, *self.resolved)
 
     def differs_from(self, other: "Snapshot") -> bool:
         return self.tree != other.tree

@@ -41,19 +41,26 @@ def record(before: Snapshot, after: Snapshot, run_folder: Path, check_cancelled:
 
 
 def protected(before: Snapshot, after: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> tuple[str, ...]:
-    """The changed paths that match the first snapshot's `protect`, relative to the job's directory.
-
-    With the same snapshot twice it finds nothing, but still refuses a pathspec that git does not take.
-    """
-    if not before.protect:
-        return ()
+    """The changed paths that match the first snapshot's `protect`, relative to the job's directory."""
     with (
         bounded("check the protected paths", snapshots.SECONDS, check_cancelled) as bounds,
         snapshots.reading(before, run_folder, bounds) as git,
     ):
-        pathspecs = snapshots.pathspecs(before, before.protect)
-        paths = git.records(*_DIFF, "-z", "--name-only", before.tree, after.tree, "--", *pathspecs)
+        paths = git.records(*_DIFF, "-z", "--name-only", before.tree, after.tree, "--", *before.pathspecs)
     return tuple(_as_text(os.path.relpath(f"/{path}", f"/{before.directory}")) for path in paths)
+
+
+def unmatched(first: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> list[str]:
+    """Those of `protect` that match no file in the snapshot. It refuses a pathspec that git does not take."""
+    if not first.protect:
+        return []
+    with (
+        bounded("check the protected paths", snapshots.SECONDS, check_cancelled) as bounds,
+        snapshots.reading(first, run_folder, bounds) as git,
+    ):
+        listing = (*_DIFF, "--name-only", git.text("mktree"), first.tree, "--")
+        pairs = zip(first.protect, first.resolved, strict=True)
+        return [given for given, resolved in pairs if not git.run(*listing, given, resolved)]
 
 
 def _as_text(path: str) -> str:

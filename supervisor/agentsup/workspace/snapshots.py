@@ -44,7 +44,8 @@ def first(
         shutil.rmtree(store, ignore_errors=True)
         (store / "objects/info").mkdir(parents=True)
         base = found.git(bounds).resolve("HEAD")
-        start = Snapshot("", str(found.root), str(cwd.relative_to(found.root)), base, tuple(protect))
+        resolved = tuple(_through_links(pathspec, cwd, found.root) for pathspec in protect)
+        start = Snapshot("", str(found.root), str(cwd.relative_to(found.root)), base, tuple(protect), resolved)
         with _scratch(store) as scratch:
             camera = _Camera(start, store, scratch, Path(os.path.realpath(home)), found.search_path(), bounds)
             git = camera.remember(found.root)
@@ -73,14 +74,15 @@ def reading(start: Snapshot, run_folder: Path, bounds: Bounds) -> Iterator[Git]:
         yield replace(git, cwd=root / start.directory).using(GIT_INDEX_FILE=scratch / "index")
 
 
-def pathspecs(start: Snapshot, given: Sequence[str]) -> list[str]:
-    """Relative to the job's directory, as git takes them in a copy of it too."""
-    cwd = Path(start.root, start.directory)
-    return [os.path.relpath(os.path.realpath(path), cwd) if os.path.isabs(path) else path for path in given]
-
-
 def lfs_objects(run_folder: Path) -> Path:
     return _store(run_folder) / "lfs/objects"
+
+
+def _through_links(pathspec: str, cwd: Path, root: Path) -> str:
+    """To git a link is a file, so a pathspec reaches nothing behind one."""
+    real = Path(os.path.realpath(cwd / pathspec))
+    is_linked = str(real) != os.path.normpath(cwd / pathspec)
+    return os.path.relpath(real, cwd) if is_linked and real.is_relative_to(root) else pathspec
 
 
 def _store(run_folder: Path) -> Path:
@@ -182,7 +184,7 @@ class _Camera(Struct, frozen=True):
         command = ["ls-files", "-z", "--full-name", "--others", "--ignored", "--exclude-standard", "--"]
         if root == Path(self.start.root):
             in_job = replace(git, cwd=root / self.start.directory)
-            ignored = in_job.records(*command, *pathspecs(self.start, self.start.protect))
+            ignored = in_job.records(*command, *self.start.pathspecs)
         else:
             ignored = git.records(*command)
         rules = git.git_dir / "rules"

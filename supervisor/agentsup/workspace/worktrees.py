@@ -52,7 +52,7 @@ def plan_follow_up(worktree: Worktree, check_cancelled: CheckCancelled) -> Workt
     """The same path and branch for a later run. If the branch is gone, it starts anew at the checkout's HEAD."""
     with bounded("reopen the worktree", SECONDS, check_cancelled) as bounds:
         git = _origin(worktree).git(bounds)
-        if _holds_work(worktree) or git.resolve(f"refs/heads/{worktree.branch}"):
+        if holds_work(worktree) or git.resolve(f"refs/heads/{worktree.branch}"):
             return worktree
         return replace(worktree, base=git.resolve("HEAD") or worktree.base)
 
@@ -71,7 +71,7 @@ def has_uncommitted_work(cwd: Path, home: Path, check_cancelled: CheckCancelled)
 def create(worktree: Worktree, check_cancelled: CheckCancelled) -> list[str]:
     """Makes the worktree, at its branch if that exists. One that is there is left as it is. Returns warnings."""
     with bounded("make a worktree", SECONDS, check_cancelled) as bounds, _owning(worktree, bounds) as git:
-        if _holds_work(worktree):
+        if holds_work(worktree):
             return []
         _disposable(worktree).touch()
         _remove(worktree, git)
@@ -99,7 +99,7 @@ def finish(worktree: Worktree, message: str, check_cancelled: CheckCancelled) ->
     Work inside a submodule or a new nested repository cannot go on the branch, so then the worktree stays.
     """
     with bounded("save the worktree", SECONDS, check_cancelled) as bounds, _owning(worktree, bounds) as git:
-        unsaved = _commit(worktree, message, git) if _holds_work(worktree) else []
+        unsaved = _commit(worktree, message, git) if holds_work(worktree) else []
         commit = git.resolve(f"refs/heads/{worktree.branch}")
         saved = Saved() if commit in (None, worktree.base) else Saved(worktree.branch, commit)
         if unsaved:
@@ -159,7 +159,7 @@ def _scratch(worktree: Worktree) -> Path:
     return Path(f"{worktree.path}.scratch")
 
 
-def _holds_work(worktree: Worktree) -> bool:
+def holds_work(worktree: Worktree) -> bool:
     return os.path.isdir(worktree.path) and not _disposable(worktree).exists()
 
 

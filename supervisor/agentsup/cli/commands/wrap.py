@@ -2,6 +2,7 @@
 
 The exit code is the CLI's own, unless the turn was cut off, was stopped at a limit, or failed a check.
 What cannot be supervised, such as a login or an interactive session, runs unchanged.
+It is refused if you give a check or a cap with it.
 
 examples:
   agentsup wrap -- codex exec --json "Fix the failing test"
@@ -44,6 +45,7 @@ from ..views.story import Line, Story
 
 _NO_PROMPT = "(a two-way session)"
 _ONE_WAY_ONLY = ("fallback", "rollback", *settings.CHECK_OPTIONS)
+_PROMISES = ("verify", "protect", "max_cost", "max_tokens")
 
 
 class CannotRun(Error):
@@ -62,15 +64,17 @@ def main(args: Namespace) -> int:
     if not args.native:
         raise UsageError("there is no command to wrap", 'put it after --, as in: agentsup wrap -- codex exec "..."')
     config = settings.read_config(args.config)
+    given = flags.given(args)
     try:
         wrapped = take_apart(args.native, args.harness)
-        chosen = _choose(wrapped, config, flags.given(args))
+        chosen = _choose(wrapped, config, given)
         job, policy = _job(wrapped, chosen, args)  # Before stdin is taken.
     except (Unsupervised, Unrepeatable) as reason:
-        _run_unchanged(args.native, str(reason))
+        _pass_over(str(reason), config, given)
+        _run_unchanged(args.native)
     prompt = _NO_PROMPT if wrapped.command.converse else _prompt(wrapped, policy)
     if not prompt.strip():
-        _run_unchanged(args.native, "")  # The CLI has its own error for this.
+        _run_unchanged(args.native)  # The CLI has its own error for this.
     job = checked(replace(job, prompt=prompt))
     with OwnedRun.create(home.default()) as run:
         run.keep_notify_command(chosen.get("notify"))
@@ -84,7 +88,7 @@ def _choose(wrapped: Wrapped, config: settings.Settings, given: settings.Setting
         return config | given
     for key in _ONE_WAY_ONLY:
         if given.get(key):
-            _tell([("", f"--{key.replace('_', '-')} does not apply to a two-way session")])
+            _tell([("", f"{_flag(key)} does not apply to a two-way session")])
     config.pop("deadline", None)  # It is meant for a task, and a session lasts as long as its client likes.
     return {key: value for key, value in (config | given).items() if key not in _ONE_WAY_ONLY}
 
@@ -147,7 +151,7 @@ async def _supervise(
             nursery.start_soon(relay.stream, outputs, wrapped.wrapper, _writer(1))
         nursery.start_soon(relay.stderr, outputs, _writer(2))
         result = await supervise(
-            run, job, policy, stop=interrupt.stop, consume=consume, on_progress=outputs.on_progress
+            run, job, policy, stop=interrupt.stop, consume=consume, on_progress=outputs.on_progress, in_place=True
         )
         await notify(notify_command, result, _tell)
     return interrupt
@@ -168,7 +172,7 @@ def _converse(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, form: F
         async with interruptible(policy.grace) as interrupt, link.connected():
             tell = narrator(story, _tell, form)
             result = await supervise(
-                run, job, policy, stop=interrupt.stop, consume=tell, on_progress=latest, client=link
+                run, job, policy, stop=interrupt.stop, consume=tell, on_progress=latest, client=link, in_place=True
             )
             link.end(result)
             await notify(notify_command, result, _tell)
@@ -198,9 +202,24 @@ def _tell(lines: Sequence[Line]) -> None:
     plain(("", f"hint: {text}" if style == "hint" else text) for style, text in lines)
 
 
-def _run_unchanged(argv: Sequence[str], reason: str) -> NoReturn:
+def _pass_over(reason: str, config: settings.Settings, given: settings.Settings) -> None:
+    """Says what a command that runs unchanged goes without. Its exit code must not pass for that of a check."""
+    for key in _PROMISES:
+        if given.get(key):
+            why = reason or "it is not a headless turn"
+            problem = f"{_flag(key)} cannot be enforced, since this command cannot be supervised: {why}"
+            raise UsageError(problem, f"change the command, or leave out {_flag(key)}")
     if reason:
-        _tell([("", terminal.one_line(f"running this command unchanged, without recovery: {reason}", 400))])
+        lacks = ["recovery", *(_flag(key) for key in _PROMISES if config.get(key) and key not in given)]
+        notice = f"running this command unchanged, without {' or '.join(lacks)}: {reason}"
+        _tell([("", terminal.one_line(notice, 400))])
+
+
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _run_unchanged(argv: Sequence[str]) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execvp(argv[0], list(argv))
