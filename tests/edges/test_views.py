@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from agentsup.testing import Crash, HttpError, Say, Shell
+from agentsup.testing import Crash, HttpError, Say, Shell, UsageLimit
 from tests.edges.scenes import cli, stored
 from tests.helpers import FIXTURES, agentsup, finish, in_turn, lines, start, with_faults
 from tests.stored.samples import SAMPLES, holds, restore
@@ -36,6 +36,21 @@ def test_no_view_for_people_shows_a_secret(stage):
     texts["export"] = "".join(path.read_text() for path in stage.project.glob("out/*/*"))
     assert [(name, secret) for name, text in texts.items() for secret in SECRETS.values() if secret in text] == []
     assert all("DB_PASS=" in texts[name] for name in ("run", "show", "replay", "export"))
+
+
+def test_coloured_output_brings_no_secret_into_a_prompt_a_result_or_an_export(stage):
+    token = "ghp_" + "Zy9xWv8u" * 5
+    (stage.project / "conf").write_text(f"\x1b[01;31m\x1b[K{token}\x1b[m\n\x1b[KDB_PASS\x1b[m\x1b[K=hunter2xyz\n")
+    (stage.project / "plain").write_text("\x1b[31mFAILED\x1b[0m test_one\n")
+    stage.model = in_turn(Shell("cat conf; touch seen"), UsageLimit(), Say("Done."))
+    options = ["--access=full", "--trust", "--fallback=claude", "--json"]
+    done = agentsup(stage, "run", "codex", "Go.", *options, "--verify=cat conf; false", "--verify=cat plain; false")
+    agentsup(stage, "export", "last", "out")
+    handoff, repair = [path.read_text() for path in sorted(stage.project.glob("out/*/prompt.txt"))[1:]]
+    for text in (done.stdout, handoff, repair, (stage.project / "out/attempt-1/stdout.jsonl").read_text()):
+        assert "DB_PASS=[redacted]" in text and token not in text and "hunter2xyz" not in text
+    assert "FAILED test_one" in repair and "u001b" not in handoff + repair
+    assert agentsup(stage, "replay", "out", "--check").stdout == "3 of 3 recordings are as expected.\n"
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,31 @@ def test_json_stays_json_and_a_second_pass_changes_nothing(value):
     once = redact(json.dumps([value]))
     assert len(json.loads(once)) == 1
     assert redact(once) == once
+
+
+COLOURED = [
+    (f"\x1b[01;31m\x1b[Kghp_{BODY}\x1b[m\x1b[K", "[redacted]"),
+    ("\x1b[01;31m\x1b[KDB_PASS\x1b[m\x1b[K=hunter2xyz", "DB_PASS=[redacted]"),
+    (f"ghp_{BODY}\x1b[1m{BODY}\x1b[0m end", "[redacted] end"),
+    ("\x1b[1mDB_PASS\x1b(B\x1b[m=hunter2xyz", "DB_PASS=[redacted]"),
+    ('\x1b[34;1m"password"\x1b[0m: \x1b[32m"hunter2xyz"\x1b[0m', '"password": "[redacted]"'),
+    ("\x1b]8;;https://me:pw@host\x1b\\link", "\x1b]8;;https://me:[redacted]@host\x1b\\link"),
+]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize(("text", "expected"), COLOURED)
+def test_colour_hides_no_secret(text, expected, depth):
+    assert Redactor()(nested(text, depth)) == nested(expected, depth)
+
+
+@pytest.mark.parametrize("write", [json.dumps, repr, lambda text: nested(text, 2)[:-2]])
+@pytest.mark.parametrize(("text", "expected"), COLOURED[:4])
+def test_colour_that_is_written_out_hides_no_secret(text, expected, write):
+    assert Redactor()(f"got {write(text)}") == f"got {write(expected)}"
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_colour_stays_where_it_hides_nothing(depth):
+    text = nested("\x1b[31mbwrap: this is not how a failed sandbox begins\x1b[0m", depth)
+    assert Redactor()(text) == text

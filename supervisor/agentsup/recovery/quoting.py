@@ -1,9 +1,11 @@
-"""Untrusted text inside a prompt: without secrets, within a width, and unable to act."""
+"""Untrusted text inside a prompt: without secrets or colour, within a width, and unable to act."""
 
 import json
 import re
 from collections.abc import Callable
 from functools import cache
+
+from agentsup_harnesses.wire import ESCAPES
 
 # `@file` inlines a file, `$name` a skill, and `!{` runs a command. `<tag` could end a block, and the rest a line.
 _ACTIVE = r"@|\$(?=[a-z])|!(?=\{)|<(?=[/A-Za-z])|[\x7f-\x9f\u2028\u2029]"
@@ -15,7 +17,7 @@ class Quoter:
 
     def __call__(self, text: str, width: int) -> str:
         """As a JSON string. It is on one line, so nothing in it can pass for a slash command."""
-        text = ends(self._redact(text), width)
+        text = ends(self._redact(re.sub(ESCAPES, "", text)), width)
         quoted = json.dumps(text, ensure_ascii=False)
         return re.sub(_ACTIVE, lambda found: f"\\u{ord(found[0]):04x}", quoted)
 

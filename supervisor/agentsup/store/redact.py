@@ -13,8 +13,14 @@ from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
+from agentsup_harnesses.wire import ESCAPES
+
 _MASK = "[redacted]"
 _JSON_DEPTH = 4  # Of JSON inside the strings of JSON. What lies deeper is treated as plain text.
+
+# A terminal's escapes: raw, or written out as by JSON, Python or printf. `(B` is how `tput sgr0` begins.
+_ESC = r"(?:\x1b|(?<!\\)\\++(?:u001[bB]|x1b|033))"
+_ESCAPES = rf"{ESCAPES}|{_ESC}(?:\[[0-?]*+[A-Za-z]|\(B)"
 
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
 _ARGUMENTS = r"(?:[ \t]++(?:\\\n[ \t]*+)?[^\s|;&]{1,300}+){0,30}?[ \t]++(?:\\\n[ \t]*+)?"
@@ -190,6 +196,14 @@ class Redactor:
         return "\n".join(pieces)
 
     def _plain(self, text: str) -> str:
+        """Colour can split a secret, or part it from its name. Elsewhere it stays, since a verdict may rest on it."""
+        colourless = re.sub(_ESCAPES, "", text)
+        clean = self._masked(colourless)
+        if clean != colourless or colourless == text:
+            return clean
+        return self._masked(text)  # An escape can hold a secret itself, in the address of a link.
+
+    def _masked(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, _MASK)
         for shape in self._shapes:
