@@ -18,6 +18,7 @@ from tests.helpers import (
     HANG,
     agentsup,
     finish,
+    git,
     in_turn,
     lines,
     script,
@@ -280,6 +281,43 @@ def test_no_fallback_switches_off_that_of_the_config_and_resume_takes_a_new_one(
 @pytest.mark.parametrize("flag", ["--schema=~no-such-user/schema.json", "--rollback=echo \udcff"])
 def test_an_odd_path_or_command_is_refused_without_a_traceback(stage, flag):
     assert (agentsup(stage, "run", "codex", "Go.", flag).returncode, stage.launches()) == (2, [])
+
+
+@pytest.fixture
+def latin_1(stage):
+    """A folder whose name is not UTF-8. `link` leads to it."""
+    folder = stage.project / os.fsdecode(b"caf\xe9")
+    try:
+        folder.mkdir()
+    except OSError:
+        pytest.skip("this file system takes no such name")
+    (stage.project / "link").symlink_to(folder)
+    return folder
+
+
+def test_a_link_to_a_folder_that_is_not_utf8_is_refused_where_its_name_would_be_stored(stage, repository, latin_1):
+    stage.model = in_turn(Say("Done."))
+    (stage.project / "jobs.jsonl").write_text('{"id": 1, "harness": "codex", "prompt": "Go.", "cwd": "link"}')
+    for words in (["run", "codex", "Go.", "--cwd=link"], ["batch", "jobs.jsonl"]):
+        done = agentsup(stage, *words)
+        assert (done.returncode, stage.launches()) == (2, []) and "caf\\xe9 is not valid UTF-8" in done.stderr
+    assert agentsup(stage, "run", "codex", "Go.", "--cwd=link", "--no-changes").returncode == 0
+
+
+@pytest.mark.parametrize(("name", "flag"), [("caf\udce9", "--verify=true"), ("link", "--worktree")])
+def test_a_state_directory_that_is_not_utf8_is_refused_where_it_would_be_stored(stage, repository, latin_1, name, flag):
+    stage.model = in_turn(Say("Done."))
+    env = {"AGENTSUP_HOME": str(stage.project / name)}
+    done = agentsup(stage, "run", "codex", "Go.", flag, env=env)
+    assert (done.returncode, stage.launches()) == (2, [])
+    assert "caf\\xe9 is not valid UTF-8" in done.stderr and "AGENTSUP_HOME" in done.stderr
+    assert agentsup(stage, "run", "codex", "Go.", env=env).returncode == 0
+
+
+def test_a_worktree_of_a_repository_that_is_kept_in_such_a_folder_is_refused(stage, repository, latin_1):
+    git(stage, "init", "-q", f"--separate-git-dir={latin_1}/git")
+    done = agentsup(stage, "run", "codex", "Go.", "--worktree")
+    assert (done.returncode, stage.launches()) == (2, []) and "caf\\xe9/git is not valid UTF-8" in done.stderr
 
 
 def test_a_pipe_in_place_of_a_clis_configuration_holds_nothing_up(stage):

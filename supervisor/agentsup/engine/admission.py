@@ -17,6 +17,7 @@ from agentsup_harnesses.rules import rule_ids
 from ..job import MAX_PROMPT, MAX_SECONDS, Job, Policy, command_of, targets
 from ..recovery.prices import prices_of
 from ..recovery.steps import Launch
+from ..store import home
 from . import schemas, spending
 from .invocation import other_directory, request
 
@@ -107,16 +108,38 @@ def _check_place(job: Job) -> None:
     cwd = str(job.cwd)
     if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
         raise UsageError(f"cannot work in {cwd}: it is not a directory that can be entered", "check --cwd")
-    if job.protect or job.worktree:
-        from ..workspace import repository
+    if job.verify or job.worktree:
+        for state in (home.default(), Path(os.path.realpath(home.default()))):
+            _check_storable(state, "set AGENTSUP_HOME to another directory")
+    if job.changes or job.worktree:
+        _check_repository(job)
 
-        flag = "--worktree" if job.worktree else "--protect"
-        if not repository.around(Path(os.path.realpath(cwd))):
-            raise UsageError(f"{flag} needs a git repository, and {cwd} is not in one", "check --cwd")
-        elsewhere = other_directory(job)
-        if elsewhere:
-            problem = f"a native flag makes the CLI work in {elsewhere}, where {flag} does not reach"
-            raise UsageError(problem, "leave that flag out, and give the directory as --cwd or change to it")
+
+def _check_repository(job: Job) -> None:
+    from ..workspace import repository
+
+    cwd = Path(os.path.realpath(str(job.cwd)))
+    found = repository.around(cwd)
+    if found:
+        _check_storable(cwd, "rename that folder")
+    if not job.protect and not job.worktree:
+        return
+    flag = "--worktree" if job.worktree else "--protect"
+    if not found:
+        raise UsageError(f"{flag} needs a git repository, and {job.cwd} is not in one", "check --cwd")
+    if job.worktree:
+        _check_storable(found.common_dir, "rename that folder")
+    elsewhere = other_directory(job)
+    if elsewhere:
+        problem = f"a native flag makes the CLI work in {elsewhere}, where {flag} does not reach"
+        raise UsageError(problem, "leave that flag out, and give the directory as --cwd or change to it")
+
+
+def _check_storable(path: Path, hint: str) -> None:
+    """For a path that will be in the journal, which is JSON."""
+    if re.search("[\ud800-\udfff]", str(path)):
+        name = bytes(path).decode(errors="backslashreplace")
+        raise UsageError(f"the path {name} is not valid UTF-8 text, so a run cannot record it", hint)
 
 
 def _check_types(given: Job | Policy) -> None:
