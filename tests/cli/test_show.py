@@ -53,6 +53,16 @@ def test_a_long_answer_is_cut_unless_it_is_asked_for(stage):
     assert agentsup(stage, "show", "last", "-v").stdout.endswith(f"\n{answer}\n")
 
 
+def test_wide_characters_are_wrapped_by_the_columns_that_they_take(stage):
+    prompt = "失敗しているpytestを修正してください。" * 5
+    answer = "完了しました。" * 30
+    stage.model = in_turn(Say(answer))
+    agentsup(stage, "run", "codex", prompt)
+    rows = agentsup(stage, "show", "last").stdout.splitlines()
+    assert max(map(cell_len, rows)) <= 80 and sum(row.count("pytest") for row in rows) == 5
+    assert prompt in "".join(map(str.strip, rows)) and answer in "".join(rows)
+
+
 def test_the_configs_prices_give_the_estimate(stage):
     stage.model = in_turn(Say("Done."))
     agentsup(stage, "run", "codex", "Go.", "--model=mine")

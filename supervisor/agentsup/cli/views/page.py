@@ -1,8 +1,9 @@
 """A run's report as plain text, to fit a terminal."""
 
 import re
-import textwrap
 from collections.abc import Iterator
+
+from rich.cells import cell_len, chop_cells
 
 from . import terminal
 from .report import Fact, Report, Room
@@ -12,6 +13,8 @@ WHOLE = Room(prompt=2000, items=200, output=40)
 _LABEL = 10
 _ANSWER_ROWS = 8
 _GLUE = "\0"  # Stands for a space at which a line must not break. No inert text has one.
+# A command, a word, or one character of Chinese or Japanese (from U+2E80 on), which have no spaces between words.
+_WORD = rf"(?:`[^ ]*{_GLUE}[^ ]*|[^ \u2e80-\U0010ffff]+|.) *"
 
 
 def print_report(report: Report, whole: bool) -> None:
@@ -31,10 +34,7 @@ def _fact(fact: Fact, width: int) -> Iterator[str]:
     text = re.sub("`.*?`", lambda command: command[0].replace(" ", _GLUE), fact.text)
     label = fact.label
     for paragraph in (text, *fact.quoted):
-        rows = textwrap.wrap(
-            paragraph, width - _LABEL, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        )
-        for row in rows:
+        for row in _wrapped(paragraph, width - _LABEL, indent="  "):
             yield label.ljust(_LABEL) + row.replace(_GLUE, " ")
             label = ""
 
@@ -42,7 +42,20 @@ def _fact(fact: Fact, width: int) -> Iterator[str]:
 def _start_of(answer: Fact, width: int) -> list[str]:
     rows = []
     for line in answer.quoted[: _ANSWER_ROWS + 1]:
-        rows += textwrap.wrap(line[: width * _ANSWER_ROWS * 2], width, break_on_hyphens=False) or [""]
+        wrapped = _wrapped(line[: width * _ANSWER_ROWS * 2], width)
+        rows += [part for row in wrapped for part in chop_cells(row, width)] or [""]
     if len(rows) <= _ANSWER_ROWS:
         return rows
     return [*rows[: _ANSWER_ROWS - 1], "… -v shows the rest"]
+
+
+def _wrapped(text: str, width: int, indent: str = "") -> Iterator[str]:
+    """By the columns that it takes. A word that is too long, such as a path, stays whole."""
+    row = ""
+    for word in re.findall(_WORD, text.expandtabs()):
+        if row.strip() and cell_len(row + word.rstrip()) > width:
+            yield row.rstrip()
+            row = indent
+        row += word
+    if row.strip():
+        yield row.rstrip()
