@@ -241,6 +241,17 @@ def test_a_pattern_that_takes_for_ever_is_cut_off(stage, limit, cause):
     assert result.failure.class_ == cause and all(check.timed_out for check in result.checks)
 
 
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [([19.99, [0.07], 1e308, 3, "a"], ""), ([19.995], "At $[0]: 19.995 is not a multiple of 0.01")],
+)
+def test_a_multiple_is_judged_as_the_decimal_that_was_written(stage, answer, problem):
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "multipleOf": 0.01, "items": {"$ref": "#"}}
+    job = stage.job("codex", "Go.", executable=answering(stage, answer), schema=schema)
+    result = run_sync(job, policy=Policy(verify_rounds=0))
+    assert (result.checks[0].output, result.data) == (problem, None if problem else answer)
+
+
 def test_the_validator_imports_nothing_from_the_jobs_directory(stage, monkeypatch):
     monkeypatch.syspath_prepend(stage.project)  # As under `python -m agentsup`.
     assert str(stage.project.resolve()) not in schemas.validator_command(str(stage.project))

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import msgspec
 from agentsup_harnesses.exceptions import UsageError
 
 if TYPE_CHECKING:
+    from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
 MAX_SCHEMA = 2**20
@@ -119,8 +121,22 @@ def _validator(schema: dict[str, Any]) -> "Validator":
 
     if not isinstance(schema.get("$schema", ""), str):
         raise TypeError("its $schema is not a string")
-    # A registry of our own fetches nothing.
-    return validators.validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+    draft = validators.validator_for(schema, default=Draft202012Validator)
+    ours = validators.extend(draft, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+    # With its `$schema`, a reference to the root would bring back the draft's own `multipleOf`.
+    root = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+    validator: Validator = ours(root, registry=Registry())  # A registry of our own fetches nothing.
+    return validator
+
+
+def _multiple_of(validator: "Validator", step: float, value: Any, _schema: object) -> Iterator["ValidationError"]:
+    """On the decimals as they were written. In binary, 19.99 is no multiple of 0.01."""
+    from fractions import Fraction
+
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value} is not a multiple of {step}")
 
 
 def _check_references(schema: dict[str, Any]) -> None:
