@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 import agentsup_harnesses as harnesses
-from agentsup import Attempt, Job, Policy, Result, Usage, events
+from agentsup import Attempt, CheckResult, Job, Policy, Result, Usage, events
 from agentsup.cli.views import denials, wording
 from agentsup.cli.views.story import Story
 from agentsup.engine.invocation import request
@@ -54,6 +54,21 @@ def test_even_a_quiet_run_shows_the_end_of_a_failing_check(stage):
     done = agentsup(stage, "run", "codex", "Go.", "-q", "--verify=seq 500; exit 3", "--verify-rounds=0")
     assert "check failed with exit code 3" in done.stderr and "  500\n" in done.stderr and "  400\n" not in done.stderr
     assert re.search(r"110 tokens, for the cost see `agentsup show \S+`", done.stderr)
+
+
+@pytest.mark.parametrize("commands", [["seq 1; false"], ["seq 1; false", "seq 2; false"]])
+def test_a_check_that_fails_the_run_is_told_once(stage, commands):
+    stage.model = in_turn(Say("Done."))
+    done = agentsup(stage, "run", "codex", "Go.", "--verify-rounds=0", *[f"--verify={each}" for each in commands])
+    assert re.findall(r"check failed with exit code 1: (.*)\nagentsup:   1\n", done.stderr) == commands
+    assert done.stderr.count("check failed with") == len(commands)
+
+
+def test_the_live_view_has_a_failed_check_while_the_next_one_runs():
+    story = story_of(Job("codex", "Go."))
+    failed = CheckResult(attempt=1, kind="command", command="make lint", passed=False)
+    list(story.tell([events.CheckEnded(failed), events.CheckStarted("command", "make test")]))
+    assert [text.strip() for _, text in story.status()[1:]] == ["checking: make test", "check failed: make lint"]
 
 
 def test_the_cost_is_unknown_only_once_an_estimate_has_been_tried():

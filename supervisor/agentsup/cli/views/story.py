@@ -37,7 +37,8 @@ class Story:
         self._earlier_usage = ev.Usage()  # Of the attempts that have ended.
         self._usage = ev.Usage()
         self.denied: deque[ev.Call] = deque(maxlen=_DENIALS_KEPT)
-        # These two are told only when something follows. Otherwise they are the run's failure and its answer.
+        # These are told only when something follows. Otherwise they are the run's failure and its answer.
+        self._failed_checks: list[Line] = []
         self._failed: Attempt | None = None
         self._message = ""
 
@@ -72,7 +73,8 @@ class Story:
         doing = self._doing
         if self._waiting:
             doing = f"{span(max(seconds_until(self._waiting.until), 0))} to go: {self._waiting.reason}"
-        return [("bold", one_line(" · ".join(facts))), ("dim", f"  {one_line(doing)}")]
+        failed = [(style, f"  {text}") for style, text in self._failed_checks if text != doing]
+        return [("bold", one_line(" · ".join(facts))), ("dim", f"  {one_line(doing)}"), *failed]
 
     def summary(self, result: Result, words: str = "", denied: Sequence[ev.Call] = ()) -> Iterator[Line]:
         """`words` are the CLI's own on the failure. `denied` calls get a hint, for a command that takes `--allow`."""
@@ -122,13 +124,19 @@ class Story:
 
     def _tell(self, event: ev.Event) -> Iterator[Line]:
         goes_on = isinstance(event, AttemptStarted | Waiting | RollingBack)
-        has_failed_a_check = isinstance(event, CheckEnded) and not event.check.passed
-        if goes_on or has_failed_a_check or isinstance(event, ev.CallStarted):
+        if isinstance(event, CheckEnded) and not event.check.passed:
             yield from self._held_message()
+            self._failed_checks.append(("yellow", wording.check(event.check)))
+            return
+        if goes_on or isinstance(event, ev.CallStarted):
+            yield from self._held_message()
+        line = self._line(event)
+        if goes_on or line:
+            yield from self._failed_checks
+            self._failed_checks = []
         if goes_on and self._failed:
             yield "yellow", one_line(f"attempt {self._failed.number}: {wording.outcome(self._failed)}")
             self._failed = None
-        line = self._line(event)
         if line:
             yield line
 
@@ -144,7 +152,7 @@ class Story:
             case CheckStarted() if self._verbose:
                 return "dim", one_line(f"checking: {event.command}")
             case CheckEnded():
-                return "green" if event.check.passed else "yellow", wording.check(event.check)
+                return "green", wording.check(event.check)
         text = describe(event) if self._verbose else None
         return ("dim", f"  {text}") if text else None
 
