@@ -18,7 +18,7 @@ from agentsup.recovery.table import hint_for
 from agentsup.testing import HttpError, Say, Shell
 from agentsup_harnesses.events import Call, CallEnded, UsageReported
 from agentsup_harnesses.failures import FailureClass, failure
-from tests.helpers import agentsup, finish, in_turn, script, start, until_busy
+from tests.helpers import FIXTURES, agentsup, finish, in_turn, script, start, until_busy
 
 NOW = datetime.now(UTC)
 
@@ -127,6 +127,7 @@ def test_the_prefix_to_allow_is_narrow(command, expected):
     [
         (Job("claude", "Go.", access="edit", allow=["pytest"]), True),
         (Job("claude", "Go.", access="edit", allow=["pytest", "git"]), False),
+        (Job("opencode", "Go.", access="edit", allow=["pytest"]), True),
         (Job("claude", "Go.", access="full"), False),
         (Job("codex", "Go.", access="edit"), False),
     ],
@@ -137,6 +138,13 @@ def test_allow_is_suggested_only_where_it_would_help(job, is_suggested):
     lines = story.summary(Result(run_id="r", status="succeeded", harness=job.harness), denied=story.denied)
     hints = [text for style, text in lines if style == "hint"]
     assert hints == (["a command was denied; to permit it, add `--allow 'git diff'`"] if is_suggested else [])
+
+
+def test_allow_is_suggested_when_opencode_does_not_say_which_command_was_denied(stage):
+    recording = FIXTURES / "opencode/permission-denied-tool-hidden/stdout.jsonl"
+    fake = script(stage, f"sed s/write/bash/g '{recording}'")
+    done = agentsup(stage, "run", "opencode", "Go.", "--executable", fake)
+    assert "add `--access edit --allow PREFIX`" in done.stderr
 
 
 @pytest.mark.parametrize(

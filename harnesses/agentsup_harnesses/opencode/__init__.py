@@ -18,5 +18,6 @@ HARNESS = Harness(
     rules=errors.RULES,
     wrapper=wrap.WRAPPER,
     fork_flags=("--fork",),
+    needs_allow=True,
     usage_in_stream=True,
 )

@@ -28,7 +28,7 @@ def ended(part: Part) -> CallEnded:
         call = _describe(part.call_id, str(state.input.get("tool", "")), {})
         error = str(state.input.get("error", ""))
         if error.startswith(_HIDDEN):
-            return CallEnded(call, "denied", clip(error))
+            return CallEnded(replace(call, detail=""), "denied", clip(error))  # Its arguments are not reported.
         return CallEnded(replace(call, kind="read"), "failed", clip(error))  # It did not run, so it changed nothing.
     call = _describe(part.call_id, part.tool, state.input)
     output = clip(state.output or state.error)

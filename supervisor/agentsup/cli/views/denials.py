@@ -27,7 +27,10 @@ _NEVER_SUGGESTED = ("cd", "sudo", "env", "eval", "exec", "xargs", "timeout", "no
 def hint(result: Result, job: Job, denied: Iterable[Call]) -> str | None:
     if job.access not in (None, "edit") or not harnesses.get(result.harness).needs_allow:
         return None
-    wanted = [prefix for call in denied if call.kind == "shell" for prefix in prefixes(call.detail)]
+    commands = [call.detail for call in denied if call.kind == "shell"]
+    wanted = [prefix for command in commands for prefix in prefixes(command)]
+    if "" in commands and not job.allow:  # The CLI did not say which it was.
+        wanted.append("PREFIX")
     new = [prefix for prefix in dict.fromkeys(wanted) if not _is_allowed(prefix, job)]
     if not new:
         return None
