@@ -12,7 +12,7 @@ import msgspec
 Json = dict[str, Any]
 
 MAX_LINE = 32 * 2**20
-ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
+ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\(B"
 _MAX_DEPTH = 64
 # An escaped backslash and a whole pair are kept.
 _SURROGATE = r"(?i)(?P<keep>\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."

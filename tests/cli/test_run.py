@@ -312,6 +312,7 @@ def test_a_state_directory_that_is_not_utf8_is_refused_where_it_would_be_stored(
     assert (done.returncode, stage.launches()) == (2, [])
     assert "caf\\xe9 is not valid UTF-8" in done.stderr and "AGENTSUP_HOME" in done.stderr
     assert agentsup(stage, "run", "codex", "Go.", env=env).returncode == 0
+    assert json.loads(agentsup(stage, "doctor", "--json", env=env).stdout)["writable"]
 
 
 def test_a_worktree_of_a_repository_that_is_kept_in_such_a_folder_is_refused(stage, repository, latin_1):

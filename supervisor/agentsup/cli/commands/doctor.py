@@ -30,17 +30,18 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     clis, contained = trio.run(_examine)
     state = home.default()
+    named = bytes(state).decode(errors="backslashreplace")
     existing = next(folder for folder in (state, *state.parents) if os.path.exists(folder))
     writable = existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
     containment = "full" if contained else "best_effort"
     if args.json:
-        terminal.out_json({"clis": clis, "containment": containment, "home": str(state), "writable": writable})
+        terminal.out_json({"clis": clis, "containment": containment, "home": named, "writable": writable})
         return int(not writable)
     for cli in clis:
         _print(cli)
     how = "a daemon that tried to escape was ended" if contained else "a daemon that clears its environment can escape"
     terminal.out(f"\ncontainment: {containment.replace('_', ' ')} ({how})")
-    terminal.out(f"state: {state}" + ("" if writable else " is not writable; set AGENTSUP_HOME"))
+    terminal.out(f"state: {named}" + ("" if writable else " is not writable; set AGENTSUP_HOME"))
     return int(not writable)
 
 

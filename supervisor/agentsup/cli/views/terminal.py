@@ -14,7 +14,7 @@ from agentsup_harnesses.cuts import start_of
 from agentsup_harnesses.exceptions import Error
 from agentsup_harnesses.wire import ESCAPES
 
-_CONTROLS = rf"{ESCAPES}|\x1b\(B|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+_CONTROLS = rf"{ESCAPES}|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 Line = tuple[str, str]  # A rich style, and text that is safe to print.
 
