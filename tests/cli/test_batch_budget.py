@@ -1,12 +1,14 @@
 """`--total-cost`, and the branches of a batch's jobs."""
 
+import signal
 import subprocess
+from queue import SimpleQueue
 
 import pytest
 
 from agentsup.testing import HttpError, Say, Shell
 from tests.cli.test_batch import batch, write
-from tests.helpers import agentsup, finish, lines, start, wait_for
+from tests.helpers import HANG, agentsup, finish, in_turn, lines, start, until_busy, wait_for
 
 
 @pytest.fixture
@@ -82,3 +84,62 @@ def test_a_total_that_is_not_reached_holds_back_no_job(stage, steps, priced):
     write(stage, *({"id": n, "harness": name, "prompt": steps.task} for n, name in enumerate(harnesses)))
     done, _ = batch(stage, *priced, "--access=full", "-j3", "--total-cost=1000")
     assert done.returncode == 0 and done.stderr.endswith(f"~${len(stage.api.requests)}.00 in all\n")
+
+
+def kill_before_the_log_is_read(stage, *flags):
+    """The turn's tokens are then in the stream, and its model is named only in the session log."""
+    batches = SimpleQueue()
+
+    def model(request):
+        stage.model = lambda request: Say("Done.")
+        batches.get().send_signal(signal.SIGSTOP)
+        return Say("Done.")
+
+    def has_turn_ended():
+        return any("turn.completed" in path.read_text() for path in stage.state.glob("runs/*/*/stdout.jsonl"))
+
+    stage.model = model
+    process = start(stage, "batch", stage.root / "jobs.jsonl", "-j1", *flags)
+    batches.put(process)
+    try:
+        wait_for(has_turn_ended)
+    finally:
+        process.kill()
+    finish(process)
+    wait_for(lambda: not stage.processes())
+
+
+@pytest.mark.parametrize("cap", [[], ["--max-cost=2"]])
+def test_a_job_whose_model_is_not_named_yet_holds_back_no_job(stage, cap):
+    write(stage, "a", "b")
+    kill_before_the_log_is_read(stage, "--access=read", "--total-cost=20", *cap)
+    done, statuses = batch(stage, "-j1", "--access=read", "--total-cost=20", *cap)
+    assert statuses == {"a": "succeeded", "b": "succeeded"} and len(stage.launches()) == 2
+    assert "warning" not in done.stderr and "+ in all" not in done.stderr
+
+
+def test_earlier_attempts_count_while_the_latest_has_no_price_yet(stage):
+    stage.model = lambda request: HttpError(400) if request.calls else Shell("true")
+    write(stage, "a", "b")
+    assert batch(stage, "-j1", "--total-cost=0.000001")[1] == {"a": "failed", "b": "pending"}
+    kill_before_the_log_is_read(stage, "--retry-failed", "--total-cost=20")
+    done, statuses = batch(stage, "-j1", "--total-cost=0.000001")
+    assert statuses == {"a": "pending", "b": "pending"} and "is spent" in done.stderr
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_job_with_no_price_is_finished_and_then_stops_the_launches(stage, interruption):
+    """Claude Code's own figure leaves out the attempt that was cut short."""
+    stage.model = in_turn(Shell("true"), HANG, Say("Done."))
+    path = write(stage, {"id": "a", "prompt": "a", "harness": "claude", "model": "opus"}, "b")
+    flags = ["-j1", "--access=full", "--total-cost=20"]
+    process = start(stage, "batch", path, *flags)
+    until_busy(stage)
+    process.send_signal(interruption)
+    finish(process)
+    wait_for(lambda: not stage.processes())
+    done, statuses = batch(stage, *flags)
+    assert statuses == {"a": "succeeded", "b": "pending"}
+    assert "what job a has cost is not known" in done.stderr and "[prices]" in done.stderr
+    (stage.root / "config.toml").write_text("[prices]\nopus = { input = 1, output = 1 }\n")
+    assert batch(stage, *flags, "--config", stage.root / "config.toml")[0].returncode == 0

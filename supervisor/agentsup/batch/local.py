@@ -123,7 +123,7 @@ class Batch:
             return False
         reason = await trio.to_thread.run_sync(self._account.why_stop, self._total_cost)
         if reason:
-            await self._listener.warn(f"{reason}, so no more jobs are launched")
+            await self._listener.warn(reason)
         return bool(reason)
 
     async def _pause(self, seconds: float) -> None:

@@ -12,6 +12,9 @@ from agentsup_harnesses.exceptions import UsageError
 from ..engine import spending
 from ..engine.invocation import environment
 from ..job import targets
+from ..recovery.prices import prices_of
+from ..result import Result
+from ..store.follow import history_of
 from ..store.home import StoreError
 from ..store.runs import by_id
 from .jobs import Entry
@@ -36,6 +39,7 @@ class Cost(Struct, frozen=True):
 
 
 _UNKNOWN = Cost(is_whole=False, unpriced=True)
+_TO_GO_ON = "give its model a price under [prices] in the config file, or leave out --total-cost"
 
 
 def cost_of(usage: Usage) -> Cost:
@@ -84,6 +88,7 @@ class Account:
         self._state = state
         self._prices = prices
         self._names = {entry.key: str(entry.id) for entry in entries}
+        self._in_file = set(self._names)
         self._names |= {key: str(saved.id) for key, saved in state.superseded(entries)}
         self._ended: dict[str, tuple[int, Cost]] = {}
 
@@ -95,9 +100,10 @@ class Account:
         costs = self._costs()
         for key, cost in costs.items():
             if cost.unpriced:
-                return f"--total-cost cannot be enforced: what job {self._names[key]} has cost is not known"
+                problem = f"--total-cost cannot be enforced: what job {self._names[key]} has cost is not known"
+                return f"{problem}, so no more jobs are launched; {_TO_GO_ON}"
         if sum(cost.usd for cost in costs.values()) >= limit:
-            return f"the --total-cost of ${limit:g} is spent"
+            return f"the --total-cost of ${limit:g} is spent, so no more jobs are launched"
         return None
 
     def _costs(self) -> dict[str, Cost]:
@@ -110,15 +116,31 @@ class Account:
             saved = self._state.load(key)
         except StoreError:
             return _UNKNOWN
-        usage = usage_of_job(self._state, saved, self._prices) if saved else Usage()
+        if not saved:
+            return Cost()
+        usage = usage_of_job(self._state, saved, self._prices)
         cost = cost_of(usage) if usage else _UNKNOWN
-        if saved and saved.result:
-            if _has_worked_unseen(saved, cost):
-                cost = _UNKNOWN
-            self._ended[key] = (stamp, cost)
+        if not saved.result or (saved.result.status == "cancelled" and key in self._in_file):
+            return self._priced_so_far(saved) if cost.unpriced else cost
+        if _has_worked_unseen(saved.result, cost):
+            cost += _UNKNOWN
+        self._ended[key] = (stamp, cost)
         return cost
 
+    def _priced_so_far(self, saved: Saved) -> Cost:
+        """Until a job has ended, its session log may yet name its model, or its CLI report a cost."""
+        run = by_id(self._state.home, saved.run_id)
+        with suppress(StoreError):
+            if self._prices is not None and run.begun():
+                history = history_of(run, prices_of({**run.start().policy.prices, **self._prices}))
+                known = sum(map(cost_of, history.usages()), cost_of(saved.usage_before or Usage()))
+                return replace(known, unpriced=False)
+        return _UNKNOWN
 
-def _has_worked_unseen(saved: Saved, cost: Cost) -> bool:
-    """As when the CLI reports no usage, and its session log could not be read."""
-    return bool(saved.result and saved.result.text) and not cost.usd and not cost.is_whole
+
+def _has_worked_unseen(result: Result, cost: Cost) -> bool:
+    if cost.is_whole:
+        return False
+    if cost.usd:  # A CLI's own figure leaves out a whole attempt if that was killed.
+        return not cost.is_estimate
+    return bool(result.text)  # As when the CLI reports no usage, and its session log could not be read.
