@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from agentsup.testing import HttpError, Say
+from agentsup.testing import HttpError, Say, Shell
 from tests.cli.test_batch import asked, batch, by_prompt, write
-from tests.helpers import HANG, agentsup, finish, lines, start, until_busy, with_faults
+from tests.helpers import HANG, agentsup, finish, in_turn, lines, start, until_busy, with_faults
 
 
 def latest_start(stage):
@@ -157,3 +157,49 @@ def test_a_job_that_began_in_the_checkout_is_not_retried_there_under_worktree(st
     done, statuses = batch(stage, "--retry-failed", "--worktree")
     assert (statuses, len(stage.launches())) == ({"a": "failed"}, 1) and "--no-worktree" in done.stdout
     assert batch(stage, "--retry-failed", "--no-worktree")[1] == {"a": "succeeded"}
+
+
+def warnings_of(done):
+    return [line.removeprefix("agentsup: warning: ") for line in done.stderr.splitlines() if "warning" in line]
+
+
+def overruled(done):
+    return [text.split()[0] for text in warnings_of(done) if "is overruled" in text]
+
+
+def test_a_flag_that_the_lines_of_retried_jobs_overrule_gets_one_warning(stage):
+    stage.model = lambda request: HttpError(400)
+    own = {"access": "edit", "max_tokens": 5000, "linger": 7, "verify": ["true"]}
+    write(stage, *({"id": name, "prompt": name} | own for name in "ab"))
+    flags = ["--access=read", "--max-tokens=1M", "--linger=7s", "--verify=true"]
+    assert overruled(batch(stage, *flags)[0]) == ["--access"]
+    assert overruled(batch(stage, "--retry-failed", *flags)[0]) == ["--access", "--max-tokens"]
+    assert (latest_start(stage)["job"]["access"], latest_start(stage)["policy"]["max_tokens"]) == ("edit", 5000)
+
+
+def test_a_flag_that_the_line_of_an_interrupted_job_overrules_gets_a_warning(stage):
+    interrupt(stage)
+    assert overruled(batch(stage, "--harness=claude")[0]) == ["--harness"]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_check_that_the_jobs_have_ended_without_gets_a_warning(stage, pruned):
+    stage.model = lambda request: Say("{}")
+    write(stage, "a", "b")
+    (stage.root / "schema.json").write_text('{"type": "object"}')
+    schema = f"--schema={stage.root / 'schema.json'}"
+    assert batch(stage, "-j1", "--verify=true", schema)[0].returncode == 0
+    if pruned:
+        agentsup(stage, "prune", "--older-than=0")
+    assert warnings_of(batch(stage, "-j1", "--verify=true", schema, "--linger=9")[0]) == []
+    done, _ = batch(stage, "-j1", "--verify=false")
+    assert (done.returncode, warnings_of(done)) == (0, ["--verify does not apply to the jobs that had already ended"])
+
+
+def test_a_check_gets_a_warning_when_another_batch_ends_the_job_without_it(stage):
+    stage.model = in_turn(Shell("touch busy; until test -e go; do sleep 0.05; done"), Say("Done."))
+    first = start(stage, "batch", write(stage, "a"))
+    until_busy(stage)
+    second = start(stage, "batch", write(stage, "a", "b"), "--verify=touch go")
+    assert "--verify does not apply to the jobs that had already ended" in finish(second).stderr
+    assert finish(first).returncode == 0

@@ -34,6 +34,7 @@ class Entry(Struct, frozen=True):
     required: bool = False
     notify: str | None = None
     given: tuple[str, ...] = ()  # The options that come from this command line.
+    overruled: tuple[str, ...] = ()  # Those of this command line for which the job's line has another value.
 
 
 def _id(value: object) -> JobId:
@@ -119,7 +120,13 @@ def _entry(raw: object, where: str, config: Settings, flags: Mapping[str, object
         required=chosen.get("required", False),
         notify=chosen.get("notify"),
         given=tuple(name for name in flags if name not in own),
+        overruled=tuple(name for name in flags if name in own and _differ(flags[name], own[name])),
     )
+
+
+def _differ(one: object, other: object) -> bool:
+    """As JSON, in which a list equals a tuple."""
+    return msgspec.json.encode(one) != msgspec.json.encode(other)
 
 
 def _with_paths(chosen: Settings) -> Settings:

@@ -21,8 +21,8 @@ from ..store.runs import OwnedRun, RunBusy
 from .common import Listener, Parked, is_fatal, is_final, result_of_error
 from .directories import Directories
 from .jobs import Entry, JobId, admitted
-from .options import Options, directory_warning, unheeded
-from .recall import recall
+from .options import Options, directory_warning, overruled_warnings, unchecked_warnings, unheeded
+from .recall import Past, recall
 from .spending import Account, Cost, check_enforceable, usage_of_job, with_estimate
 from .state import VERSION, Saved, State, to_store
 
@@ -67,7 +67,9 @@ class Batch:
         if moved:
             self._warnings.append(moved)
         if is_final(past.result, self._retry_failed):
+            self._warnings += _unchecked(entry, past)
             return resumed  # It need not be able to run any more: its directory may have been cleared away.
+        self._warnings += overruled_warnings(entry, is_taken_up=True)
         for flag in unheeded(entry, resumed):
             self._warnings.append(f"{flag} does not apply to the jobs that were interrupted")
         return self._admitted(resumed)
@@ -145,21 +147,23 @@ class Batch:
                 task_status.started(True)
                 await self._report(work.entry, await self._supervise(work), earlier=False)
             else:
-                if work:
-                    await self._report(entry, work, earlier=True)
+                if work and work.result:
+                    for warning in _unchecked(entry, work):
+                        await self._listener.warn(warning)
+                    await self._report(entry, work.result, earlier=True)
                 task_status.started(work is not None)
         finally:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(claims.close)
             self._slots.release()
 
-    def _claim(self, entry: Entry, claims: ExitStack) -> _Work | Result | None:
-        """The job's work; or its result, if it has ended elsewhere; or None, if it must wait."""
+    def _claim(self, entry: Entry, claims: ExitStack) -> _Work | Past | None:
+        """The job's work; or its past, if it has ended elsewhere; or None, if it must wait."""
         if not self._state.take(entry.key, claims):
             return None
         past = recall(self._state, entry)
         if past and self._has_ended_meanwhile(entry, past.result):
-            return past.result
+            return past
         if past:
             entry = past.applied_to(entry)
         if not claims.enter_context(self._directories.claim(entry)):
@@ -237,3 +241,7 @@ class Batch:
         if is_fatal(entry, result):
             self._stop.set()
         await self._listener.finished(entry, result, earlier)
+
+
+def _unchecked(entry: Entry, past: Past) -> list[str]:
+    return unchecked_warnings(entry, past.options.job if past.options else None)

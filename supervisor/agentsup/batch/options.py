@@ -13,6 +13,7 @@ from .jobs import Entry
 
 _OF_THE_HARNESS = {"model", "executable", "resume"}
 _TARGETS = {"harness", "model", "executable", "fallback"}
+_CHECKS = ("verify", "protect", "schema")
 
 
 class Options(Struct, frozen=True):
@@ -61,7 +62,34 @@ def unheeded(asked: Entry, actual: Entry) -> list[str]:
     wanted = _plain(asked)
     in_force = _plain(actual)
     names = [name for name in asked.given if name != "cwd" and wanted.get(name) != in_force.get(name)]
-    return [f"--{name.replace('_', '-')}" for name in names]
+    return [_flag(name) for name in names]
+
+
+def overruled_warnings(entry: Entry, is_taken_up: bool) -> list[str]:
+    """A flag is only a default for a new job, so that goes without saying, unless it is about permissions."""
+    return [
+        f'{_flag(name)} is overruled for the jobs whose line sets "{name}"; editing a line starts its job anew'
+        for name in entry.overruled
+        if is_taken_up or name == "access"
+    ]
+
+
+def checks_given(entry: Entry) -> tuple[str, ...]:
+    return tuple(name for name in entry.given if name in _CHECKS)
+
+
+def unchecked_warnings(entry: Entry, ended_with: Job | None) -> list[str]:
+    """For a job that is not run again. With no `ended_with`, it dates from before there were checks."""
+    checks = checks_given(entry)
+    if not checks:
+        return []
+    earlier = replace(entry, job=ended_with or Job(entry.job.harness, ""))
+    flags = unheeded(replace(entry, given=checks), earlier)
+    return [f"{flag} does not apply to the jobs that had already ended" for flag in flags]
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _plain(entry: Entry) -> dict[str, bytes]:

@@ -16,7 +16,16 @@ from ...store.home import StoreError
 from .. import state
 from ..common import Listener, Standing, is_fatal, is_final, standing_of
 from ..jobs import Entry, admitted
-from ..options import Options, check_directory, directory_warning, kept, unheeded
+from ..options import (
+    Options,
+    check_directory,
+    checks_given,
+    directory_warning,
+    kept,
+    overruled_warnings,
+    unchecked_warnings,
+    unheeded,
+)
 from .payloads import MAX_ENTRY, VERSION, Order, Progress, size
 from .remote import connected
 from .server import Server
@@ -81,8 +90,7 @@ class Submission:
             plans[entry.key] = await self._plan(await trio.to_thread.run_sync(self._with_notify, entry))
 
         await _for_each(entries, plan, _AT_ONCE)
-        for warning in await trio.to_thread.run_sync(self._notes.edit_warnings, entries):
-            await self._listener.warn(warning)
+        await self._warn(await trio.to_thread.run_sync(self._notes.edit_warnings, entries))
         for entry in entries:
             result = plans[entry.key].result
             if result:
@@ -110,12 +118,17 @@ class Submission:
             await self._check_directory(entry, order.progress.cwd)
             for flag in unheeded(entry, order.entry):
                 await self._listener.warn(f"{flag} does not apply to the jobs that Temporal already has")
+            await self._warn(overruled_warnings(entry, is_taken_up=True))
             return _Plan(entry)
         end = await self._remote.end(entry)
         await self._check_directory(entry, end.cwd)
         result = _result(end)
         if is_final(result, self._retry_failed):
+            if checks_given(entry):  # Otherwise it is not worth a request.
+                order = await self._remote.order(entry)
+                await self._warn(unchecked_warnings(entry, order.entry.job))
             return _Plan(entry, result=result)
+        await self._warn(overruled_warnings(entry, is_taken_up=True))
         earlier = (await self._remote.order(entry)).entry
         stored = Options(replace(earlier.job, cwd=end.cwd), earlier.policy)
         has_failed = result.status == "failed" and bool(result.attempts)
@@ -125,6 +138,10 @@ class Submission:
         reported = result.attempts[-1].number if result.attempts else end.reported
         resumed = await trio.to_thread.run_sync(admitted, resumed)
         return _Plan(_sendable(resumed), start=replace(end, reported=reported, result=None))
+
+    async def _warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            await self._listener.warn(warning)
 
     async def _check_directory(self, entry: Entry, began_in: str) -> None:
         check_directory(entry, began_in)

@@ -1,8 +1,9 @@
 """Run a file of jobs. Run it again after any interruption, and it goes on where it was.
 
 Each line is a JSON object with id, harness and prompt, and optionally required, args, and any option
-of `run` under its own name. The options given here are the defaults. A job that has begun keeps its
-options, except for those given here.
+of `run` under its own name. The options given here are the defaults: a line's own key always wins.
+A job that has begun keeps its options, except for those that are given here and not in its line.
+A job that has ended is not checked again.
 
 examples:
   agentsup batch jobs.jsonl -j 8 --access edit
@@ -25,6 +26,7 @@ from ...batch.common import Listener, Parked, Standing, reserve_descriptors
 from ...batch.directories import shared_by_writers
 from ...batch.jobs import Entry
 from ...batch.local import Batch
+from ...batch.options import overruled_warnings
 from ...batch.recall import standing
 from ...batch.state import State
 from ...store import home
@@ -143,12 +145,13 @@ def _drive(args: Namespace, entries: Sequence[Entry], run: Runner, board: Board)
     """Returns the signal that interrupted it."""
     shared = shared_by_writers(entries) if args.jobs > 1 or args.temporal else None
     missing = {warning for entry in entries for warning in missing_fallbacks(entry.job)} if not args.temporal else ()
+    overruled = {warning for entry in entries for warning in overruled_warnings(entry, is_taken_up=False)}
 
     async def work() -> int | None:
         async with interruptible(max(entry.policy.grace for entry in entries)) as interrupt:
             if shared:
                 await board.warn(f"several jobs may write to {shared} at once; give each a cwd")
-            for warning in missing:
+            for warning in (*overruled, *missing):
                 await board.warn(warning)
             await run(entries, board, interrupt.stop)
         return interrupt.signal
