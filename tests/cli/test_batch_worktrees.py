@@ -1,8 +1,9 @@
 import json
 import re
 
-from agentsup.testing import Say, Shell
-from tests.helpers import agentsup, finish, git, lines, start, wait_for
+from agentsup.testing import HttpError, Say, Shell
+from tests.cli.test_batch import batch, write
+from tests.helpers import agentsup, finish, git, in_turn, lines, start, wait_for
 
 
 def test_fifty_jobs_that_edit_one_file_get_a_branch_each_through_a_kill_of_the_batch(stage, repository):
@@ -30,3 +31,17 @@ def test_fifty_jobs_that_edit_one_file_get_a_branch_each_through_a_kill_of_the_b
         assert git(stage, "show", f"{branch}:a.txt") == result["id"] + "\n"
     assert (git(stage, "status", "-s"), len(git(stage, "worktree", "list").splitlines())) == ("", 1)
     assert not list(stage.state.glob("worktrees/*"))
+
+
+def test_a_prune_names_the_branch_of_a_failed_job_and_its_retry_is_told_that_the_work_is_not_there(stage, repository):
+    stage.model = in_turn(Shell("echo half > work"), HttpError(400), Say("Done."))
+    write(stage, "a")
+    (failed,) = lines(batch(stage, "--worktree")[0].stdout)
+    pruned = agentsup(stage, "prune", "--older-than=0")
+    branch = git(stage, "branch", "--list", "--format=%(refname:short)", "agentsup/*").strip()
+    assert git(stage, "show", f"{branch}:work") == "half\n"
+    assert f"on the branch {branch}" in pruned.stderr and pruned.stdout == f"{failed['run_id']}\nDeleted 1 run.\n"
+    done, statuses = batch(stage, "--retry-failed")
+    assert statuses == {"a": "succeeded"} and "job a starts over in a new worktree" in done.stderr
+    prompt = stage.api.requests[-1].messages[-1]
+    assert "are not in this one" in prompt and "Go on from there" not in prompt

@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from agentsup.batch.temporal.workflow import ACTIVITY, JobWorkflow
-from agentsup.testing import HttpError, Say
+from agentsup.testing import HttpError, Say, Shell
 from tests.helpers import PATIENCE, agentsup, finish, in_turn, lines, start, with_faults
 from tests.temporal.cluster import results
 
@@ -29,6 +29,33 @@ def test_a_retried_job_keeps_its_options_unless_they_are_given_anew(stage, clust
     begun = latest_start(stage.root / "one")
     assert (begun["job"]["access"], begun["policy"]["linger"], begun["policy"]["max_attempts"]) == ("read", 7, 3)
     assert len(lines((stage.project / "notices").read_text())) == 2
+
+
+def test_a_flag_that_a_line_overrules_and_a_check_that_comes_too_late_get_warnings(stage, cluster):
+    stage.model = in_turn(HttpError(400), Say("Done."))
+    cluster.worker("one")
+
+    def warnings(*flags):
+        return finish(cluster.batch({"prompt": "Go.", "access": "edit", "linger": 7}, flags=flags)).stderr
+
+    first = warnings("--access=read", "--linger=9")
+    assert "--access is overruled" in first and "--linger" not in first
+    assert "--linger is overruled" in warnings("--retry-failed", "--linger=9", "--verify=true")
+    assert "--verify" not in warnings("--verify=true")
+    assert "--verify does not apply to the jobs that had already ended" in warnings("--verify=false")
+
+
+def test_a_job_in_a_new_worktree_on_another_worker_is_told_that_its_files_are_not_there(stage, repository, cluster):
+    stage.model = in_turn(Shell("echo half > work"), HttpError(400), Say("Done."))
+    first = cluster.worker("one")
+    results(cluster.batch({"prompt": "Go.", "worktree": True}))
+    first.terminate()
+    finish(first)
+    cluster.worker("two")
+    results(cluster.batch({"prompt": "Go.", "worktree": True}, flags=["--retry-failed"]))
+    prompt = stage.api.requests[-1].messages[-1]
+    assert "echo half" in prompt and "are not in this one" in prompt
+    assert "Go on from there" not in prompt and "Files changed" not in prompt
 
 
 def test_another_directory_is_refused_an_edit_is_named_and_status_starts_nothing(stage, cluster):

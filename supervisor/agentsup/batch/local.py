@@ -70,6 +70,11 @@ class Batch:
             self._warnings += _unchecked(entry, past)
             return resumed  # It need not be able to run any more: its directory may have been cleared away.
         self._warnings += overruled_warnings(entry, is_taken_up=True)
+        if past.lost and not past.has_record and resumed.job.worktree:
+            self._warnings.append(
+                f"job {entry.id} starts over in a new worktree, since run {past.run.id} is gone; "
+                "any work that was saved stays on that run's branch"
+            )
         for flag in unheeded(entry, resumed):
             self._warnings.append(f"{flag} does not apply to the jobs that were interrupted")
         return self._admitted(resumed)

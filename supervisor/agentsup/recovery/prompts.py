@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from agentsup_harnesses.failures import FailureClass
 
 from ..result import CheckResult
@@ -24,6 +26,10 @@ _ADVICE = {
     "protect": "These paths are protected, and must be as they were. Restore them:",
     "schema": "The final answer must be JSON that fits the schema. Answer again; this was wrong with it:",
 }
+_OTHER_WORKTREE = (
+    "The task was begun in another worktree, and the changes to files that were made there are not in this one."
+    " Make them again if they are missing, but do not repeat what took effect outside that worktree."
+)
 
 
 def is_handoff(history: History, launch: Launch) -> bool:
@@ -41,10 +47,12 @@ def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote:
         return task
     ledger = history.ledger
     last = _last_that_ran(history)
-    parts = [
-        f"An earlier attempt at the task below {_cause(last)}. Go on from there, and finish the task.",
-        f"<task>\n{task}\n</task>",
-    ]
+    has_moved = _began_in_another_worktree(history)
+    advice = "Finish the task." if has_moved and not last else "Go on from there, and finish the task."
+    parts = [f"An earlier attempt at the task below {_cause(last)}. {advice}", f"<task>\n{task}\n</task>"]
+    if has_moved:
+        parts.append(_OTHER_WORKTREE)
+        ledger = replace(ledger, files=())
     if history.start.two_way:  # The session has the user's prompts.
         parts = [f"Your work on the user's latest request {_cause(last)}. Go on from there, and finish it."]
     if last and last.repeated:
@@ -69,6 +77,14 @@ def with_schema(prompt: str, schema: object) -> str:
     """For a CLI that cannot be given the schema itself."""
     text = json.dumps(schema, ensure_ascii=False).replace("@", r"\u0040")
     return f"{prompt}\n\nYour final message must be JSON alone, and must fit this JSON Schema:\n{text}\n"
+
+
+def _began_in_another_worktree(history: History) -> bool:
+    """A run that takes a job over gets a worktree of its own, unless it is a follow-up."""
+    if not history.files.worktree or history.start.job.resume:
+        return False
+    # After a `resume`, only the calls of attempt 0 show that there was an earlier run.
+    return bool(history.start.inherited) or any(entry.attempt == 0 for entry in history.ledger.calls)
 
 
 def _last_that_ran(history: History) -> Try | None:

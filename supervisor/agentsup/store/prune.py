@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from ..recovery.files import Files
-from ..recovery.records import WorktreePlanned, WorktreeSaved
+from ..recovery.records import Saved, WorktreePlanned, WorktreeSaved
 from ..workspace.errors import WorkspaceError
 from . import follow_ups, journal
 from .home import Claims, StoreError
@@ -74,15 +74,17 @@ def _remove(run: Run, dry: bool, warn: Warn, check_cancelled: CheckCancelled) ->
         if not _has_ended(run):  # With the run goes the only way to find what it has left running.
             run.end_leftovers()
         try:
-            _save_worktree(run, check_cancelled)
+            saved = _save_worktree(run, check_cancelled)
         except WorkspaceError as error:
             warn(f"run {run.id} stays, since the work in its worktree could not be saved: {error}")
             return False
+        if saved.branch:
+            warn(f"the unfinished work of run {run.id} is on the branch {saved.branch}")
         shutil.rmtree(run.path)
     return True
 
 
-def _save_worktree(run: Run, check_cancelled: CheckCancelled) -> None:
+def _save_worktree(run: Run, check_cancelled: CheckCancelled) -> Saved:
     """Commits any work to its branch."""
     files = Files()
     with suppress(StoreError):
@@ -90,13 +92,13 @@ def _save_worktree(run: Run, check_cancelled: CheckCancelled) -> None:
             if isinstance(record, WorktreePlanned | WorktreeSaved):
                 files.apply(record)
     if not files.worktree or (files.saved and not files.saved.warning):
-        return
+        return Saved()
     from ..workspace import worktrees
 
     with closing(Claims(run.home)) as claims:
         if not claims.take(follow_ups.claim_on(files.worktree)):
             raise WorkspaceError(f"another run is working in {files.worktree.path}")
-        worktrees.salvage(files.worktree, f"Save the unfinished work of agentsup run {run.id}", check_cancelled)
+        return worktrees.salvage(files.worktree, f"Save the unfinished work of agentsup run {run.id}", check_cancelled)
 
 
 async def in_background(home: Path) -> None:
