@@ -68,6 +68,7 @@ class Reader(ABC):
 
     wire: ClassVar[Any]  # A union of tagged structs, in which every field has a default.
     filler: ClassVar[tuple[bytes, ...]] = ()  # How the many lines start that only show work. They are not decoded.
+    chores: ClassVar[tuple[str, ...]] = ()  # The tools that only plan or delegate. Their success is no work.
     noise: ClassVar[str] = "(?i:warn)"  # How the lines on stderr start that never say why the CLI ended.
     error_start: ClassVar[str] = "Error: "  # How its own error lines on stderr start.
 

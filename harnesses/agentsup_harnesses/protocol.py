@@ -74,6 +74,7 @@ class Protocol:
         self._message_open = False
         self._answered = False  # Since the last call began.
         self._succeeded = False  # A call of this process, where `_deeds` is of the whole run.
+        self._worked = False  # The same, without chores.
         self._sandbox_failed = False
         self._denied: set[tuple[str, str]] = set()  # By name and detail.
         self._insisting = False  # The latest call is one that was denied before.
@@ -221,7 +222,9 @@ class Protocol:
         call = event.call
         self.calls += 1
         self.open_calls.pop(call.id, None)
-        self._deeds = self._deeds.after(call, event.outcome)
+        is_a_chore = event.outcome == "ok" and call.name in self._reader.chores
+        if not is_a_chore:
+            self._deeds = self._deeds.after(call, event.outcome)
         if event.outcome == "denied":
             if len(self._denied) >= _MAX_CALLS_KEPT:
                 self._denied.clear()
@@ -230,6 +233,7 @@ class Protocol:
         self._insisting = False
         if event.outcome == "ok":
             self._succeeded = True
+            self._worked = self._worked or not is_a_chore
         elif sandbox_failed(call, event.output):
             self._sandbox_failed = True
 
@@ -310,7 +314,7 @@ class Protocol:
         thwarted = (deeds.denied and not deeds.succeeded) or (write_denied and not deeds.changed)
         if thwarted and access != "read":
             signs.add(Sign.TOOLS_DENIED)
-        if self._sandbox_failed and not self._succeeded:
+        if self._sandbox_failed and not self._worked:
             signs.add(Sign.SANDBOX_FAILED)
         if not self._answered and self.open_calls and not self._turn_promised:
             signs.add(Sign.BROKE_OFF)

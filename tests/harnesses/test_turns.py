@@ -102,6 +102,15 @@ def test_a_sandbox_that_cannot_start_fails_a_turn_in_which_nothing_succeeded(har
 
 
 @pytest.mark.parametrize(
+    ("output", "expected"), [(NO_SANDBOX, "launch_failure"), ("This command requires approval", "permission_denied")]
+)
+def test_a_chore_is_no_work_where_a_read_is(output, expected):
+    thwarted = [*claude_call("Bash", {"command": "make"}, output, is_error=True), say("claude", "Done.")]
+    assert label(turn("claude", *claude_call("TodoWrite", {}, "Noted."), *thwarted)) == expected
+    assert label(turn("claude", *claude_call("Read", {}, "Some text."), *thwarted)) == "ok"
+
+
+@pytest.mark.parametrize(
     ("content", "expected"),
     [
         ("Permission to use Bash with command make has been denied.", "permission_denied"),

@@ -7,11 +7,12 @@ import pytest
 
 import agentsup_harnesses as harnesses
 from agentsup import Policy, run_sync
-from agentsup.testing import Crash, Say, Shell
+from agentsup.testing import Crash, Say, Shell, Tool
 from agentsup_harnesses.harness import Request
 from tests.harnesses.cases import judge, label
-from tests.helpers import agentsup, in_turn, lines
+from tests.helpers import agentsup, classes, in_turn, lines
 from tests.live.scenarios import SETTINGS, STOP, WAKEUP, gemini_hook
+from tests.live.subagents import DELEGATE, with_subagent
 
 ONCE = Policy(max_attempts=1)
 PATCH = Shell("apply_patch <<'END'\n*** Begin Patch\n*** Add File: hello.txt\n+hello\n*** End Patch\nEND")
@@ -101,3 +102,22 @@ def test_recovery_keeps_the_work_done_since_resume_session_at(stage):
     job = stage.job("claude", "Go on.", resume=first["session_id"], args=["--resume-session-at", first["uuid"]])
     assert run_sync(job).attempts[-1].rung == "same_session"
     assert "echo work" in [command for command, _ in stage.api.requests[-1].calls]
+
+
+TODO = {"content": "Migrate", "status": "pending", "priority": "high"}
+CHORES = {
+    "claude": Tool("ToolSearch", {"query": "select:WebFetch"}),
+    "gemini": Tool("update_topic", {"title": "Migrate", "summary": "Begin.", "strategic_intent": "Migrate."}),
+    "opencode": Tool("todowrite", {"todos": [TODO]}),
+}
+
+
+@pytest.mark.parametrize("name", CHORES)
+def test_a_chore_does_not_make_up_for_a_denied_command(stage, name):
+    stage.model = in_turn(CHORES[name], Shell("python3 migrate.py"), Say("I may not."))
+    assert classes(run_sync(stage.job(name, "Migrate.", access="edit"))) == ["permission_denied"]
+
+
+def test_nor_does_starting_the_subagent_that_is_denied_it(stage):
+    stage.model = with_subagent("claude", [DELEGATE], [Shell("python3 migrate.py")])
+    assert classes(run_sync(stage.job("claude", "Migrate.", access="edit"))) == ["permission_denied"]

@@ -16,14 +16,16 @@ from ..wire import Json, dump
 from . import lines
 from .usage import Tally
 
+_CHORES = (
+    *("Task", "Agent"),  # A subagent's own calls are in the stream too, and are judged one by one.
+    *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "EnterPlanMode"),
+    *("ToolSearch", "Skill", "StructuredOutput", "AskUserQuestion"),
+)
 _KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys(("Bash", "PowerShell"), "shell"),
     **dict.fromkeys(("Write", "Edit", "MultiEdit", "NotebookEdit"), "write"),
-    **dict.fromkeys(("Read", "Glob", "Grep", "LS", "WebFetch", "WebSearch", "ToolSearch", "Skill"), "read"),
-    # A subagent's own calls are in the stream too, and are judged one by one.
-    **dict.fromkeys(("Task", "Agent", "TodoWrite", "StructuredOutput", "AskUserQuestion"), "read"),
-    **dict.fromkeys(("TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TaskOutput", "EnterPlanMode"), "read"),
-    "ScheduleWakeup": "read",
+    **dict.fromkeys(("Read", "Glob", "Grep", "LS", "WebFetch", "WebSearch", "TaskOutput", "ScheduleWakeup"), "read"),
+    **dict.fromkeys(_CHORES, "read"),
 }
 _TASK_OUTCOMES: dict[str | None, ev.Outcome] = {"completed": "ok", "failed": "failed"}
 _ENDS_A_TURN = ("StructuredOutput", "ScheduleWakeup")
@@ -59,6 +61,7 @@ def recognises(event: Json) -> bool:
 
 class ClaudeReader(Reader):
     wire = lines.Line
+    chores = _CHORES
     filler = (b'{"type":"stream_event"',)
     noise = r"(?i:warn)|\[claude-code:"
     error_start = r"(?:API )?Error\b(?!.*\b(?:MCP|hook)\b)"

@@ -94,6 +94,7 @@ def recognises(event: Json) -> bool:
 
 class CursorReader(Reader):
     wire = Line
+    chores = ("updateTodos",)
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)

@@ -27,6 +27,7 @@ def recognises(event: Json) -> bool:
 
 class OpencodeReader(Reader):
     wire = lines.Line
+    chores = ("todoread", "todowrite", "skill")
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)
