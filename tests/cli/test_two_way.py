@@ -180,3 +180,10 @@ def test_a_line_past_the_limit_ends_the_session_with_the_reason(stage):
     client.say("x" * MAX_LINE)
     assert "a line of over 32 MiB" in client.until("result")["errors"][0]
     assert client.close().returncode == 78
+
+
+def test_a_hollow_turn_is_reported_while_the_session_goes_on(stage):
+    client = Client(stage)
+    client.turn("hollow")
+    assert "attempt 1: invalid_response" in client.process.stderr.readline()
+    client.close()

@@ -134,7 +134,8 @@ class Story:
         if goes_on or line:
             yield from self._failed_checks
             self._failed_checks = []
-        if goes_on and self._failed:
+        is_two_way = self._start is not None and self._start.two_way  # Its next turn may never come.
+        if self._failed and (goes_on or is_two_way):
             yield "yellow", one_line(f"attempt {self._failed.number}: {wording.outcome(self._failed)}")
             self._failed = None
         if line:
