@@ -45,3 +45,4 @@ def test_a_prune_names_the_branch_of_a_failed_job_and_its_retry_is_told_that_the
     assert statuses == {"a": "succeeded"} and "job a starts over in a new worktree" in done.stderr
     prompt = stage.api.requests[-1].messages[-1]
     assert "are not in this one" in prompt and "Go on from there" not in prompt
+    assert "this result leaves out its worktree and its usage" in lines(done.stdout)[0]["warnings"][-1]

@@ -44,6 +44,8 @@ def test_any_field_of_a_result_is_bounded_and_redacted():
 
 def test_data_is_sent_whole_or_not_at_all():
     sent = grown(data={"key": "PROJ-1234", "password": "hunter22"})
-    assert (sent.data, sent.warnings) == ({"key": "PROJ-1234", "password": "[redacted]"}, ())
+    assert sent.data == {"key": "PROJ-1234", "password": "[redacted]"}
+    assert sent.warnings == ("What looks like a secret is redacted in the answer; run r has it unchanged.",)
+    assert grown(data={"key": "PROJ-1234"}).warnings == ()
     sent = grown(data=["😀" * 1000] * 500)
     assert sent.data is None and "is cut" in sent.warnings[-1]

@@ -107,6 +107,9 @@ def _warnings(history: History) -> tuple[str, ...]:
     for each in history.turns:
         if each.failure and each is not history.tries[-1]:
             warnings.append(f"The turn of attempt {each.attempt.number} failed: {each.failure.message}")
+    if history.has_inherited:
+        left_out = "its worktree and its usage" if history.files.worktree else "its changes and its usage"
+        warnings.append(f"An earlier run began this job, and this result leaves out {left_out}.")
     if _has_lost_the_conversation(history):
         warnings.append("This follow-up went on in a new session, so it has lost the earlier conversation.")
     return tuple(dict.fromkeys(warnings))

@@ -50,6 +50,7 @@ class History:
         self.spent = 0  # How many of the tries no longer count, since the run or a turn has begun anew.
         self.before_start = 0  # How many came before the latest start.
         self.just_resumed = False
+        self.has_inherited = False  # The job was begun by another run.
         self.current: Current | None = None
         self.previous_step: Step | None = None  # Since the latest attempt, check or start.
         self.rollback_failed = False
@@ -171,6 +172,7 @@ class History:
 
     def _begin(self, start: RunStarted) -> None:
         if start.inherited:
+            self.has_inherited = True
             self._ledger = replace(start.inherited, open={}, cut_short=True)
             self._calls = CallLog(start.inherited)
             self._inherited_usage = start.inherited.usage

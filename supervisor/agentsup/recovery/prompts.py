@@ -81,10 +81,7 @@ def with_schema(prompt: str, schema: object) -> str:
 
 def _began_in_another_worktree(history: History) -> bool:
     """A run that takes a job over gets a worktree of its own, unless it is a follow-up."""
-    if not history.files.worktree or history.start.job.resume:
-        return False
-    # After a `resume`, only the calls of attempt 0 show that there was an earlier run.
-    return bool(history.start.inherited) or any(entry.attempt == 0 for entry in history.ledger.calls)
+    return history.has_inherited and bool(history.files.worktree) and not history.start.job.resume
 
 
 def _last_that_ran(history: History) -> Try | None:

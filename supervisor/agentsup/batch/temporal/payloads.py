@@ -70,6 +70,9 @@ class Packer:
 
     def result(self, result: Result) -> Result:
         whole: Result = _mapped(result, self._redacted)
+        if (whole.text, whole.data) != (result.text, result.data):
+            warning = f"What looks like a secret is redacted in the answer; run {result.run_id} has it unchanged."
+            whole = replace(whole, warnings=(*whole.warnings, warning))
         cut = _fitted(whole, MAX_RESULT)
         if cut == whole:
             return whole
