@@ -41,6 +41,8 @@ class Sign(StrEnum):
 
     ACCESS_LOST = "access-lost"  # The CLI did not get the rules of the access level.
     BROKE_OFF = "broke-off"  # It ended at a call, with no reply to it.
+    CALL_DENIED = "call-denied"  # Although the stream shows no such call.
+    CALL_UNSTARTED = "call-unstarted"  # Likewise, for a call whose sandbox could not start.
     COMPACTION_LOOP = "compaction-loop"  # No compaction makes the conversation fit.
     EMPTY_REPLY = "empty-reply"
     HOOK_SUSPECTED = "hook-suspected"  # It ended as it does when a hook stops it, and such hooks are configured.
@@ -56,7 +58,7 @@ class Sign(StrEnum):
     STARTUP_FAILURE = "startup-failure"
     TOOLS_DENIED = "tools-denied"
     COMMAND_FAILED = "command-failed"  # The prompt is a slash command that the CLI could not run.
-    WRITE_DENIED = "write-denied"  # Although the stream shows no such call.
+    WRITE_DENIED = "write-denied"  # As `CALL_DENIED`, for a write.
 
 
 class Evidence(Struct, frozen=True, kw_only=True):

@@ -265,7 +265,7 @@ class Protocol:
         if self._lines.skipped:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
         if verdict.state == "completed" and not verdict.failure:
-            warnings += self._doubts(exit)
+            warnings += self._doubts(exit, stderr)
         return replace(verdict, warnings=tuple(warnings))
 
     def _judge(
@@ -310,11 +310,12 @@ class Protocol:
         """What is wrong with a turn that the CLI calls a success."""
         signs = set()
         deeds = self._deeds
+        denied = deeds.denied or Sign.CALL_DENIED in reported.signs
         write_denied = deeds.write_denied or Sign.WRITE_DENIED in reported.signs
-        thwarted = (deeds.denied and not deeds.succeeded) or (write_denied and not deeds.changed)
+        thwarted = (denied and not deeds.succeeded) or (write_denied and not deeds.changed)
         if thwarted and access != "read":
             signs.add(Sign.TOOLS_DENIED)
-        if self._sandbox_failed and not self._worked:
+        if (self._sandbox_failed or Sign.CALL_UNSTARTED in reported.signs) and not self._worked:
             signs.add(Sign.SANDBOX_FAILED)
         if not self._answered and self.open_calls and not self._turn_promised:
             signs.add(Sign.BROKE_OFF)
@@ -324,11 +325,12 @@ class Protocol:
             signs.add(Sign.LINE_LOST)
         return signs
 
-    def _doubts(self, exit: Exit) -> list[str]:
+    def _doubts(self, exit: Exit, stderr: str) -> list[str]:
         doubts = []
-        if self._deeds.denied:
+        signs = self._reader.evidence("completed", exit, stderr).signs
+        if self._deeds.denied or Sign.CALL_DENIED in signs:
             doubts.append("Some tool calls were denied.")
-        if self._sandbox_failed:
+        if self._sandbox_failed or Sign.CALL_UNSTARTED in signs:
             doubts.append("Some commands did not run, because the sandbox could not start.")
         is_unfinished = self.background or self.open_calls or self._turn_promised or self._open_turns > 0
         if is_unfinished and not exit.lives_on:

@@ -61,6 +61,8 @@ _TIMER = Rule("timer/expired", FailureClass.TIMEOUT, _TIMERS, Strength.LAST_RESO
 _SILENT = Rule("exit/no-terminal-event", FailureClass.INVALID_RESPONSE, ExitedCleanly(), Strength.LAST_RESORT)
 # Another attempt would print the same line again.
 _LINE_LOST = Rule("output/line-too-long", FailureClass.AGENT_FAILED, Shows(Sign.LINE_LOST))
+# A fallback would run the prompt that the hook refused.
+HOOK_SUSPECTED = Rule("result/hook-suspected", FailureClass.PERMISSION_DENIED, Shows(Sign.HOOK_SUSPECTED))
 
 # What holds for every CLI. Among rules of one strength, these stand before its own.
 _BEFORE: Rules = {

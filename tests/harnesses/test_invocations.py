@@ -331,3 +331,17 @@ def test_a_retry_notice_of_codexs_does_not_hold_up_the_relay(notice):
 @pytest.mark.parametrize("event", [{"subtype": "init"}, {"type": ["system"], "subtype": "init"}])
 def test_an_event_without_a_proper_type_opens_no_turn(harness, event):
     assert harnesses.get(harness).wrapper.opens(event) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "args", "expected"),
+    [
+        ('{"hooks": {"UserPromptSubmit": []}}', (), True),
+        ("[[hooks.SessionStart]]", (), True),
+        ('[hooks.state."guard@local:hooks/hooks.json:user_prompt_submit:0:0"]', (), True),
+        ("", ("--dangerously-bypass-hook-trust",), True),
+        ('{"hooks": {"PostToolUse": []}}', (), False),
+    ],
+)
+def test_codex_knows_of_hooks_that_could_stop_a_turn_in_silence(text, args, expected):
+    assert harnesses.get("codex").invoke(Request(files={"config": text}, args=args)).stop_hooks is expected

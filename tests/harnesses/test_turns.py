@@ -261,3 +261,22 @@ def test_claudes_deltas_are_progress_however_they_are_spelt(line):
     protocol = Protocol(harnesses.get("claude"))
     assert protocol.feed(line + b"\n") == []
     assert (protocol.progress, protocol.skipped) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ("Command blocked by PreToolUse hook: No.", "permission_denied"),
+        (
+            r'exec_command failed: CreateProcess { message: "Rejected(\"approval request failed\")" }',
+            "permission_denied",
+        ),
+        ("failed to spawn code-mode host /opt/host: host executable was not found", "launch_failure"),
+        ("apply_patch verification failed: Command blocked by PreToolUse hook", "ok"),
+    ],
+)
+def test_a_call_that_codex_only_logs_as_not_run_fails_a_turn_in_which_none_worked(result, expected):
+    stderr = f"2026-01-01T00:00:00.000000Z ERROR codex_core::tools::router: error={result}\n"
+    alone = judge("codex", jsonl(say("codex", "I could not."), END["codex"]), stderr)[1]
+    beside = judge("codex", jsonl(*command("codex", "Made."), END["codex"]), stderr)[1]
+    assert (label(alone), label(beside), bool(beside.warnings)) == (expected, "ok", expected != "ok")

@@ -3,7 +3,7 @@
 from .. import wording
 from ..conditions import Code, Says
 from ..failures import FailureClass
-from ..rules import Rule, Rules, Strength
+from ..rules import HOOK_SUSPECTED, Rule, Rules, Strength
 from ..statuses import API_ERRORS
 
 _TURN = (
@@ -33,6 +33,7 @@ _TURN = (
 _OVERSIZED = Rule("stderr/prompt-too-long", FailureClass.CONTEXT_OVERFLOW, Says(r"^Error: .*Input exceeds the maximum"))
 
 RULES: Rules = {
+    "completed": (HOOK_SUSPECTED,),
     "failed": _TURN,
     "stalled": _TURN,
     "stuck": (wording.PROMPTING,),

@@ -36,6 +36,8 @@ _SANDBOX_FLAGS = (
 # The workspace-write sandbox puts these into each writable root for as long as a command runs.
 _PLACEHOLDERS = (".agents", ".aws", ".codex", ".git")
 _SCHEMA = "schema.json"
+# The hooks that can end a turn in silence, where they are defined or trusted. With the flag, a plugin's leave no trace.
+_STOP_HOOKS = r"UserPromptSubmit|SessionStart|:user_prompt_submit:|:session_start:|^--dangerously-bypass-hook-trust$"
 _FAST_MODE = r"""(?m)^[^#\n]*service_tier\s*=\s*["']?(fast|priority)"""
 
 
@@ -90,6 +92,7 @@ def invoke(request: Request) -> Invocation:
         switched_off=tuple(off),
         warnings=tuple(warnings),
         litter=tuple(str(root / name) for root in roots for name in _PLACEHOLDERS),
+        stop_hooks=is_configured(request, _STOP_HOOKS),
         takes_schema=bool(schema),
         files={_SCHEMA: schema} if schema else {},
     )
@@ -113,15 +116,14 @@ def probe(request: Request) -> tuple[str, ...] | None:
 
 
 def config_files(request: Request) -> list[str]:
-    """Only the configuration says which servers are required, and whether a recovery repeats a cap."""
-    if request.opening and not request.safer:
-        return []
+    """Only the configuration tells of hooks, of required servers, and of a cap that a recovery repeats."""
     native = GRAMMAR.scan(request.args)
     home = PurePath(request.cwd, request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))
     project = PurePath(request.cwd, native.value("--cd") or "")
-    paths = [home / "config.toml", *(home / f"{name}.config.toml" for name in native.values("--profile"))]
-    paths += [folder / ".codex/config.toml" for folder in (project, *project.parents)]
-    return [*(escape(str(path)) for path in paths), "/etc/codex/*.toml"]
+    layers = [home, *(folder / ".codex" for folder in (project, *project.parents))]
+    paths = [layer / name for layer in layers for name in ("config.toml", "hooks.json")]
+    paths += [home / f"{name}.config.toml" for name in native.values("--profile")]
+    return [*(escape(str(path)) for path in paths), "/etc/codex/*.toml", "/etc/codex/hooks.json"]
 
 
 def _optional_servers(request: Request) -> list[str] | None:

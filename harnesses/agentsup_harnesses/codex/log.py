@@ -17,6 +17,7 @@ from ..events import Call, CallEnded, CallStarted, Outcome
 from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
 from ..wire import parse
 from .invocation import GRAMMAR
+from .refusals import is_denial
 
 
 class Tokens(Struct):
@@ -201,13 +202,10 @@ class CodexParser(Parser):
         heading, _, printed = answer.partition("\nOutput:\n")
         if not calls or heading.startswith("Script running"):
             return ()
-        # A script that runs one command and prints its result leaves no doubt.
-        result = parse(printed.encode()) or {}
-        exit_code = result.get("exit_code")
-        if [call.id for call in calls] == [f"{script_id}/only"] and isinstance(exit_code, int) and exit_code:
-            (call,) = calls
-            del self._doubts[call.id]
-            return [CallStarted(call), CallEnded(call, "failed", clip(str(result.get("output", ""))), exit_code)]
+        ended = _only_ending(calls[0], heading, printed) if calls[0].id == f"{script_id}/only" else None
+        if ended:
+            del self._doubts[ended.call.id]
+            return [CallStarted(ended.call), ended]
         for call in calls:
             self._doubts[call.id] = CallEnded(call, "unknown", clip(printed))
         return ()
@@ -290,7 +288,9 @@ def _ending(call: Call, answer: str) -> CallEnded | None:
     heading, has_output, output = answer.partition("\nOutput:\n")
     if call.name == "sleep":
         return CallEnded(call, "ok")
-    if not has_output:  # Codex refused it, could not start it, or was interrupted.
+    if is_denial(answer):
+        return CallEnded(call, "denied", clip(answer))
+    if not has_output:  # Codex could not start it, or was interrupted.
         return CallEnded(call, "unknown" if "aborted" in heading else "failed", clip(answer))
     if "\nProcess running" in heading:
         return None
@@ -299,6 +299,18 @@ def _ending(call: Call, answer: str) -> CallEnded | None:
         return CallEnded(call, "unknown", clip(output))
     exit_code = int(status[1])
     return CallEnded(call, "failed" if exit_code else "ok", clip(output), exit_code)
+
+
+def _only_ending(call: Call, heading: str, printed: str) -> CallEnded | None:
+    """How a script's one command ended, if the script printed its result or broke off at its refusal."""
+    error = printed.removeprefix("Script error:\n")
+    if heading.startswith("Script failed") and is_denial(error):
+        return CallEnded(call, "denied", clip(error))
+    result = parse(printed.encode()) or {}
+    exit_code = result.get("exit_code")
+    if isinstance(exit_code, int) and exit_code:
+        return CallEnded(call, "failed", clip(str(result.get("output", ""))), exit_code)
+    return None
 
 
 def _files(env: Mapping[str, str], cwd: str, thread_id: str) -> list[str]:

@@ -14,6 +14,7 @@ from ..calls import MAX_DETAIL, clip, describe
 from ..evidence import Ending, Evidence, Exit, Sign, is_generic, stated_in
 from ..harness import Reader
 from ..wire import Json
+from . import refusals
 
 
 class Change(Struct, gc=False):
@@ -89,15 +90,8 @@ class TurnFailed(Struct, tag="turn.failed"):
 Line = ThreadStarted | TurnStarted | ItemStarted | ItemUpdated | ItemCompleted | Notice | TurnCompleted | TurnFailed
 
 _OUTCOMES: dict[str, ev.Outcome] = {"failed": "failed", "declined": "denied", "in_progress": "unknown"}
-# How Codex starts the result of a call that it refused, and reports as failed.
-_DENIED = (
-    r"(?:exec command|patch) rejected|user (?:cancelled|rejected) MCP tool call|MCP tool call (?:requires|blocked)"
-    r"|(?:Command|Tool call) blocked by \w+ hook|`.*` rejected: (?:blocked by )?policy"
-)
 # The error that ends a turn comes as a notice too, but without these words.
 RETRY = r"^Reconnecting|; retrying \d"
-# A patch that it refuses is a failed change or no event at all, and only its log says why.
-_PATCH_REJECTED = r"(?m)^\S+ +ERROR codex_\S+: .{0,120}(?:patch rejected|file change approval is not supported)"
 
 
 def recognises(event: Json) -> bool:
@@ -112,6 +106,8 @@ class CodexReader(Reader):
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
         super().__init__(args, open_calls)
         self._has_schema = any(arg.partition("=")[0] == "--output-schema" for arg in args)
+        self._is_resumed = "resume" in args
+        self._heard_model = False
         self._has_just_complained = False
         self._answer = ""  # The latest message, unless a call began after it.
 
@@ -136,8 +132,12 @@ class CodexReader(Reader):
         return ev.WORKING
 
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
-        if ending == "completed" and re.search(_PATCH_REJECTED, stderr):
-            return replace(self.report, signs=self.report.signs | {Sign.WRITE_DENIED})
+        if ending == "completed":
+            refused = refusals.logged(stderr)
+            signs = self.report.signs | refused.signs
+            if exit.stop_hooks and not self._heard_model:
+                signs |= {Sign.HOOK_SUSPECTED}
+            return Evidence(words=refused.words, signs=signs)
         if ending == "stalled" and self._has_just_complained:  # It has not got past that, whatever it calls it.
             return replace(self.report, signs=self.report.signs | {Sign.RETRYING})
         return super().evidence(ending, exit, stderr)
@@ -150,11 +150,12 @@ class CodexReader(Reader):
         return (ev.CallStarted(call),)
 
     def _completed(self, item: Item) -> Sequence[ev.Event]:
+        if item.type == "error":  # It is only a warning.
+            return ()
+        self._heard_model = True
         if item.type == "agent_message":
             self._answer = item.text
             return (ev.Text(item.text),)
-        if item.type == "error":  # It is only a warning.
-            return ()
         if item.id in self.open_calls:
             return (_ended(self.open_calls[item.id], item),)
         call = _call(item)
@@ -175,6 +176,8 @@ class CodexReader(Reader):
             self.report = Evidence(signs=frozenset({Sign.SCHEMA_UNANSWERED}))
         if not line.usage:
             return (ev.TurnEnded(ok=True),)
+        if line.usage.input_tokens and not self._is_resumed:  # After a resume, they include the earlier turns'.
+            self._heard_model = True
         usage = ev.Usage(line.usage.input_tokens, line.usage.cached_input_tokens, line.usage.output_tokens or 0)
         return (ev.UsageReported(usage), ev.TurnEnded(ok=True))
 
@@ -197,7 +200,7 @@ def _ended(call: ev.Call, item: Item) -> ev.CallEnded:
     outcome = _OUTCOMES.get(item.status, "ok")
     if outcome == "ok" and item.exit_code:
         outcome = "failed"
-    if outcome == "failed" and re.match(_DENIED, output):
+    if outcome == "failed" and refusals.is_denial(output):
         outcome = "denied"
     return ev.CallEnded(call, outcome, output, item.exit_code)
 

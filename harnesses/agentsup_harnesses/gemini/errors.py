@@ -4,7 +4,7 @@ from .. import wording
 from ..conditions import Code, Either, OwnExitCode, Says, Shows
 from ..evidence import Sign
 from ..failures import FailureClass
-from ..rules import Rule, Rules, Strength
+from ..rules import HOOK_SUSPECTED, Rule, Rules, Strength
 from ..statuses import API_ERRORS, broad
 
 _AUTH = Rule("exit/auth", FailureClass.AUTH, Either(OwnExitCode(41), Code("FatalAuthenticationError")))
@@ -17,8 +17,7 @@ RULES: Rules = {
     "completed": (
         _GAVE_UP,
         _BLOCKED,
-        # A fallback would run the prompt that the hook refused.
-        Rule("result/hook-suspected", FailureClass.PERMISSION_DENIED, Shows(Sign.HOOK_SUSPECTED)),
+        HOOK_SUSPECTED,
         Rule("result/request-unsent", FailureClass.CONTEXT_OVERFLOW, Shows(Sign.REQUEST_UNSENT)),
     ),
     "failed": (
