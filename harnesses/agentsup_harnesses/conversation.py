@@ -1,11 +1,13 @@
 """A two-way session: a client program on one side, and on the other one process of the CLI after another."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+ReadFiles = Callable[[Sequence[str]], Mapping[str, str]]  # From glob patterns to each file's text, by path.
 
 
 class CannotRestore(Exception):
-    """A new process would lack something that the session had. The message says what, and holds no secret."""
+    """A recovery would lack something that the session had. The message says what, and holds no secret."""
 
 
 class Conversation(ABC):
@@ -41,6 +43,10 @@ class Conversation(ABC):
     @abstractmethod
     def died(self) -> None:
         """After the last line of a process."""
+
+    @abstractmethod
+    def review(self, env: Mapping[str, str], read: ReadFiles) -> None:
+        """Comes before each `begin`, for restrictions that only the CLI's files tell of. Raises `CannotRestore`."""
 
     @abstractmethod
     def begin(self, note: str) -> None:

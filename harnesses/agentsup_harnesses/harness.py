@@ -34,6 +34,7 @@ class Request(Struct, frozen=True, kw_only=True):
     resume: str | None = None
     opening: bool = True  # The run has had no session yet, so native flags that pick one still apply.
     slash_command: str | None = None  # The task, if it may be one and this attempt's prompt is a handoff.
+    recalled: tuple[bytes, ...] = ()  # With a handoff: the lines of earlier attempts that `Harness.recalls`.
     safer: bool = False
     allow: tuple[str, ...] = ()  # The starts of commands that may run under `edit` too.
     schema: Json | None = None  # For the answer.
@@ -172,6 +173,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     wrapper: Wrapper | None = None
     probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None
     config_files: Callable[[Request], Sequence[str]] = lambda request: ()  # Glob patterns.
+    recalls: Callable[[bytes], bool] | None = None  # Whether a line of output bears on how later attempts are invoked.
     directory: Callable[[Sequence[str]], str | None] = lambda args: None  # Where native arguments make it work.
     fork_flags: tuple[str, ...] = ()  # With one of these, a resumed conversation goes on under a new id.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.

@@ -142,6 +142,7 @@ def own_message(text):
         ("## Context Usage", {"num_turns": 0}, "ok"),
         ("Unknown skill: review", {"num_turns": 0}, "agent_failed"),
         ("No response requested.", {}, "invalid_response"),
+        ("Wording that a later version has.", {"stop_reason": "stop_sequence"}, "unknown"),
         ("API Error: 529 Overloaded", {}, "overloaded"),
         ("You've hit your limit · resets 3pm (UTC)", {}, "usage_limit"),
     ],

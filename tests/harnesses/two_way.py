@@ -66,6 +66,7 @@ class Bench:
     def __init__(self):
         self.session = Session(SEED)
         self.ours = None
+        self.files = {}
         self.play("launched; begin")
 
     def play(self, script):
@@ -75,6 +76,8 @@ class Bench:
             if name in "<>":
                 (self.cli if name == "<" else self.client)(LINES[words[0]](*words[1:]))
             else:
+                if name == "begin":
+                    self.session.review({}, lambda patterns: self.files)
                 getattr(self.session, name)(*{"begin": ["NOTE"], "end": ["Used up."]}.get(name, []))
         return self.take()
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers import console_script
+
 BIN = Path(__file__).parent / "clis/node_modules/.bin"
 REAL = ["codex", "claude", "gemini"]
 opencode_too = pytest.mark.parametrize("harness", [*REAL, "opencode"])  # For a scene with no call in flight.
@@ -39,3 +41,16 @@ def real():
 @pytest.fixture(params=REAL)
 def harness(request):
     return request.param
+
+
+@pytest.fixture
+def program(stage, monkeypatch):
+    from tests.live.sdk_program import Program  # Only these tests need the SDK.
+
+    for name in list(os.environ):  # The SDK hands its whole environment on.
+        monkeypatch.delenv(name)
+    for name, value in stage.env.items():
+        monkeypatch.setenv(name, value)
+    (stage.home / ".config/agentsup").mkdir(parents=True)
+    (stage.home / ".config/agentsup/config.toml").write_text("backoff = 0.01")
+    return Program(stage, console_script(stage, "agentsup-claude"))

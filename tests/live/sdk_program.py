@@ -82,3 +82,10 @@ class Program:
 async def until(condition):
     while not condition():
         await asyncio.sleep(0.01)
+
+
+async def turns(program, *prompts):
+    for prompt in prompts:
+        count = len(program.results)
+        yield prompt
+        await until(lambda: len(program.results) > count)  # noqa: B023

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import shutil
 import signal
@@ -14,32 +13,14 @@ import pytest
 from claude_agent_sdk.types import PermissionRuleValue
 
 from agentsup.testing import Crash, HttpError, Say, Shell, Stall, Tool
-from tests.helpers import ROOT, agentsup, console_script, in_turn, with_faults
-from tests.live.sdk_program import Program, until
+from tests.helpers import ROOT, agentsup, in_turn, with_faults
+from tests.live.sdk_program import turns, until
 from tests.live.subagents import BRIEF, DELEGATE, with_subagent
 
 ADD = Tool("mcp__app__add")
 # What the agent does after the kill. It needs the in-process server, the hook and the permission callback.
 THE_REST = (ADD, Shell("echo after >> log"), Say("Done."))
 both_apis = pytest.mark.parametrize("api", ["query", "client"])
-
-
-@pytest.fixture
-def program(stage, monkeypatch):
-    for name in list(os.environ):  # The SDK hands its whole environment on.
-        monkeypatch.delenv(name)
-    for name, value in stage.env.items():
-        monkeypatch.setenv(name, value)
-    (stage.home / ".config/agentsup").mkdir(parents=True)
-    (stage.home / ".config/agentsup/config.toml").write_text("backoff = 0.01")
-    return Program(stage, console_script(stage, "agentsup-claude"))
-
-
-async def turns(program, *prompts):
-    for prompt in prompts:
-        count = len(program.results)
-        yield prompt
-        await until(lambda: len(program.results) > count)  # noqa: B023
 
 
 def log(stage):

@@ -1,7 +1,7 @@
 """Anthropic's Claude Code: `claude -p --output-format stream-json`."""
 
 from ..harness import Harness
-from . import errors, invocation, log, processes, stream, wrap
+from . import errors, invocation, log, processes, skills, stream, wrap
 
 HARNESS = Harness(
     name="claude",
@@ -12,6 +12,7 @@ HARNESS = Harness(
     tested="2.1.358",
     invoke=invocation.invoke,
     config_files=invocation.config_files,
+    recalls=skills.may_tell_of_one,
     directory=invocation.directory,
     reader=stream.ClaudeReader,
     recognises=stream.recognises,

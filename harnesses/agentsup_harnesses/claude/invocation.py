@@ -7,10 +7,15 @@ from functools import partial
 from glob import escape
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from ..argv import Grammar
+from ..conversation import CannotRestore
+from ..exceptions import UsageError
 from ..harness import Invocation, Request, access_flags, allowed_prefixes, is_configured, no_new_worktree, repeated_caps
 from ..schemas import no_native_schema, portable
 from ..wire import Json, dump
+from .skills import Skills
 
 GRAMMAR = Grammar(
     none="--print|-p --verbose --continue|-c --fork-session --dangerously-skip-permissions --bare --brief"
@@ -39,7 +44,7 @@ _ACCESS = {
     "full": ("--permission-mode", "bypassPermissions"),
 }
 # Root is refused bypassPermissions, and gets the built-in tools by allow rules.
-_FULL_AS_ROOT = (*_ACCESS["edit"], "--allowedTools=Bash,Read,Edit,Write,NotebookEdit,WebFetch,WebSearch")
+_FULL_AS_ROOT = (*_ACCESS["edit"], "--allowedTools=Bash,Read,Edit,Write,NotebookEdit,WebFetch,WebSearch,Skill")
 _SESSION_FLAGS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
 # These cut a resumed session short. Repeated, they would drop the work of the attempts so far.
 _REWINDING_FLAGS = ("--resume-session-at", "--resume-drops-turn", "--rewind-files")
@@ -79,6 +84,9 @@ def invoke(request: Request) -> Invocation:
     if request.resume:
         flags += ["--resume", request.resume]
 
+    command = _command_again(request)
+    settings = {path: text for path, text in request.files.items() if not path.endswith(".md")}
+    request = replace(request, files=settings)
     # Without this the transcript lags stdout, and a session that is killed early cannot be resumed.
     env = {"CLAUDE_CODE_EAGER_FLUSH": "1"}
     off = []
@@ -91,9 +99,9 @@ def invoke(request: Request) -> Invocation:
         if any(re.search(_MCP_SERVERS, text) for text in request.files.values()):
             off.append("MCP servers not named by --mcp-config")
     stdin: Callable[[str], str] = str
-    if request.slash_command:
+    if command:
         flags += ["--input-format", "stream-json"]
-        stdin = partial(_before, request.slash_command)
+        stdin = partial(_before, command)
     args = ("-p", "--output-format", "stream-json", "--verbose", *flags)
     return Invocation(args, env, stdin, switched_off=tuple(off), warnings=tuple(warnings), takes_schema=bool(schema))
 
@@ -104,6 +112,19 @@ def directory(args: Sequence[str]) -> str | None:
 
 
 def config_files(request: Request) -> list[str]:
+    skills = Skills(request.recalled)
+    return _settings_files(request) + (skills.files(request.env) if skills.called else [])
+
+
+def _command_again(request: Request) -> str | None:
+    try:
+        return Skills(request.recalled).command_again(request.slash_command, request.files)
+    except CannotRestore as what:
+        hint = "to go on without them, start a new run with --resume and the session's id"
+        raise UsageError(f"Another attempt cannot be given {what}", hint) from None
+
+
+def _settings_files(request: Request) -> list[str]:
     """They tell whether a safer invocation has anything to switch off."""
     if not request.safer:
         return []

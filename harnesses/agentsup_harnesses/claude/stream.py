@@ -46,6 +46,7 @@ _DENIED = (
 _API_FAILURE = (
     r"API Error|Claude AI usage limit|You.ve (?:hit|reached) your|You.re out of|Prompt is too long|Invalid API key"
     r"|Not logged in|Credit balance is too low|Request timed out|Failed to authenticate|Error during compaction"
+    r"|There.s an issue with the selected model|Your (?:account|organization) does not have access"
 )
 _NO_COMMAND = r"Unknown (?:slash )?(?:command|skill)|/\S+ .{0,40}(?:isn.t|is not) available"
 _COMMAND_FAILURES = ("failed", "unknown", "unavailable_headless")
@@ -74,6 +75,7 @@ class ClaudeReader(Reader):
         self._opened = False
         self._last_text: str | None = None
         self._last_tool = ""
+        self._model_replied = False  # In this turn.
         self._own_text = ""  # The latest message, if the CLI wrote it and not the model.
         self._error: str | None = None  # The code of that message.
         self._command_error = ""  # Why a slash command failed.
@@ -140,6 +142,7 @@ class ClaudeReader(Reader):
             self._command_error = self._own_text
         if synthetic:
             return ()
+        self._model_replied = True
         begun = self._tally.of_new_reply(message)
         if begun:
             self.replies += 1
@@ -243,6 +246,7 @@ class ClaudeReader(Reader):
         self._error = None
         self._own_text = ""
         self._command_error = ""
+        self._model_replied = False
         usage = self._tally.after(line)
         if usage:
             events.append(ev.UsageReported(usage))
@@ -254,7 +258,13 @@ class ClaudeReader(Reader):
             return True
         if line.result and line.result == self._last_text:  # Results are held back while a subagent works.
             return False
-        return bool(self._error or re.match(_API_FAILURE, self._own_text))
+        return bool(self._error or re.match(_API_FAILURE, self._own_text)) or self._stands_in_for_the_model(line)
+
+    def _stands_in_for_the_model(self, line: lines.Result) -> bool:
+        """Whether the turn's only message is the CLI's own. A local command's has no turn and no reason to stop."""
+        if self._model_replied or line.local_command or not (line.num_turns and line.stop_reason):
+            return False
+        return self._own_text not in ("", *_NO_ANSWER) and not self._why_unasked(line)
 
     def _answer(self, line: lines.Result) -> list[ev.Event]:
         unasked = self._why_unasked(line)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
@@ -14,7 +14,8 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.exceptions import UsageError
 from agentsup_harnesses.failures import Failure, FailureClass, failure
-from agentsup_harnesses.harness import Invocation
+from agentsup_harnesses.harness import Harness, Invocation
+from agentsup_harnesses.wire import Lines
 
 from ..events import AttemptStarted
 from ..job import Target
@@ -45,7 +46,7 @@ async def attempt(context: Context, launch: Launch) -> None:
         try:
             invocation = await _invocation(context, launch, command, folder)
             obstacle = _obstacle(context, launch, target, command)
-        except UsageError as error:  # The job was admitted, so the CLI's configuration has changed since.
+        except UsageError as error:  # The job was admitted, so this is about something that has happened since.
             invocation = Invocation((), warnings=(f"{error} ({error.hint}).",))
             obstacle = failure(FailureClass.LAUNCH_FAILURE, f"{target.harness}/launch/refused")
         await trio.lowlevel.checkpoint()
@@ -119,7 +120,10 @@ async def _invocation(context: Context, launch: Launch, command: list[str] | Non
     target = history.targets[launch.target]
     harness = harnesses.get(target.harness)
     is_handoff = prompts.is_handoff(history, launch)
-    asked = request(context.job, context.policy, target, launch, _is_opening(history, launch), is_handoff)
+    recalled: tuple[bytes, ...] = ()
+    if is_handoff and not context.client:  # A conversation has seen every line for itself.
+        recalled = await trio.to_thread.run_sync(_recalled, context, harness)
+    asked = request(context.job, context.policy, target, launch, _is_opening(history, launch), is_handoff, recalled)
     asked = replace(asked, folder=str(folder.absolute()))
     question = harness.probe(asked)
     if question and command:
@@ -129,6 +133,24 @@ async def _invocation(context: Context, launch: Launch, command: list[str] | Non
     for name, text in invocation.files.items():
         (folder / name).write_text(text, "utf-8")
     return invocation
+
+
+def _recalled(context: Context, harness: Harness) -> tuple[bytes, ...]:
+    """Since the last finished turn. They come from the output itself, as the ledger forgets old calls."""
+    found: list[bytes] = []
+    for number, each in enumerate(context.history.tries, 1):
+        if each.attempt.succeeded:
+            found.clear()
+        elif harness.recalls and each.attempt.harness == harness.name:
+            found += filter(harness.recalls, _lines_of(context.run.attempt(number) / recordings.STDOUT))
+    return tuple(found)
+
+
+def _lines_of(path: Path) -> Iterator[bytes]:
+    lines = Lines()
+    with suppress(FileNotFoundError), FileIO(path) as output:
+        while chunk := output.read(spool.CHUNK):
+            yield from lines.feed(chunk)
 
 
 def _is_opening(history: History, launch: Launch) -> bool:

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,7 +39,15 @@ def other_directory(job: Job) -> str | None:
     return directory if leaves_the_worktree or not is_the_same else None
 
 
-def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: bool, handoff: bool = False) -> Request:
+def request(
+    job: Job,
+    policy: Policy,
+    target: Target,
+    launch: Launch,
+    opening: bool,
+    handoff: bool = False,
+    recalled: tuple[bytes, ...] = (),
+) -> Request:
     asked = Request(
         model=target.model,
         access=job.access,
@@ -48,6 +56,7 @@ def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: b
         resume=launch.resume,
         opening=opening,
         slash_command=job.prompt if handoff and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,
+        recalled=recalled,
         safer=launch.safer,
         allow=tuple(job.allow),
         schema=job.schema,
@@ -58,12 +67,16 @@ def request(job: Job, policy: Policy, target: Target, launch: Launch, opening: b
         real_cwd=os.path.realpath(str(job.cwd)),
         env=environment(job),
     )
+    return replace(asked, files=read_files(harnesses.get(target.harness).config_files(asked)))
+
+
+def read_files(patterns: Sequence[str]) -> dict[str, str]:
     files = {}
-    for pattern in harnesses.get(target.harness).config_files(asked):
+    for pattern in patterns:
         for path in filter(os.path.isfile, glob.glob(pattern)):  # Reading a pipe could take for ever.
             with suppress(OSError):
                 files[path] = Path(path).read_text(errors="replace")
-    return replace(asked, files=files)
+    return files
 
 
 def local_zone(env: Mapping[str, str]) -> str | None:

@@ -14,6 +14,7 @@ from agentsup_harnesses.conversation import CannotRestore, Conversation
 from agentsup_harnesses.harness import StoppedBy
 from agentsup_harnesses.wire import MAX_LINE, Lines
 
+from ..engine.invocation import read_files
 from ..job import Policy
 from ..process import poller, spool, tree
 from ..recovery.steps import Standing
@@ -94,7 +95,11 @@ class Link:
             if not self._lives:
                 await self._replace_process(orders, args, spent_usd)
         self._output = output
-        self._conversation.begin(note)
+        try:
+            self._conversation.review(orders.env, read_files)
+            self._conversation.begin(note)
+        except CannotRestore as what:
+            self._give_up(f"another attempt cannot be given {what}")
         self._flush()
         try:
             yield self

@@ -44,6 +44,10 @@ def subtype_of(request: Json) -> str:
     return as_text(as_object(request.get("request")).get("subtype"))
 
 
+def is_interrupt(item: object) -> bool:
+    return subtype_of(as_object(item)) == "interrupt"
+
+
 def request(id: str, body: Json) -> Json:
     return {"type": "control_request", "request_id": id, "request": body}
 

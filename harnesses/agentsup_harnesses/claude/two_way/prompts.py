@@ -1,11 +1,11 @@
 """The client's prompts. They do not pair up with results: several can open one turn, and more can join it."""
 
-import re
 from enum import Enum, auto
 
 from msgspec import Struct, field
 
 from ...wire import Json
+from ..skills import name_in
 from .messages import Ids, as_list, as_object, as_text
 
 _LAST_STATES = ("completed", "cancelled", "discarded")
@@ -124,7 +124,14 @@ class Prompts:
                 lines.append({"type": "command_lifecycle", "command_uuid": prompt.id, "state": state})
         return lines
 
-    def opening_again(self, note: str | None) -> Json | None:
+    @property
+    def command(self) -> str | None:
+        """The slash command that began the turn. One is expanded if it is the last block."""
+        blocks = [block for prompt in self.at(Place.OPENED) for block in prompt.blocks]
+        text = as_text(as_object(blocks[-1]).get("text")) if blocks else ""
+        return text if name_in(text) else None
+
+    def opening_again(self, note: str | None, command: str | None) -> Json | None:
         """The turn's prompts under the uuid that the CLI saves them by. It runs this only if it has lost them."""
         openers = self.at(Place.OPENED)
         if not openers:
@@ -133,19 +140,18 @@ class Prompts:
         if note is None and len(openers) == 1 and not self.at(Place.JOINED):
             return openers[0].event
         preface = [] if note is None else [_text(note)]
-        return _with_content(openers[-1].event, [*preface, *blocks, *self._joined()])
+        blocks = [*preface, *blocks, *self._joined()]
+        if command and as_object(blocks[-1]).get("text") != command:
+            blocks.append(_text(command))
+        return _with_content(openers[-1].event, blocks)
 
-    def going_on(self, note: str, with_joined: bool) -> Json:
+    def going_on(self, note: str, command: str | None, with_joined: bool) -> Json:
         """A prompt of ours, for a CLI that has the turn's opening. It cannot say if it has those that joined."""
         blocks = [_text(note), *(self._joined() if with_joined else [])]
-        event: Json = {"type": "user", "parent_tool_use_id": None}
+        if command:
+            blocks.append(_text(command))
         openers = self.at(Place.OPENED)
-        if openers:
-            last = openers[-1].blocks[-1:]
-            # A slash command's limits on tools last for one prompt. It is expanded if it is the last block.
-            if any(re.match(r"\s*/[\w:.-]+(\s|$)", as_text(as_object(block).get("text"))) for block in last):
-                blocks += last
-            event = openers[-1].event
+        event: Json = openers[-1].event if openers else {"type": "user", "parent_tool_use_id": None}
         return _with_content(event | {"uuid": self._ids.new()}, blocks)
 
     def _joined(self) -> list[Json]:

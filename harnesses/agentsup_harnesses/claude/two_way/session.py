@@ -1,11 +1,11 @@
 """The state machine: what becomes of each line, in each phase of a turn."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from ...conversation import CannotRestore, Conversation
+from ...conversation import CannotRestore, Conversation, ReadFiles
 from ...wire import Json
 from . import messages
-from .messages import Ids, as_object, as_text, encode, kind_of, load, subtype_of
+from .messages import Ids, as_object, as_text, encode, is_interrupt, kind_of, load, subtype_of
 from .prompts import Place, Prompt, Prompts
 from .questions import Questions
 from .requests import Requests
@@ -92,14 +92,15 @@ class Session(Conversation):
         is_stalled = self._turn.phase in (Phase.STALLED, Phase.RESUMING)
         if isinstance(item, Prompt):
             return is_stalled or self._note is None
-        return is_stalled and _is_interrupt(item)
+        return is_stalled and is_interrupt(item)
 
     def _resume(self, note: str) -> None:
         turn = self._turn
         turn.phase = Phase.RESUMING
         turn.held = []
-        opening = self._prompts.opening_again(note if turn.worked else None) if turn.lost_its_process else None
-        self._send([opening or self._prompts.going_on(note, with_joined=turn.lost_its_process)])
+        preface = note if turn.worked else None
+        opening = self._prompts.opening_again(preface, turn.command) if turn.lost_its_process else None
+        self._send([opening or self._prompts.going_on(note, turn.command, with_joined=turn.lost_its_process)])
 
     def from_cli(self, line: bytes) -> None:
         event = load(line)
@@ -170,6 +171,7 @@ class Session(Conversation):
         if not self._prompts.are_reported and self._prompts.at(Place.SENT):
             self._setup.lost = "its prompts, since this CLI does not say which it has begun"
             self._prompts.move(Place.SENT, Place.OPENED)
+        self._setup.skills.prompted(turn.command or self._prompts.command)
         if not turn.init_shown:
             turn.init_shown = True
             self._show(init, self._prompts.in_their_names(init.event, turn.recovered))
@@ -184,7 +186,7 @@ class Session(Conversation):
             if self.interrupted:
                 turn.phase = Phase.STALLED
             else:
-                self._send([self._prompts.going_on(self._note or "", with_joined=True)])
+                self._send([self._prompts.going_on(self._note or "", turn.command, with_joined=True)])
         if self._prompts.follow(id, state, in_turn=turn.phase is not Phase.BETWEEN):
             self._show(line, line.event)
         if not self._is_busy:
@@ -214,6 +216,7 @@ class Session(Conversation):
         self._note = None
         self._doubtful_init = None
         self._expects_empty_turn = False
+        self._setup.skills.lose_process()
         self.to_cli.clear()
         self.to_client += map(encode, self._questions.withdraw_all())
         is_owed_a_turn = self._view.awaits_agent
@@ -229,6 +232,10 @@ class Session(Conversation):
             turn.stall(lost_its_process=True)
         elif not self._is_busy:
             self._make_up(self._view.idle())
+
+    def review(self, env: Mapping[str, str], read: ReadFiles) -> None:
+        goes_on = self._turn.phase is Phase.STALLED and not self.interrupted
+        self._turn.command = self._setup.review(self._prompts.command, goes_on, env, read)
 
     def begin(self, note: str) -> None:
         self._note = note
@@ -252,6 +259,7 @@ class Session(Conversation):
         self._prompts.answer_turn()
         if turn.recovered:  # The CLI reports on our prompt, not on theirs.
             self._make_up(self._prompts.close(self._prompts.at(Place.ANSWERED), "cancelled" if failed else "completed"))
+        self._setup.skills.called.clear()
         self._turn = Turn()
         self._note = None
         self.interrupted = False
@@ -260,7 +268,7 @@ class Session(Conversation):
         self._advance()
 
     def _answer_interrupts(self) -> None:
-        for request in [as_object(item) for item in self._inbox if _is_interrupt(item)]:
+        for request in [as_object(item) for item in self._inbox if is_interrupt(item)]:
             self._inbox.remove(request)
             answer = {"still_queued": self._prompts.named(Place.HELD)}
             if request["request"].get("cancel_queued"):
@@ -333,7 +341,3 @@ class Session(Conversation):
     @property
     def has_background(self) -> bool:
         return self._view.has_background
-
-
-def _is_interrupt(item: object) -> bool:
-    return subtype_of(as_object(item)) == "interrupt"

@@ -1,11 +1,12 @@
 """All that the client has set up in a process, and how a new one gets it again."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ...conversation import CannotRestore
+from ...conversation import CannotRestore, ReadFiles
 from ...wire import Json
 from ..invocation import GRAMMAR
+from ..skills import Skills
 from .messages import as_list, as_object, as_text
 from .rules import Rules, only_restricts
 
@@ -29,6 +30,7 @@ class Setup:
     def __init__(self) -> None:
         self.mode: str | None = None
         self.rules = Rules()
+        self.skills = Skills()
         self.lost: str | None = None  # Something that no new process can be given.
         self._model: str | None = None
         self._requests: dict[tuple[str, str], Json] = {}
@@ -54,6 +56,7 @@ class Setup:
 
     def observe(self, kind: str, event: Json) -> None:
         """Takes a line of the CLI's. A tool can change the mode, and a prompt the model."""
+        self.skills.observe(event)
         command = as_object(event.get("local_command_run"))
         if kind in ("init", "status") and "permissionMode" in event:
             self.mode = as_text(event["permissionMode"])
@@ -106,6 +109,14 @@ class Setup:
         if budget and spent_usd:  # It counts one process only.
             replaced["--max-budget-usd"] = f"{max(float(budget) - spent_usd, _LEAST_BUDGET):f}"
         return (*args.without(*replaced).words(), *(f"{flag}={value}" for flag, value in replaced.items()))
+
+    def review(self, own: str | None, goes_on: bool, env: Mapping[str, str], read: ReadFiles) -> str | None:
+        """Returns the slash command for a turn that `goes_on`. `own` is the one that began it."""
+        skills = self.skills
+        files = read(skills.files(env)) if skills.lost or (goes_on and skills.called) else {}
+        command = skills.command_again(own, files) if goes_on else None
+        skills.check_hooks(command, files)
+        return command
 
     def requests(self) -> list[Json]:
         """For a new process, in order. Each must be answered before the next is sent."""

@@ -33,6 +33,7 @@ class Turn:
         self.phase = Phase.BETWEEN
         self.held: list[Line] = []  # The result, and the error message that announces one.
         self.init_shown = False
+        self.command: str | None = None  # The slash command that a prompt to go on ends with.
         self.worked = False
         self.recovered = False
         self.lost_its_process = False  # The latest time that it stalled.
