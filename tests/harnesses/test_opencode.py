@@ -18,6 +18,8 @@ OPENCODE = harnesses.get("opencode")
 LIMIT = "Monthly usage limit reached."
 DENIED = "The user has specified a rule which prevents you from using this specific tool call."
 TIMED_OUT = "(no output)\n\n<shell_metadata>\nshell tool terminated command after exceeding timeout 5 ms."
+FILE = "opencode.json"
+BUILD = ".opencode/agent/build.md"
 OVERFLOW = {"type": "error", "error": {"name": "ContextOverflowError"}}
 
 
@@ -161,14 +163,61 @@ def test_a_level_keeps_the_denials_of_the_users_default_agent():
     assert list(rules)[:2] == ["*", "read"] and rules["read"] == rules["bash"] == "deny"
 
 
+def rules_for_editing(files, **env):
+    return configuration(access="edit", files=files, env=env)["agent"]["agentsup"]["permission"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {BUILD: "---\npermission:\n  read:\n    '*.key': deny\n---\npermission: allow"},
+        {BUILD: '\ufeff---\r\npermission: # Ours\r\n\r\n  "read":\r\n    "*.key": "deny" # Note\r\n---\r\n'},
+        {BUILD: '---\ndescription: |\n  Use: often\ntags:\n- a\npermission: {"read": {"*.key": "deny"}}\n---'},
+        {BUILD: "---\ndescription: Use: often\nbase: &a {permission: {read: {'*.key': deny}}}\n<<: *a\n---"},
+        {".opencode/modes/other.md": '---\nname: build\npermission:\n  read:\n    "*.key": deny\n---'},
+        {
+            FILE: '{"default_agent": "team/mine"}',
+            ".opencode/agents/team/mine.md": '---\npermission:\n  read:\n    "*.key": deny\n---',
+            BUILD: "---\npermission: allow\n---",
+        },
+        {FILE: '{"agent": {"build": {"permission": {"read": {"*.{env:ENDING}": "deny"}}}}}'},
+    ],
+)
+def test_the_default_agents_rules_are_found_however_they_are_written(files):
+    assert rules_for_editing(files, ENDING="key")["read"] == {"*.key": "deny"}
+
+
+def test_an_ask_is_granted_in_its_place_among_the_rules():
+    permission = {"edit": {"*.lock": "allow", "*": "ask"}, "ed?t": {"*.lock": "deny"}}
+    rules = rules_for_editing({FILE: json.dumps({"permission": permission})})
+    assert list(rules["edit"].items())[:2] == [("*", "allow"), ("*.lock", "deny")]
+
+
+def test_with_no_ask_to_grant_a_level_allows_nothing():
+    assert "allow" not in json.dumps(rules_for_editing({FILE: '{"permission": "allow"}'}))
+
+
+def test_the_plan_agent_stays_unable_to_edit():
+    assert rules_for_editing({FILE: '{"default_agent": "plan"}'})["edit"]["*"] == "deny"
+
+
 @pytest.mark.parametrize(
     ("asked", "message"),
     [
-        ({"access": "read", "env": {"OPENCODE_CONFIG_CONTENT": '{"key": "hunter2"'}}, "cannot add to"),
+        ({"access": "read", "env": {"OPENCODE_CONFIG_CONTENT": '{"key": "hunter2"'}}, "rules in OPENCODE_CONFIG"),
+        ({"capped": True, "env": {"OPENCODE_CONFIG_CONTENT": '{"key": "hunter2"'}}, "cannot add to"),
         ({"access": "read", "args": ("--agent", "build")}, "conflicts"),
         ({"access": "edit", "args": ("--yolo",)}, "conflicts"),
         ({"access": "edit", "allow": ("git *",)}, "plain words"),
-        ({"access": "edit", "allow": ("git",), "files": {"a": '{"permission": {"bash": "deny"}}'}}, "overrule"),
+        ({"access": "edit", "allow": ("git",), "files": {FILE: '{"permission": {"bash": "deny"}}'}}, "overrule"),
+        ({"access": "edit", "allow": ("git",), "files": {FILE: '{"tools": {"ba*": false}}'}}, "overrule"),
+        ({"access": "read", "files": {FILE: '{"permission": {file:hunter2}}'}}, "rules in opencode.json"),
+        ({"access": "read", "files": {FILE: '{"permission": {"read": "{file:a}"}}'}}, "rules in opencode.json"),
+        ({"access": "read", "files": {FILE: '{"default_agent": "remote"}'}}, "'remote' is disabled or in no file"),
+        ({"access": "read", "files": {BUILD: "---\ndisable: true\n---"}}, "'build' is disabled"),
+        ({"access": "read", "files": {BUILD: "---\npermission: *hunter2\n---"}}, "build.md"),
+        ({"access": "read", "files": {BUILD: "---\n<<: *base\n---"}}, "build.md"),
+        ({"access": "read", "files": {BUILD: '---json\n{"permission": "deny"}\n---'}}, "build.md"),
         ({"args": ("--attach", "http://localhost:1")}, "cannot stop"),
         ({"args": ("stray",)}, "not a flag"),
     ],

@@ -229,3 +229,50 @@ def test_wrap_makes_one_turn_of_two_attempts(stage, steps):
     assert done.returncode == 0 and steps.counts(stage.project) == [1, 1, 1]
     assert "error" not in [event["type"] for event in events] and events[-1]["part"]["reason"] == "stop"
     assert stage.api.requests[0].messages == [f'"{steps.task}"']
+
+
+GUARDED = '---\npermission:\n  read:\n    "*secret*": deny\n  edit:\n    "*.lock": deny\n---\nYou build.\n'
+DENIALS = {"read": {"*secret*": "deny"}, "edit": {"*.lock": "deny"}}
+DENYING = {
+    "global markdown": {"home/.config/opencode/agent/build.md": GUARDED},
+    "project markdown": {
+        "project/.opencode/agents/mine.md": GUARDED,
+        "project/opencode.json": {"default_agent": "mine", "permission": "ask"},
+    },
+    "tools": {"project/opencode.json": {"agent": {"build": {"tools": {"read": False, "write": False}}}}},
+    "last rule": {"project/opencode.json": {"permission": {"edit": "allow", "read": "allow", "*": "deny"}}},
+    "mode": {"project/opencode.json": {"mode": {"build": {"permission": DENIALS}}}},
+    "above the repository": {
+        "home/.config/opencode/config.json": {"agent": {"build": {"permission": DENIALS}}},
+        "opencode.json": {"agent": {"build": {"permission": {"read": "allow", "edit": "allow"}}}},
+    },
+}
+
+
+@pytest.mark.parametrize("access", [None, "read", "edit"])
+@pytest.mark.parametrize("where", DENYING)
+def test_a_level_allows_nothing_that_the_configuration_denies(stage, where, access):
+    git(stage, "init", "-q")
+    (stage.project / "secret.txt").write_text("hunter2")
+    for name, content in DENYING[where].items():
+        path = stage.project.parent / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+    stage.model = in_turn([Tool("read", {"filePath": "secret.txt"}), write(stage.project / "prod.lock")], DONE)
+    run_sync(stage.job("opencode", "Go.", access=access), policy=Policy(max_attempts=1))
+    last = stage.api.requests[-1]
+    assert len(last.calls) == 2 and "hunter2" not in json.dumps(last.body)
+    assert not (stage.project / "prod.lock").exists()
+
+
+def test_a_call_that_a_plugin_blocks_looks_like_one_that_failed(stage):
+    plugin = stage.home / ".config/opencode/plugin/guard.js"
+    plugin.parent.mkdir()
+    hook = 'async (_, call) => { if (call.args.filePath == "guarded") throw new Error("Not that one.") }'
+    plugin.write_text(f'export const Guard = async () => ({{"tool.execute.before": {hook}}})')
+    stage.model = in_turn(Tool("read", {"filePath": "guarded"}), Tool("read", {"filePath": "missing"}), DONE)
+    result = run_sync(stage.job("opencode", "Go."))
+    events = lines(next(stage.state.glob("runs/*/*/stdout.jsonl")).read_text())
+    blocked, failed = [event["part"]["state"] for event in events if event["type"] == "tool_use"]
+    assert blocked["error"] == "Not that one." and blocked.keys() == failed.keys()
+    assert (result.status, list(result.warnings)) == ("succeeded", [])

@@ -7,6 +7,8 @@ from glob import escape
 from os.path import normpath
 from pathlib import PurePath
 
+from msgspec import Struct
+
 from ..exceptions import UsageError
 from ..harness import Request
 from ..wire import Json
@@ -14,41 +16,87 @@ from .flags import GRAMMAR
 
 VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _NAMES = ("opencode.json", "opencode.jsonc")
-_MANAGED = [PurePath("/etc/opencode"), PurePath("/Library/Application Support/opencode")]
+_MANAGED = [f"{folder}/opencode/{name}" for folder in ("/etc", "/Library/Application Support") for name in _NAMES]
+_NESTED = ("*.md", "*/*.md", "*/*/*.md")
+_AGENTS = {"agent": _NESTED, "agents": _NESTED, "mode": ("*.md",), "modes": ("*.md",)}
+_REPOSITORY = (".git", ".git/HEAD")  # The first is a file in a worktree.
 _STRING = r'("(?:[^"\\]|\\.)*+")'
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _LAST_COMMA = r",(?=\s*[\]}])"
 
 
-def project(request: Request) -> str:
-    return normpath(PurePath(request.cwd, GRAMMAR.scan(request.args).value("--dir") or ""))
+class Source(Struct, frozen=True):
+    name: str
+    text: str
+    agent: str = ""  # For a Markdown file: the agent that its path names.
 
 
 def files(request: Request) -> list[str]:
+    markers = [escape(str(folder / marker)) for folder in _upwards(request) for marker in _REPOSITORY]
+    return [*markers, *(pattern for _, pattern in _places(request)), *_MANAGED]
+
+
+def sources(request: Request) -> list[Source]:
     """In opencode's order, in which a later one overrides an earlier."""
+    found = []
+    for agents, pattern in _places(request):
+        for path in map(PurePath, sorted(request.files)):
+            if path.match(pattern):
+                agent = str(path.relative_to(agents).with_suffix("")) if agents else ""
+                found.append(Source(str(path), request.files[str(path)], agent))
+    found.append(Source(VARIABLE, request.env.get(VARIABLE, "")))
+    return found + [Source(path, request.files[path]) for path in _MANAGED if path in request.files]
+
+
+def servers(request: Request) -> list[str]:
+    """The MCP servers that are on."""
+    found: Json = {}
+    for source in sources(request):
+        if not source.agent:
+            with suppress(ValueError):  # opencode will refuse that file itself.
+                found = merged(found, section(parse(source.text), "mcp"))
+    return [name for name in found if section(found, name).get("enabled") is not False]
+
+
+def _places(request: Request) -> list[tuple[PurePath | None, str]]:
+    """Glob patterns. One for Markdown files comes with the folder from which they are named."""
     env = request.env
-    home = PurePath(env.get("HOME", ""))
-    own = PurePath(env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
-    upwards = [PurePath(project(request)), *PurePath(project(request)).parents]
+    home = PurePath(request.cwd, env.get("HOME", ""))
+    own = PurePath(request.cwd, env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
+    project = _project(request)
     paths = [own / name for name in ("config.json", *_NAMES)]
     if env.get("OPENCODE_CONFIG"):
         paths.append(PurePath(request.cwd, env["OPENCODE_CONFIG"]))
-    folders = upwards[::-1] + [folder / ".opencode" for folder in (*upwards, home)]
+    paths += [folder / name for folder in reversed(project) for name in _NAMES]
+    places: list[tuple[PurePath | None, str]] = [(None, escape(str(path))) for path in paths]
+
+    folders = [folder / ".opencode" for folder in (*project, home)]
     if env.get("OPENCODE_CONFIG_DIR"):
         folders.append(PurePath(request.cwd, env["OPENCODE_CONFIG_DIR"]))
-    paths += [folder / name for folder in folders + _MANAGED for name in _NAMES]
-    return [escape(str(path)) for path in paths]
+    for folder in dict.fromkeys([own, *folders]):
+        if folder in folders:
+            places += [(None, escape(str(folder / name))) for name in _NAMES]
+        for name, patterns in _AGENTS.items():
+            places += [(folder / name, f"{escape(str(folder / name))}/{pattern}") for pattern in patterns]
+    return places
 
 
-def of_user(request: Request) -> Json:
-    config: Json = {}
-    for text in request.files.values():
-        with suppress(ValueError):  # opencode will refuse that file itself.
-            config = merged(config, _parse(text))
-    config = merged(config, _inline(request))
-    with suppress(ValueError):
-        config = merged(config, {"permission": _parse(request.env.get("OPENCODE_PERMISSION", ""))})
-    return config
+def _project(request: Request) -> list[PurePath]:
+    """The folders up to the repository's root. Until the files have been read, that is not known."""
+    if request.env.get("OPENCODE_DISABLE_PROJECT_CONFIG", "").lower() in ("1", "true"):
+        return []
+    folders = []
+    for folder in _upwards(request):
+        folders.append(folder)
+        if any(str(folder / marker) in request.files for marker in _REPOSITORY):
+            break
+    return folders
+
+
+def _upwards(request: Request) -> list[PurePath]:
+    start = PurePath(request.cwd, request.real_cwd, GRAMMAR.scan(request.args).value("--dir") or "")
+    start = PurePath(normpath(start))
+    return [start, *start.parents]
 
 
 def environment(request: Request, ours: Json) -> dict[str, str]:
@@ -73,12 +121,12 @@ def merged(earlier: Json, later: Json) -> Json:
 
 def _inline(request: Request) -> Json:
     try:
-        return _parse(request.env.get(VARIABLE, ""))
+        return parse(request.env.get(VARIABLE, ""))
     except ValueError as error:
         raise UsageError(f"cannot add to {VARIABLE}: {error}", "make it a JSON object, or unset it") from None
 
 
-def _parse(text: str) -> Json:
+def parse(text: str) -> Json:
     """JSON that may have comments and trailing commas."""
     for extra in (_COMMENT, _LAST_COMMA):
         text = re.sub(f"{_STRING}|{extra}", r"\1", text, flags=re.DOTALL)

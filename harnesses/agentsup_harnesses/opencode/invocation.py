@@ -33,11 +33,11 @@ def invoke(request: Request) -> Invocation:
     ours: Json = {}
     warnings = []
     if request.access in _LIMITED:
-        ours = access.config_for(request, config.of_user(request))
+        ours = access.config_for(request)
     elif request.capped:
         ours = {"permission": {"task": "deny"}}
         warnings.append("opencode's subagents are switched off, since what they spend cannot be counted.")
-    servers = _servers(request) if request.safer and not request.keep_mcp else []
+    servers = config.servers(request) if request.safer and not request.keep_mcp else []
     if servers:  # Plugins stay on: they can carry hooks and the login.
         ours["mcp"] = {name: {"enabled": False} for name in servers}
     return Invocation(
@@ -76,8 +76,3 @@ def _directory(probed: str | None) -> str | None:
         return str(json.loads(probed or "")[0]["directory"])
     except (ValueError, LookupError, TypeError):
         return None
-
-
-def _servers(request: Request) -> list[str]:
-    servers = config.section(config.of_user(request), "mcp")
-    return [name for name in servers if config.section(servers, name).get("enabled") is not False]
