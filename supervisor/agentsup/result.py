@@ -80,6 +80,8 @@ class Changes(Struct, frozen=True):
     commit: str | None = None
 
     def summary(self) -> str:
+        if self.commit and not self.files:  # The last snapshot may have failed.
+            return "the branch has commits, but no changed file is known"
         if not self.files:
             return "no files changed"
         added = sum(file.added or 0 for file in self.files)

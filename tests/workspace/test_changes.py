@@ -258,3 +258,7 @@ def test_a_git_that_hangs_is_ended_by_a_cancel_or_the_time_limit(project, monkey
     with pytest.raises(WorkspaceError, match=r"took more than 0\.1 s"):
         project.begin()
     assert set(psutil.Process().children()) <= others
+
+
+def test_a_branch_with_commits_is_not_said_to_have_changed_nothing():
+    assert Changes(branch="agentsup/job", commit="abc").summary().startswith("the branch has commits")
