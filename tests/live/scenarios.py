@@ -338,6 +338,8 @@ def gemini_subagent(request):
     return DONE if request.calls else Tool("invoke_agent", {"agent_name": "generalist", "prompt": "Be the helper."})
 
 
+# Claude Code's transcript lags. This command waits until it has the command itself, and so all that came before.
+UNTIL_SAVED = """until grep -rq '"role":"assistant".*until grep' ~/.claude/projects; do sleep 0.05; done"""
 STOP = """echo '{"continue": false, "stopReason": "Not allowed."}'"""
 THOUGHTFUL = altered("gemini", DONE, '"totalTokenCount": 110', '"thoughtsTokenCount": 700, "totalTokenCount": 810')
 SETTINGS = ".gemini/settings.json"

@@ -14,6 +14,7 @@ from claude_agent_sdk.types import PermissionRuleValue
 
 from agentsup.testing import Crash, HttpError, Say, Shell, Stall, Tool
 from tests.helpers import ROOT, agentsup, in_turn, with_faults
+from tests.live.scenarios import UNTIL_SAVED
 from tests.live.sdk_program import turns, until
 from tests.live.subagents import BRIEF, DELEGATE, with_subagent
 
@@ -67,9 +68,8 @@ def test_so_does_the_typescript_sdk(stage, steps, program):
 
 @both_apis
 def test_a_kill_in_a_tool(stage, program, api):
-    stage.model = in_turn(
-        Shell("echo before >> log; kill -9 $CLAUDE_PID; sleep 3; echo settled | tee -a log"), *THE_REST
-    )
+    command = f"echo before >> log; {UNTIL_SAVED}; kill -9 $CLAUDE_PID; sleep 3; echo settled | tee -a log"
+    stage.model = in_turn(Shell(command), *THE_REST)
     program.run(api, turns(program, "The first prompt."))
     assert_unnoticed(stage, program)
     assert log(stage) == ["before", "settled", "after"] and heard(stage, "The first prompt.") == 1

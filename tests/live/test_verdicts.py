@@ -11,7 +11,7 @@ from agentsup.testing import Crash, Say, Shell, Tool
 from agentsup_harnesses.harness import Request
 from tests.harnesses.cases import judge, label
 from tests.helpers import agentsup, classes, in_turn, lines
-from tests.live.scenarios import SETTINGS, STOP, WAKEUP, gemini_hook
+from tests.live.scenarios import SETTINGS, STOP, UNTIL_SAVED, WAKEUP, gemini_hook
 from tests.live.subagents import DELEGATE, with_subagent
 
 ONCE = Policy(max_attempts=1)
@@ -98,7 +98,7 @@ def test_recovery_keeps_the_work_done_since_resume_session_at(stage):
     stage.model = in_turn(Say("First."))
     events = lines(bare(stage, "claude", "-p", "--output-format=stream-json", "--verbose", input="Go.").stdout)
     first = next(event for event in events if event["type"] == "assistant")
-    stage.model = in_turn(Shell("echo work"), Shell("echo more"), Crash(), Say("Done."))
+    stage.model = in_turn(Shell("echo work"), Shell(UNTIL_SAVED), Crash(), Say("Done."))
     job = stage.job("claude", "Go on.", resume=first["session_id"], args=["--resume-session-at", first["uuid"]])
     assert run_sync(job).attempts[-1].rung == "same_session"
     assert "echo work" in [command for command, _ in stage.api.requests[-1].calls]
