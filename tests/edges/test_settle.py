@@ -66,7 +66,7 @@ def crash(stage, calls, *options, launcher=False):
 
 def endings(done):
     ended = [event for event in lines(done.stdout) if event["type"] == "call_ended"]
-    return [(event["outcome"], event["exit_code"], event["output"].removesuffix("\nTerminated")) for event in ended]
+    return [(event["outcome"], event["exit_code"], event["output"]) for event in ended]
 
 
 def log(stage):

@@ -79,6 +79,15 @@ def test_a_killed_keeper_is_made_up_for(stage, bystander):
     assert classes(run_sync(stage.job("codex", "Go.", executable=cli), policy=ONCE)) == ["harness_crash"]
 
 
+@pytest.mark.parametrize("ending", ["kill -9 $PPID", "kill -TERM $PPID"], ids=["by the sweep", "by the keeper"])
+def test_a_shell_does_not_outlive_its_command_and_go_on_to_the_next(stage, ending):
+    nested = "if [ $1 = 0 ]; then touch busy; sleep 300; else setsid $0 $(($1 - 1)); fi; : > went-on-$1"
+    tool = script(stage, nested, name="tool")
+    cli = script(stage, f"begin; {tool} 60 & until [ -e busy ]; do sleep 0.02; done; {ending}; wait")
+    run_sync(stage.job("codex", "Go.", executable=cli), policy=ONCE)
+    assert (stage.project / "busy").exists() and not list(stage.project.glob("went-on-*"))
+
+
 def test_resume_sweeps_up_after_a_supervisor_and_keeper_killed_together(stage):
     cli = script(stage, "begin; [ -e busy ] && end && exit; touch busy; sleep 300")
     process = start(stage, "run", "codex", "Go.", "--executable", cli)

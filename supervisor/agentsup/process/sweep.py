@@ -24,23 +24,34 @@ def sweep(*markers: str) -> int:
     killed: set[int] = set()
     until = time.monotonic() + _PATIENCE
     while time.monotonic() < until:
-        found = set()
-        children: dict[int, list[psutil.Process]] = {}
-        for process in psutil.process_iter(["environ", "ppid", "status"]):
-            if process.pid == os.getpid() or process.info["status"] == psutil.STATUS_ZOMBIE:
-                continue
-            children.setdefault(process.info["ppid"], []).append(process)
-            if any(name in (process.info["environ"] or ()) for name in markers):
-                found.add(process)
-        if not found:
+        living = {
+            process.pid: process
+            for process in psutil.process_iter(["environ", "ppid", "status"])
+            if process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE
+        }
+        marked = [pid for pid, process in living.items() if set(markers).intersection(process.info["environ"] or ())]
+        if not marked:
             break
-        doomed = list(found)
-        for process in doomed:
-            doomed += children.pop(process.pid, [])
-            killed.add(process.pid)
+        parents = {pid: process.info["ppid"] for pid, process in living.items()}
+        doomed = set(_families(marked, parents))
+        eldest = [pid for pid in doomed if parents[pid] not in doomed]
+        # Parents first: a shell that outlived its command, however briefly, would go on to the next one.
+        for pid in _families(eldest, parents):
+            killed.add(pid)
             with suppress(psutil.Error):
-                process.kill()
+                living[pid].kill()
     return len(killed)
+
+
+def _families(roots: list[int], parents: dict[int, int]) -> list[int]:
+    """These processes, and then their descendants, a generation at a time."""
+    children: dict[int, list[int]] = {}
+    for pid, parent in parents.items():
+        children.setdefault(parent, []).append(pid)
+    found = list(roots)
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
 
 
 if __name__ == "__main__":

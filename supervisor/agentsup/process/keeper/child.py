@@ -54,18 +54,17 @@ class Child:
 
     def end_process_groups(self, grace: float) -> None:
         """Where orphans are out of reach: the child's group, and then those of the descendants that it has now."""
-        groups = {self.pid}
-        if self.is_running():
-            groups |= system.groups_under(self.pid)
-        self._terminate_groups({self.pid}, grace / 2)
-        self._terminate_groups(groups - {self.pid}, grace / 2, watched=groups)
+        others = system.groups_under(self.pid) if self.is_running() else []
+        groups = [self.pid, *others]
+        self._terminate_groups([self.pid], grace / 2)
+        self._terminate_groups(others, grace / 2, watched=groups)
         for group in groups:
             system.kill(-group, signal.SIGKILL)
         end = time.monotonic() + GIVE_UP_AFTER
         while self.is_running() and time.monotonic() < end:
             self._inbox.wait(0.002)
 
-    def _terminate_groups(self, groups: set[int], seconds: float, watched: set[int] | None = None) -> None:
+    def _terminate_groups(self, groups: list[int], seconds: float, watched: list[int] | None = None) -> None:
         for group in groups:
             system.kill(-group, signal.SIGTERM)
             system.kill(-group, signal.SIGCONT)
