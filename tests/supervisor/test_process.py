@@ -1,13 +1,16 @@
 """Containment. The `stage` fixture fails any test that leaves a process."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
 from agentsup import Policy, run_sync
+from agentsup.process.tree import Tree
 from agentsup.store import runs
 from tests.helpers import agentsup, classes, finish, script, start, until_busy, wait_for
 
@@ -143,3 +146,16 @@ def test_a_cli_is_told_to_stop_before_its_tool_is(stage):
     stage.when((stage.project / "busy").exists, lambda: runs.find(stage.state, "last").ask_to_stop())
     run_sync(stage.job("codex", "Go.", executable=cli), policy=Policy(grace=60))
     assert (stage.project / "order").read_text().split() == ["cli", "tool"]
+
+
+def test_a_stalled_gemini_gets_no_sigterm_however_slow_the_supervisor_is(stage, monkeypatch):
+    say = Tree._say
+
+    def say_and_lose_the_processor(tree, word):
+        say(tree, word)
+        time.sleep(0.1)
+
+    monkeypatch.setattr(Tree, "_say", say_and_lose_the_processor)
+    cli = script(stage, """echo '{"type":"init","session_id":"s1"}'; exec sleep 300""")
+    result = run_sync(stage.job("gemini", "Go.", executable=cli), policy=Policy(max_attempts=1, idle_timeout=0.5))
+    assert [(attempt.stopped_by, attempt.signal) for attempt in result.attempts] == [("idle", signal.SIGKILL)]

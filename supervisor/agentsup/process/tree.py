@@ -73,12 +73,12 @@ class Tree:
         """SIGTERM now and SIGKILL after the grace, or else SIGKILL at once. The first reason counts."""
         if self._has_spoken:
             return
+        if at_once:
+            self._say("now")  # First, since the keeper answers the reason alone with SIGTERM.
         if not self._stopped_by:
             self._stopped_by = why
             self._give_up_at = trio.current_time() + self._orders.grace + GIVE_UP_AFTER + 1
             self._say(why)
-        if at_once:
-            self._say("now")
 
     async def exited(self) -> None:
         """Until the keeper has something to say. Unlike `wait`, it can be cancelled at no cost."""

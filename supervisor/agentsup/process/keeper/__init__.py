@@ -4,7 +4,7 @@ There is one for every attempt, so it imports nothing else of agentsup, and litt
 It talks with the supervisor over a socket:
 
     supervisor: the orders, marshalled, after their length
-    supervisor: perhaps a word for why to stop, and perhaps `now`, which cuts the grace short
+    supervisor: perhaps a word for why to stop. `now` before it means no grace, and after it cuts the grace short
     keeper:     perhaps `?`, if the CLI has crashed, something of it lives on, and calls may settle
     supervisor: then `spare`, with a comma and a process id for each call
     keeper:     its report, marshalled, once the tree has ended

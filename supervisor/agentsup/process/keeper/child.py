@@ -65,6 +65,8 @@ class Child:
             self._inbox.wait(0.002)
 
     def _terminate_groups(self, groups: list[int], seconds: float, watched: list[int] | None = None) -> None:
+        if self._inbox.hurried:
+            return
         for group in groups:
             system.kill(-group, signal.SIGTERM)
             system.kill(-group, signal.SIGCONT)
