@@ -45,7 +45,11 @@ def script(code):
 
 
 def ran_in_script(text):
-    ran = {"type": "CommandExecution", "id": "exec-1", "command": ["sh", "-c", text], "status": "completed"}
+    return completed("exec-1", text)
+
+
+def completed(item_id, text):
+    ran = {"type": "CommandExecution", "id": item_id, "command": ["sh", "-c", text], "status": "completed"}
     return {"type": "event_msg", "payload": {"type": "item_completed", "item": ran}}
 
 
@@ -137,6 +141,33 @@ def test_a_command_that_never_ended_is_given_unless_the_stream_has_it(in_stream,
     reported = [describe("item_0", "shell", "shell", {"command": in_stream})]
     entries, _ = read("codex", CODEX_HEADER, command("x"), reported=reported)
     assert (started(entries), ended(entries)) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    ("asked", "answer", "late_item"),
+    [
+        (
+            command("x"),
+            item(type="function_call_output", call_id="c", output="Process exited with code 1\nOutput:\n"),
+            completed("c", "x"),
+        ),
+        (
+            script('text(await tools.exec_command({cmd: "x"}))'),
+            item(type="custom_tool_call_output", call_id="c", output='Script completed\nOutput:\n{"exit_code": 1}'),
+            ran_in_script("x"),
+        ),
+    ],
+    ids=["direct", "in a script"],
+)
+def test_a_command_is_hidden_only_if_its_item_has_not_come_by_the_next_reply(asked, answer, late_item):
+    reported = [describe("item_0", "shell", "shell", {"command": "x"})]
+    next_reply = item(type="message", role="assistant")
+    entries, _ = read("codex", CODEX_HEADER, asked, answer, late_item, next_reply, reported=reported)
+    assert entries == []
+    entries, _ = read("codex", CODEX_HEADER, asked, answer, next_reply, command("y"), reported=reported)
+    assert (started(entries), ended(entries)) == (["x", "y"], [("x", "failed", 1)])
+    entries, _ = read("codex", CODEX_HEADER, asked, answer, reported=reported)
+    assert ended(entries) == [("x", "failed", 1)]
 
 
 def test_of_a_scripts_commands_just_those_without_an_item_are_given():

@@ -1,7 +1,8 @@
 """Codex's rollout files, one for each thread: the usage of each request, and the calls that the stream omits.
 
-The model's request for a call and the answer to it are always logged. Between them is an `item_completed` just if
-the stream of that thread has the call. Only the root thread's stream is printed.
+The model's request for a call and the answer to it are always logged. There is an `item_completed` just if the stream
+of that thread has the call: mostly between the two, but at times a moment after the answer. Only the root thread's
+stream is printed.
 """
 
 import re
@@ -99,6 +100,7 @@ class CodexParser(Parser):
         self._open: dict[str, Call] = {}  # Given as started, by id.
         # Commands that the model asked for and that have no item so far, by id. Each ends as it is here, if at all.
         self._doubts: dict[str, Call | CallEnded] = {}
+        self._exited: list[CallEnded] = []  # Those that have their answer. The item may yet come before the next reply.
 
     def identify(self, line: Line) -> None:
         if line.type != "session_meta" or self._header:
@@ -120,6 +122,10 @@ class CodexParser(Parser):
             return self._count(self._spent(line, at))
         if payload.role == "assistant" or payload.type in ("reasoning", "function_call", "custom_tool_call"):
             self._unbilled = at
+            return [*self._hidden(), *self._calls(payload)]
+        return self._calls(payload)
+
+    def _calls(self, payload: Payload) -> Sequence[Entry]:
         if not self._header or self._header.history_mode != "paginated":
             return ()
         match payload.type:
@@ -134,7 +140,7 @@ class CodexParser(Parser):
     def finish(self, reported: Collection[Call]) -> Sequence[Entry]:
         if self._unbilled:
             self.problem = self.problem or "has a reply without its usage"
-        entries = list(super().finish(reported))
+        entries = [*super().finish(reported), *self._hidden()]
         # A command that is still running has no item yet. The stream has it, unless it had only just begun.
         known = set() if self._is_subagent else {call.detail for call in reported}
         for doubt in self._doubts.values():
@@ -194,7 +200,7 @@ class CodexParser(Parser):
             if ended and ended.outcome == "unknown":  # Interrupted, perhaps after the stream gave its start.
                 self._doubts[call.id] = ended
             elif ended:
-                return [CallStarted(call), ended]
+                return self._ended_without_item(ended)
         return ()
 
     def _script_answered(self, script_id: str, answer: str) -> Sequence[Entry]:
@@ -205,10 +211,26 @@ class CodexParser(Parser):
         ended = _only_ending(calls[0], heading, printed) if calls[0].id == f"{script_id}/only" else None
         if ended:
             del self._doubts[ended.call.id]
-            return [CallStarted(ended.call), ended]
+            return self._ended_without_item(ended)
         for call in calls:
             self._doubts[call.id] = CallEnded(call, "unknown", clip(printed))
         return ()
+
+    def _ended_without_item(self, ended: CallEnded) -> Sequence[Entry]:
+        if ended.exit_code is None:  # It never ran, so no item is on its way.
+            return [CallStarted(ended.call), ended]
+        self._doubts[ended.call.id] = ended
+        self._exited.append(ended)
+        return ()
+
+    def _hidden(self) -> Sequence[Entry]:
+        """The commands that have exited and still have no item."""
+        entries: list[Entry] = []
+        for ended in self._exited:
+            if self._doubts.pop(ended.call.id, None):
+                entries += [CallStarted(ended.call), ended]
+        self._exited.clear()
+        return entries
 
     def _completed(self, item: Item) -> Sequence[Entry]:
         self.subagents.update(item.receiver_thread_ids)
