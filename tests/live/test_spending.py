@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agentsup import Policy, run_sync
-from agentsup.testing import Crash, Say, Shell, tokens
+from agentsup.testing import Crash, Say, Shell, Stall, tokens
 from tests.helpers import agentsup, classes, in_turn
 from tests.live.conftest import opencode_too
 from tests.live.subagents import DELEGATE, with_subagent
@@ -61,6 +61,15 @@ def test_a_runaway_agent_that_is_killed_once_ends_within_two_requests_of_the_cap
     for attempt, replies in zip(result.attempts, (2, served - 2), strict=True):
         whole = (replies * tokens.INPUT, replies * tokens.CACHED, replies * tokens.OUTPUT)
         assert counts(attempt.usage) == whole or not attempt.usage.complete
+
+
+def test_gemini_keeps_its_session_when_the_cap_stops_it_during_a_reply(stage):
+    stage.model = in_turn(Shell("echo one >> log"), Stall())
+    stopped = run_sync(stage.job("gemini", "Go."), policy=Policy(max_tokens=1))
+    assert classes(stopped) == ["budget_exceeded"]
+    stage.model = in_turn(Say("Done."))
+    resumed = json.loads(agentsup(stage, "resume", "last", "--max-tokens=100000", "--json").stdout)
+    assert [attempt["rung"] for attempt in resumed["attempts"]] == ["initial", "same_session"]
 
 
 def test_a_recovery_warns_that_claudes_own_cap_starts_again(stage):

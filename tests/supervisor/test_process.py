@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from agentsup import Policy, run_sync
-from agentsup.process.tree import Tree
+from agentsup.process import tree
 from agentsup.store import runs
 from tests.helpers import agentsup, classes, finish, script, start, until_busy, wait_for
 
@@ -148,14 +148,36 @@ def test_a_cli_is_told_to_stop_before_its_tool_is(stage):
     assert (stage.project / "order").read_text().split() == ["cli", "tool"]
 
 
-def test_a_stalled_gemini_gets_no_sigterm_however_slow_the_supervisor_is(stage, monkeypatch):
-    say = Tree._say
+GEMINI_LOOP = """for id in 1 2 3 4; do
+  echo '{"type":"tool_use","tool_id":"'$id'","tool_name":"run_shell_command","parameters":{"command":"make"}}'
+  echo '{"type":"tool_result","tool_id":"'$id'","status":"error"}'
+done"""
 
-    def say_and_lose_the_processor(tree, word):
-        say(tree, word)
+
+@pytest.mark.parametrize(
+    ("body", "limit", "stopped_by"),
+    [(":", {"idle_timeout": 0.2}, "idle"), (GEMINI_LOOP, {"max_repeats": 4}, "looping")],
+    ids=["idle", "looping"],
+)
+def test_gemini_is_killed_to_keep_its_session_and_its_tool_still_gets_the_grace(stage, body, limit, stopped_by):
+    tool = """setsid sh -c 'trap "touch told; exit" TERM; touch busy; while :; do sleep 0.05; done' &"""
+    init = """until [ -e busy ]; do sleep 0.02; done; echo '{"type":"init","session_id":"s1"}'"""
+    cli = script(stage, f"{tool} {init}; {body}; exec sleep 300")
+    result = run_sync(stage.job("gemini", "Go.", executable=cli), policy=Policy(max_attempts=1, grace=60, **limit))
+    assert [(attempt.stopped_by, attempt.signal) for attempt in result.attempts] == [(stopped_by, signal.SIGKILL)]
+    assert (stage.project / "told").exists()
+
+
+async def test_a_stop_at_once_sends_no_sigterm_however_slow_the_supervisor_is(stage, monkeypatch):
+    say = tree.Tree._say
+
+    def say_and_lose_the_processor(self, word):
+        say(self, word)
         time.sleep(0.1)
 
-    monkeypatch.setattr(Tree, "_say", say_and_lose_the_processor)
-    cli = script(stage, """echo '{"type":"init","session_id":"s1"}'; exec sleep 300""")
-    result = run_sync(stage.job("gemini", "Go.", executable=cli), policy=Policy(max_attempts=1, idle_timeout=0.5))
-    assert [(attempt.stopped_by, attempt.signal) for attempt in result.attempts] == [("idle", signal.SIGKILL)]
+    monkeypatch.setattr(tree.Tree, "_say", say_and_lose_the_processor)
+    orders = tree.Orders(argv=[str(script(stage, "exec sleep 300"))], cwd=str(stage.project), env=stage.env)
+    with open(os.devnull, "r+b") as null:
+        async with tree.spawn(orders, [null.fileno()] * 3) as child:
+            child.stop("cancel", at_once=True)
+            assert (await child.wait()).signal == signal.SIGKILL

@@ -63,8 +63,8 @@ def invoke(request: Request) -> Invocation:
         stdin=lambda prompt: lead + prompt,
         switched_off=tuple(off),
         warnings=tuple(repeated_caps(request, ["Gemini's maxSessionTurns"] if is_capped else [])),
-        # On SIGTERM it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
-        kill_when_idle=not may_be_sandboxed,
+        # On SIGTERM during a reply it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
+        kill_when=() if may_be_sandboxed else ("idle", "looping", "budget"),
         stop_hooks=_in_settings(request, _STOP_HOOKS),
         files=files,
     )

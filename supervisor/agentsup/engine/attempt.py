@@ -73,10 +73,11 @@ async def attempt(context: Context, launch: Launch) -> None:
             env={**environment(context.job), **invocation.env},
             grace=context.policy.grace,
             settle=context.policy.settle if harnesses.get(target.harness).call_process else 0,
+            kill_when=invocation.kill_when,
             litter=invocation.litter,
             note=str(folder / recordings.EXIT),
         )
-        await _run(context, _start(context, orders, stdio, invocation, prompt), stdio, case, invocation)
+        await _run(context, _start(context, orders, stdio, invocation, prompt), stdio, case)
 
 
 def _start(
@@ -91,11 +92,7 @@ def _start(
 
 
 async def _run(
-    context: Context,
-    start: AbstractAsyncContextManager[Child],
-    stdio: list[FileIO],
-    case: recordings.Case,
-    invocation: Invocation,
+    context: Context, start: AbstractAsyncContextManager[Child], stdio: list[FileIO], case: recordings.Case
 ) -> None:
     stdin, stdout, stderr = stdio
     async with start as child:
@@ -103,7 +100,7 @@ async def _run(
         watch = Watch(context, child, stdout.fileno(), stderr.fileno())
         settling = Settling(context, child)
         try:
-            await watch.until_it_ends(invocation.kill_when_idle)
+            await watch.until_it_ends()
             if child.has_survivors:
                 await watch.catch_up()
                 await settling.wait()

@@ -47,7 +47,7 @@ class Watch:
         self._out_of_room = False
         self._cut_off = False
 
-    async def until_it_ends(self, kill_when_idle: bool) -> None:
+    async def until_it_ends(self) -> None:
         while True:
             if self._log.seconds_to_next_look() <= 0:  # First, so that the stream is never the older of the two.
                 self._log.look()
@@ -60,7 +60,7 @@ class Watch:
                 self._child.stop("output_cap")
                 return
             if alarm.seconds <= 0:
-                self._child.stop(alarm.limit, at_once=kill_when_idle and alarm.limit == "idle")
+                self._child.stop(alarm.limit)
                 return
             if is_behind:
                 continue

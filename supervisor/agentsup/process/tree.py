@@ -35,6 +35,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     cwd: str
     env: Mapping[str, str]
     grace: float = 1.0
+    kill_when: Sequence[StoppedBy] = ()  # At these stops the command's own process group gets no grace.
     time_limit: float = math.inf  # The keeper holds to it even while the supervisor is suspended.
     settle: float = 0  # For how long the calls that we name may outlive a crash.
     marker: str = field(default_factory=lambda: sweep.marker(os.urandom(16)))

@@ -106,9 +106,9 @@ class Link:
         finally:
             self._output = ()
 
-    def stop(self, why: StoppedBy, at_once: bool = False) -> None:
+    def stop(self, why: StoppedBy) -> None:
         if self._process and (self.has_survivors or not self._conversation.turn_is_over):
-            self._process.stop(why, at_once)
+            self._process.stop(why)
             self._news.tell()
 
     async def exited(self) -> None:

@@ -74,13 +74,16 @@ def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
         inbox.wait()
     stopped_by = inbox.reason if child.is_running() else None
     interrupted = inbox.stopping and not inbox.reason
+    groups = [] if orders["subreaper"] else child.other_groups()  # While it still has its descendants.
+    if stopped_by in orders["kill_when"]:
+        system.kill(-child.pid, signal.SIGKILL)
     cut_off = []
     if orders["subreaper"]:
         if orders["settle"] and child.status and not inbox.stopping and child.reap():
             cut_off = settling.settle(settling.ask(line, inbox), child, inbox, orders["settle"], orders["grace"])
         empty = child.end_descendants(orders["grace"])
     else:
-        child.end_process_groups(orders["grace"])
+        child.end_process_groups(groups, orders["grace"])
         empty = False
     inbox.empty_the_pipe()
     for path in litter:

@@ -52,9 +52,11 @@ class Child:
             self._inbox.wait(0.002)
         return True
 
-    def end_process_groups(self, grace: float) -> None:
-        """Where orphans are out of reach: the child's group, and then those of the descendants that it has now."""
-        others = system.groups_under(self.pid) if self.is_running() else []
+    def other_groups(self) -> list[int]:
+        return system.groups_under(self.pid) if self.is_running() else []
+
+    def end_process_groups(self, others: list[int], grace: float) -> None:
+        """Where orphans are out of reach: the child's group, and then those of its descendants."""
         groups = [self.pid, *others]
         self._terminate_groups([self.pid], grace / 2)
         self._terminate_groups(others, grace / 2, watched=groups)
