@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import pairwise
 
 import claude_agent_sdk as sdk
 import pytest
@@ -156,7 +157,9 @@ def test_a_prompt_that_had_joined_the_turn_is_sent_again_and_marked(stage, progr
     program.run("client", prompts())
     assert_unnoticed(stage, program)
     assert heard(stage, "You may have seen it already") == 1
-    assert "The second prompt." in stage.api.requests[-1].messages[-1]
+    messages = stage.api.requests[-1].messages  # Claude Code may put a reminder of its own after them.
+    after_the_mark = [second for first, second in pairwise(messages) if "You may have seen it already" in first]
+    assert after_the_mark == ["The second prompt."]
 
 
 @both_apis
