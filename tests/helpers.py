@@ -5,7 +5,10 @@ import subprocess
 import sys
 import time
 import tomllib
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from agentsup.testing import Shell
 
@@ -35,6 +38,26 @@ def finish(process, input=None):
 def agentsup(stage, *words, input=None, **options):
     stdin = {} if input is None else {"stdin": subprocess.PIPE}
     return finish(start(stage, *words, **stdin | options), input)
+
+
+def bare(stage, words, input=""):
+    """A CLI with no supervisor."""
+    done = subprocess.run(words, env=stage.env, cwd=stage.project, input=input, capture_output=True, text=True)
+    clear_leftovers(stage)
+    return done
+
+
+def clear_leftovers(stage):
+    """Only after a CLI with no supervisor. Even when all goes well, Claude Code can leave a watchdog behind."""
+
+    def none_was_left():
+        left = stage.processes()
+        for process in left:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        return not left
+
+    wait_for(none_was_left)
 
 
 def console_script(stage, name):

@@ -23,9 +23,6 @@ def kill_when_busy(stage, launch, number=signal.SIGKILL):
     wait_for(lambda: usage(launch.poll()) == stage.api.served)  # It is known while the command runs.
     stage.kill(number=number)
     launch.end()
-    for process in stage.processes():
-        process.kill()
-    wait_for(lambda: not stage.processes())
 
 
 def stopped_unreported(stage, launch):

@@ -1,7 +1,6 @@
 """Turns that the real CLIs call a success, and command lines that they treat specially."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -10,7 +9,7 @@ from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Say, Shell, Tool
 from agentsup_harnesses.harness import Request
 from tests.harnesses.cases import judge, label
-from tests.helpers import agentsup, classes, in_turn, lines
+from tests.helpers import agentsup, bare, classes, in_turn, lines
 from tests.live.scenarios import SETTINGS, STOP, UNTIL_SAVED, WAKEUP, gemini_hook
 from tests.live.subagents import DELEGATE, with_subagent
 
@@ -20,10 +19,6 @@ PATCH = Shell("apply_patch <<'END'\n*** Begin Patch\n*** Add File: hello.txt\n+h
 
 def outcome(result):
     return result.failure.class_ if result.failure else result.status
-
-
-def bare(stage, *words, input=""):
-    return subprocess.run(words, env=stage.env, cwd=stage.project, input=input, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +55,7 @@ def test_a_patch_that_codexs_sandbox_refuses_is_a_denial(stage):
 def test_a_silent_stop_by_geminis_hook_is_known_from_its_settings(stage):
     gemini_hook("BeforeAgent", STOP)(stage)
     invocation = harnesses.get("gemini").invoke(Request(files={SETTINGS: (stage.home / SETTINGS).read_text()}))
-    done = bare(stage, "gemini", *invocation.args, input="Go.")
+    done = bare(stage, ["gemini", *invocation.args], input="Go.")
     _, verdict = judge("gemini", done.stdout.encode(), done.stderr, exit_code=0, stop_hooks=invocation.stop_hooks)
     assert (label(verdict), done.returncode, len(stage.api.requests)) == ("permission_denied", 0, 0)
 
@@ -75,7 +70,7 @@ def test_gemini_runs_from_its_own_shell_tool(stage):
 def test_wrap_keeps_the_error_and_the_warnings_of_geminis_json(stage, reply, key):
     stage.model = lambda request: reply
     words = ["gemini", "--yolo", "-p", "Go.", "-o", "json"]
-    alone = json.loads(bare(stage, *words).stdout)
+    alone = json.loads(bare(stage, words).stdout)
     wrapped = json.loads(agentsup(stage, "wrap", "--max-attempts=1", "--", *words, input="").stdout)
     assert (list(wrapped), wrapped[key]) == (list(alone), alone[key])
 
@@ -96,7 +91,7 @@ def test_wrap_recovers_a_command_line_with_less_common_flags(stage, words):
 
 def test_recovery_keeps_the_work_done_since_resume_session_at(stage):
     stage.model = in_turn(Say("First."))
-    events = lines(bare(stage, "claude", "-p", "--output-format=stream-json", "--verbose", input="Go.").stdout)
+    events = lines(bare(stage, ["claude", "-p", "--output-format=stream-json", "--verbose"], input="Go.").stdout)
     first = next(event for event in events if event["type"] == "assistant")
     stage.model = in_turn(Shell("echo work"), Shell(UNTIL_SAVED), Crash(), Say("Done."))
     job = stage.job("claude", "Go on.", resume=first["session_id"], args=["--resume-session-at", first["uuid"]])

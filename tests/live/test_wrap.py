@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from agentsup.testing import Crash, HttpError, Say, Shell, Tool
-from tests.helpers import ROOT, agentsup, console_script, in_turn, lines, with_faults
+from tests.helpers import ROOT, agentsup, bare, console_script, in_turn, lines, with_faults
 
 CODEX = ["codex", "exec", "--skip-git-repo-check", "-s", "danger-full-access"]
 CLAUDE = ["claude", "--allowedTools=Bash", "-p"]
@@ -27,10 +27,6 @@ COMMANDS = {
 def argv(name, prompt):
     before, after = COMMANDS[name]
     return [*before, prompt, *after]
-
-
-def bare(stage, words, input=""):
-    return subprocess.run(words, env=stage.env, cwd=stage.project, input=input, capture_output=True, text=True)
 
 
 def steady(output):
@@ -113,6 +109,7 @@ def test_the_codex_sdk_returns_one_turn_although_codex_was_killed(stage, steps):
     (stage.root / "node_modules").symlink_to(ROOT / "tests/live/clis/node_modules")
     console_script(stage, "agentsup-codex")
     stage.model = with_faults(steps, step_3=[Crash()])
-    done = bare(stage, ["node", stage.root / "codex-sdk.mjs", steps.task])
+    words = ["node", stage.root / "codex-sdk.mjs", steps.task]
+    done = subprocess.run(words, env=stage.env, cwd=stage.project, input="", capture_output=True, text=True)
     assert (done.stdout, done.returncode) == (steps.answer + "\n", 0), done.stderr
     assert steps.counts(stage.project) == [1, 1, 1] and len(stage.launches()) == 2

@@ -9,7 +9,7 @@ from agentsup_harnesses.events import CallEnded, CallStarted, SessionOpened, Usa
 from agentsup_harnesses.harness import Request
 from agentsup_harnesses.session_log import Spent
 from agentsup_harnesses.wire import salvage
-from tests.helpers import wait_for
+from tests.helpers import clear_leftovers, wait_for
 
 
 class Launch:
@@ -74,6 +74,7 @@ class Launch:
         self.ended_at = datetime.now(UTC)
         self.poll()
         self.entries += finish(self.log, self.reported)
+        clear_leftovers(self.stage)
         return self
 
     def read_again(self):
