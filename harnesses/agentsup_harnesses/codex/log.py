@@ -100,7 +100,6 @@ class CodexParser(Parser):
         self._open: dict[str, Call] = {}  # Given as started, by id.
         # Commands that the model asked for and that have no item so far, by id. Each ends as it is here, if at all.
         self._doubts: dict[str, Call | CallEnded] = {}
-        self._exited: list[CallEnded] = []  # Those that have their answer. The item may yet come before the next reply.
 
     def identify(self, line: Line) -> None:
         if line.type != "session_meta" or self._header:
@@ -219,17 +218,16 @@ class CodexParser(Parser):
     def _ended_without_item(self, ended: CallEnded) -> Sequence[Entry]:
         if ended.exit_code is None:  # It never ran, so no item is on its way.
             return [CallStarted(ended.call), ended]
-        self._doubts[ended.call.id] = ended
-        self._exited.append(ended)
+        self._doubts[ended.call.id] = ended  # The item may yet come before the next reply.
         return ()
 
     def _hidden(self) -> Sequence[Entry]:
         """The commands that have exited and still have no item."""
         entries: list[Entry] = []
-        for ended in self._exited:
-            if self._doubts.pop(ended.call.id, None):
-                entries += [CallStarted(ended.call), ended]
-        self._exited.clear()
+        for doubt in list(self._doubts.values()):
+            if isinstance(doubt, CallEnded) and doubt.exit_code is not None:
+                del self._doubts[doubt.call.id]
+                entries += [CallStarted(doubt.call), doubt]
         return entries
 
     def _completed(self, item: Item) -> Sequence[Entry]:
