@@ -1,6 +1,7 @@
 """What the tests share: the command line as a user runs it, and stand-in CLIs."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -52,12 +53,16 @@ def clear_leftovers(stage):
 
     def none_was_left():
         left = stage.processes()
-        for process in left:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        signal_all(left, signal.SIGKILL)
         return not left
 
     wait_for(none_was_left)
+
+
+def signal_all(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def console_script(stage, name):

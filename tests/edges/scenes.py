@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from contextlib import suppress
 
 import psutil
 
@@ -56,9 +55,3 @@ def kill_with_its_keeper(stage, *words):
     keeper.kill()
     finish(process)
     assert stage.processes()
-
-
-def signal_all(processes, number):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)

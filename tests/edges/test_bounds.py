@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.edges.scenes import cli, keeper_of, launches, signal_all, stored
-from tests.helpers import agentsup, finish, script, start, until_busy, wait_for
+from tests.edges.scenes import cli, keeper_of, launches, stored
+from tests.helpers import agentsup, finish, script, signal_all, start, until_busy, wait_for
 
 
 def outcomes(done):
