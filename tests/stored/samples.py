@@ -1,5 +1,7 @@
 """Puts a stored sample on a stage, as if the release had run there."""
 
+import tarfile
+
 from tests.helpers import ROOT
 
 SAMPLES = ROOT / "tests/stored"
@@ -18,6 +20,15 @@ def restore(stage, name):
                 copy = place / path.relative_to(folder)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_text(relocated(stage, path))
+
+
+def unpack(stage, name):
+    with tarfile.open(SAMPLES / f"{name}.tar.gz") as archive:
+        for member in archive:
+            path = stage.root / member.name
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.isfile():
+                path.write_bytes(archive.extractfile(member).read().replace(b"/home/user", bytes(stage.root)))
 
 
 def holds(new, old):

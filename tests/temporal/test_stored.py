@@ -15,25 +15,30 @@ from tests.helpers import wait_for
 from tests.stored.samples import SAMPLES, holds, relocated
 from tests.temporal.cluster import Cluster
 
-STORED = SAMPLES / "v1-temporal"
+
+@pytest.fixture(params=["v1-temporal", "v2-temporal"])
+def sample(request):
+    return SAMPLES / request.param
 
 
 @pytest.mark.parametrize(("name", "kind"), [("order", Order), ("heartbeat", Progress), ("final", Progress)])
-def test_version_1_of_a_payload_opens_whole(name, kind):
-    stored = (STORED / f"{name}.json").read_text()
+def test_a_stored_payload_opens_whole(sample, name, kind):
+    stored = (sample / f"{name}.json").read_text()
     opened = msgspec.json.decode(stored, type=kind)
-    assert holds(json.loads(msgspec.json.encode(opened)), json.loads(stored))
+    expected = json.loads(stored)
+    expected.pop("whole", None)  # Only workers of version 2 looked at it.
+    assert holds(json.loads(msgspec.json.encode(opened)), expected)
 
 
-def test_version_1_of_a_workflow_replays():
-    history = WorkflowHistory.from_json("stored", (STORED / "history.json").read_text())
+def test_a_stored_workflow_replays(sample):
+    history = WorkflowHistory.from_json("stored", (sample / "history.json").read_text())
     replayed = asyncio.run(Replayer(workflows=[JobWorkflow]).replay_workflow(history, raise_on_replay_failure=False))
     assert replayed.replay_failure is None
 
 
-def test_version_1_of_a_half_done_job_is_finished_by_a_worker(stage, steps):
-    order = json.loads(relocated(stage, STORED / "order.json"))
-    order["progress"] = json.loads(relocated(stage, STORED / "heartbeat.json"))
+def test_a_stored_job_that_is_half_done_is_finished_by_a_worker(sample, stage, steps):
+    order = json.loads(relocated(stage, sample / "order.json"))
+    order["progress"] = json.loads(relocated(stage, sample / "heartbeat.json"))
     with ExitStack() as stack:
         cluster = Cluster(stage, stack)
         cluster.worker("new")
