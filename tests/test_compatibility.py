@@ -15,7 +15,7 @@ import pytest
 import agentsup as api
 from agentsup import testing
 from agentsup.batch import jobs
-from agentsup.bench.figures import Figure
+from agentsup.bench import Figure
 from agentsup.bench.recovery import Row
 from agentsup.cli import main
 from tests.helpers import ROOT, agentsup, lines

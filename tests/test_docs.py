@@ -11,9 +11,9 @@ import agentsup as api
 import agentsup_harnesses as harnesses
 from agentsup import testing
 from agentsup.cli import COMMANDS, settings
-from agentsup.recovery.table import POLICY
+from agentsup.decide.table import POLICY
 from agentsup.testing import Crash, Say, Shell
-from agentsup_harnesses.failures import failure
+from agentsup_harnesses.verdict.failures import failure
 from tests.helpers import ROOT, agentsup, git, in_turn, lines
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}

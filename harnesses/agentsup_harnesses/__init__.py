@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import PurePath
 
-from .exceptions import unknown
+from .errors import unknown
 from .harness import Harness, Unsupervised
-from .wire import Json
+from .parsing.lines import Json
 
 # Each module has a HARNESS, and is imported when it is first needed.
 REGISTRY = {

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .cuts import after_cut, before_cut, start_of
 from .events import Call, CallKind, Outcome
+from .parsing.cuts import after_cut, before_cut, start_of
 
 MAX_DETAIL = 2000
 MAX_OUTPUT = 4000
@@ -65,14 +65,14 @@ def may_change_state(call: Call) -> bool:
     return not only_reads or bool(re.search(f"{_WRITES}|{_HIDES_QUOTES}", command))
 
 
-class Rut(Struct, frozen=True):
+class RepeatedReplies(Struct, frozen=True):
     """The calls of the latest reply, and how many replies in a row have made just those, with the same results."""
 
     calls: tuple[Call, ...] = ()
     times: int = 0
 
 
-class Deeds(Struct, frozen=True):
+class CallSummary(Struct, frozen=True):
     """What the calls of a run add up to. A verdict looks at the whole run, since a resumed agent may only sum up."""
 
     succeeded: bool = False
@@ -81,7 +81,7 @@ class Deeds(Struct, frozen=True):
     denied: bool = False
     write_denied: bool = False
 
-    def after(self, call: Call, outcome: Outcome) -> "Deeds":
+    def after(self, call: Call, outcome: Outcome) -> "CallSummary":
         if outcome == "denied":
             return replace(self, denied=True, write_denied=self.write_denied or call.kind == "write")
         if self.changed:  # No other outcome can add anything.

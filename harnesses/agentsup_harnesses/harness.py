@@ -8,23 +8,21 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .argv import Args
-from .calls import Rut
+from .calls import RepeatedReplies
 from .conversation import Conversation
+from .errors import Unrepeatable, UsageError
 from .events import Call, Event, Usage
-from .evidence import Ending, Evidence, Setback, is_generic, last_error, stated_in, without
-from .evidence import Exit as Exit
-from .evidence import StoppedBy as StoppedBy
-from .exceptions import Unrepeatable, UsageError
-from .rules import Rules
-from .session_log import SessionLog, Spent
-from .wire import Json
+from .parsing.command_lines import Args
+from .parsing.lines import Json
+from .session_log import RequestUsage, SessionLog
+from .verdict.evidence import Ending, Evidence, Exit, Standstill, StoppedBy, is_generic, last_error, stated_in, without
+from .verdict.rules import Rules
 
 Access = Literal["read", "edit", "full"]
 _MAX_PREFIX = 200
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class AttemptRequest(Struct, frozen=True, kw_only=True):
     """One attempt, as the supervisor wants it."""
 
     model: str | None = None
@@ -58,10 +56,12 @@ class Invocation(Struct, frozen=True):
     switched_off: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     kill_when: tuple[StoppedBy, ...] = ()  # At these stops the CLI gets SIGKILL. Its tools still get the grace.
-    litter: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
+    placeholders: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
     takes_schema: bool = False  # The CLI is given the schema itself, so the prompt need not have it.
     stop_hooks: bool = False  # A configured hook could end the turn, and the stream would not say so.
-    files: Mapping[str, str] = {}  # The text of those that the arguments name, by their name in `Request.folder`.
+    files: Mapping[
+        str, str
+    ] = {}  # The text of those that the arguments name, by their name in `AttemptRequest.folder`.
 
 
 class Reader(ABC):
@@ -84,8 +84,8 @@ class Reader(ABC):
         self.answered_itself = False  # A command of the CLI's own did the work, so the model owes no answer.
         self.shape_is_checked = False  # By the caller, for whom an answer of the wrong shape still ends a turn.
         self.may_be_in_a_call = False  # For a CLI that reports a call only once it has ended.
-        self.rut = Rut()  # For a CLI that goes round in circles even though its calls succeed.
-        self.requests: list[Spent] = []  # With `usage_in_stream`: those that nobody has taken yet.
+        self.repeated_replies = RepeatedReplies()  # For a CLI that goes round in circles even though its calls succeed.
+        self.requests: list[RequestUsage] = []  # With `usage_in_stream`: those that nobody has taken yet.
 
     @abstractmethod
     def read(self, line: Any) -> Sequence[Event]: ...
@@ -93,10 +93,10 @@ class Reader(ABC):
     def lost_line(self) -> None:  # noqa: B027
         """A line was too long to read."""
 
-    def overhear(self, stderr: str) -> None:  # noqa: B027
+    def hear_stderr(self, stderr: str) -> None:  # noqa: B027
         """stderr has grown while the CLI runs. This is its start and its end."""
 
-    def setback(self) -> Setback | None:
+    def standstill(self) -> Standstill | None:
         return None
 
     def owes_a_turn(self, exit: Exit) -> bool:
@@ -123,7 +123,7 @@ class Unsupervised(Exception):
     """A command line that must run as it is. The message, if any, tells the user why."""
 
 
-class Command(Struct, frozen=True, kw_only=True):
+class CommandLine(Struct, frozen=True, kw_only=True):
     """A user's own command line, taken apart."""
 
     args: tuple[str, ...]
@@ -143,7 +143,7 @@ class Command(Struct, frozen=True, kw_only=True):
 class Wrapper(Struct, frozen=True, kw_only=True):
     """How to stand in for the CLI, and make one turn out of several attempts."""
 
-    parse: Callable[[Sequence[str]], Command]
+    parse: Callable[[Sequence[str]], CommandLine]
     join: Callable[[str, str], str] | None  # A prompt argument and piped input, as the CLI combines them.
     patience: float | None  # How long it waits for that input; None is for ever.
     opens: Callable[[Json], str | None]  # A name for an event that a turn has just once, at its start.
@@ -166,37 +166,37 @@ class Harness(Struct, frozen=True, kw_only=True):
     programs: tuple[str, ...]  # Its names on PATH; the first is the one that is run.
     package: str | None = None  # On npm.
     tested: str | None = None  # The version that the live tests drive.
-    invoke: Callable[[Request], Invocation]
+    invoke: Callable[[AttemptRequest], Invocation]
     reader: type[Reader]
     rules: Rules = {}
     recognises: Callable[[Json], bool] = lambda event: False
     wrapper: Wrapper | None = None
-    probe: Callable[[Request], tuple[str, ...] | None] = lambda request: None
-    config_files: Callable[[Request], Sequence[str]] = lambda request: ()  # Glob patterns.
+    probe: Callable[[AttemptRequest], tuple[str, ...] | None] = lambda request: None
+    config_files: Callable[[AttemptRequest], Sequence[str]] = lambda request: ()  # Glob patterns.
     recalls: Callable[[bytes], bool] | None = None  # Whether a line of output bears on how later attempts are invoked.
     directory: Callable[[Sequence[str]], str | None] = lambda args: None  # Where native arguments make it work.
     fork_flags: tuple[str, ...] = ()  # With one of these, a resumed conversation goes on under a new id.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.
-    needs_allow: bool = False  # Whether `Request.allow` is the way to permit a command that was denied.
+    needs_allow: bool = False  # Whether `AttemptRequest.allow` is the way to permit a command that was denied.
     session_log: SessionLog | None = None
     usage_in_stream: bool = False  # The stream has each request's, so a cap on spending needs no session log.
     call_process: CallProcess | None = None  # Without it, a crash ends the calls in flight too.
 
 
-def is_configured(request: Request, pattern: str) -> bool:
+def is_configured(request: AttemptRequest, pattern: str) -> bool:
     """Whether a config file or a native argument has it."""
     return any(re.search(pattern, text) for text in (*request.files.values(), *request.args))
 
 
-def access_flags(request: Request, native: Args, *flags: str) -> None:
+def access_flags(request: AttemptRequest, native: Args, *flags: str) -> None:
     """Refuses native flags that would contradict `--access`."""
     clash = native.only(*flags)
     if request.access and clash:
         raise UsageError(f"--access conflicts with the native flag {clash[0].name}", "give only one of the two")
 
 
-def allowed_prefixes(request: Request) -> list[str]:
+def allowed_prefixes(request: AttemptRequest) -> list[str]:
     """Those of `--allow` that add something. They are plain words, which no rule's syntax can take for more."""
     if request.access != "edit":
         return []
@@ -212,7 +212,7 @@ def allowed_prefixes(request: Request) -> list[str]:
     return list(dict.fromkeys(" ".join(prefix.split()) for prefix in request.allow))
 
 
-def repeated_caps(request: Request, caps: Iterable[str]) -> list[str]:
+def repeated_caps(request: AttemptRequest, caps: Iterable[str]) -> list[str]:
     """A warning for each of the CLI's own caps on spending, once an earlier attempt may have used it up."""
     if request.opening:
         return []

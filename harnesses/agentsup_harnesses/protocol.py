@@ -11,14 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from . import events as ev
-from .calls import Deeds, Rut, sandbox_failed
-from .evidence import Ending, Evidence, Exit, Setback, Sign, ends_of, past_gateway
-from .failures import Failure, FailureClass, failure
+from .calls import CallSummary, RepeatedReplies, sandbox_failed
 from .harness import Access, Harness
-from .resets import reset_time, zone_of_process
-from .rules import Strength, strongest
-from .session_log import Spent
-from .wire import MAX_LINE, Lines, decode_lines
+from .parsing.lines import MAX_LINE, Lines, decode_lines
+from .session_log import RequestUsage
+from .verdict.evidence import Ending, Evidence, Exit, Sign, Standstill, ends_of, past_gateway
+from .verdict.failures import Failure, FailureClass, failure
+from .verdict.resets import reset_time, zone_of_process
+from .verdict.rules import Strength, strongest
 
 State = Literal["not_started", "running", "completed", "failed"]
 
@@ -54,7 +54,11 @@ class Protocol:
     """
 
     def __init__(
-        self, harness: Harness, args: Sequence[str] = (), earlier: Deeds = Deeds(), shape_is_checked: bool = False
+        self,
+        harness: Harness,
+        args: Sequence[str] = (),
+        earlier: CallSummary = CallSummary(),
+        shape_is_checked: bool = False,
     ) -> None:
         self.harness = harness
         self.open_calls: dict[str, ev.Call] = {}
@@ -66,14 +70,14 @@ class Protocol:
         self.calls = 0
         self.background = 0  # Tasks and wakeups, each of which leads to another turn.
         self.skipped = 0  # Unknown events, and lines that are not JSON.
-        self._deeds = earlier
+        self._call_summary = earlier
         self._reader = harness.reader(args, self.open_calls)
         self._reader.shape_is_checked = shape_is_checked
         self._lines = Lines()
         self._message = StringIO()
         self._message_open = False
         self._answered = False  # Since the last call began.
-        self._succeeded = False  # A call of this process, where `_deeds` is of the whole run.
+        self._succeeded = False  # A call of this process, where `_call_summary` is of the whole run.
         self._worked = False  # The same, without chores.
         self._sandbox_failed = False
         self._denied: set[tuple[str, str]] = set()  # By name and detail.
@@ -102,12 +106,12 @@ class Protocol:
         return replace(at_least, output_tokens=reported.output_tokens, cost_usd=reported.cost_usd)
 
     @property
-    def deeds(self) -> Deeds:
+    def call_summary(self) -> CallSummary:
         """Of the whole run so far. A call that is still open has an unknown outcome."""
-        deeds = self._deeds
+        call_summary = self._call_summary
         for call in (*self.open_calls.values(), *self.hidden_calls.values()):
-            deeds = deeds.after(call, "unknown")
-        return replace(deeds, effects=True) if self._reader.may_be_in_a_call else deeds
+            call_summary = call_summary.after(call, "unknown")
+        return replace(call_summary, effects=True) if self._reader.may_be_in_a_call else call_summary
 
     @property
     def is_in_a_call(self) -> bool:
@@ -115,16 +119,16 @@ class Protocol:
         return bool(self.open_calls or self.hidden_calls or self._reader.may_be_in_a_call)
 
     @property
-    def rut(self) -> Rut:
-        return self._reader.rut
+    def repeated_replies(self) -> RepeatedReplies:
+        return self._reader.repeated_replies
 
-    def setback(self) -> Setback | None:
-        return self._reader.setback()
+    def standstill(self) -> Standstill | None:
+        return self._reader.standstill()
 
-    def overhear(self, stderr: str) -> None:
-        self._reader.overhear(stderr)
+    def hear_stderr(self, stderr: str) -> None:
+        self._reader.hear_stderr(stderr)
 
-    def take_requests(self) -> list[Spent]:
+    def take_requests(self) -> list[RequestUsage]:
         """Those that the stream has told of since the last time."""
         requests = self._reader.requests
         self._reader.requests = []
@@ -216,7 +220,7 @@ class Protocol:
         self.open_calls[call.id] = call
         if len(self.open_calls) > _MAX_CALLS_KEPT:
             oldest = self.open_calls.pop(next(iter(self.open_calls)))
-            self._deeds = self._deeds.after(oldest, "unknown")
+            self._call_summary = self._call_summary.after(oldest, "unknown")
 
     def _end_call(self, event: ev.CallEnded) -> None:
         call = event.call
@@ -224,7 +228,7 @@ class Protocol:
         self.open_calls.pop(call.id, None)
         is_a_chore = event.outcome == "ok" and call.name in self._reader.chores
         if not is_a_chore:
-            self._deeds = self._deeds.after(call, event.outcome)
+            self._call_summary = self._call_summary.after(call, event.outcome)
         if event.outcome == "denied":
             if len(self._denied) >= _MAX_CALLS_KEPT:
                 self._denied.clear()
@@ -265,7 +269,7 @@ class Protocol:
         if self._lines.skipped:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
         if verdict.state == "completed" and not verdict.failure:
-            warnings += self._doubts(exit, stderr)
+            warnings += self._reservations(exit, stderr)
         return replace(verdict, warnings=tuple(warnings))
 
     def _judge(
@@ -309,10 +313,10 @@ class Protocol:
     def _hollow(self, reported: Evidence, access: Access | None) -> set[Sign]:
         """What is wrong with a turn that the CLI calls a success."""
         signs = set()
-        deeds = self._deeds
-        denied = deeds.denied or Sign.CALL_DENIED in reported.signs
-        write_denied = deeds.write_denied or Sign.WRITE_DENIED in reported.signs
-        thwarted = (denied and not deeds.succeeded) or (write_denied and not deeds.changed)
+        call_summary = self._call_summary
+        denied = call_summary.denied or Sign.CALL_DENIED in reported.signs
+        write_denied = call_summary.write_denied or Sign.WRITE_DENIED in reported.signs
+        thwarted = (denied and not call_summary.succeeded) or (write_denied and not call_summary.changed)
         if thwarted and access != "read":
             signs.add(Sign.TOOLS_DENIED)
         if (self._sandbox_failed or Sign.CALL_UNSTARTED in reported.signs) and not self._worked:
@@ -325,14 +329,14 @@ class Protocol:
             signs.add(Sign.LINE_LOST)
         return signs
 
-    def _doubts(self, exit: Exit, stderr: str) -> list[str]:
-        doubts = []
+    def _reservations(self, exit: Exit, stderr: str) -> list[str]:
+        warnings = []
         signs = self._reader.evidence("completed", exit, stderr).signs
-        if self._deeds.denied or Sign.CALL_DENIED in signs:
-            doubts.append("Some tool calls were denied.")
+        if self._call_summary.denied or Sign.CALL_DENIED in signs:
+            warnings.append("Some tool calls were denied.")
         if self._sandbox_failed or Sign.CALL_UNSTARTED in signs:
-            doubts.append("Some commands did not run, because the sandbox could not start.")
+            warnings.append("Some commands did not run, because the sandbox could not start.")
         is_unfinished = self.background or self.open_calls or self._turn_promised or self._open_turns > 0
         if is_unfinished and not exit.lives_on:
-            doubts.append("Background work was left unfinished.")
-        return doubts
+            warnings.append("Background work was left unfinished.")
+        return warnings

@@ -10,13 +10,13 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Meta, Struct
 
 from .events import Call, CallEnded, CallStarted, Usage
-from .wire import decode_lines
+from .parsing.lines import decode_lines
 
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 Moment = Annotated[datetime, Meta(tz=True)]
 
 
-class Spent(Struct, frozen=True, kw_only=True, tag="spent", omit_defaults=True):
+class RequestUsage(Struct, frozen=True, kw_only=True, tag="spent", omit_defaults=True):
     """One request to a model."""
 
     request_id: str
@@ -43,15 +43,15 @@ class CommandFailed(Struct, frozen=True, tag="command_failed"):
     exit_code: int
 
 
-Entry = Spent | CallStarted | CallEnded | CommandFailed
+LogEntry = RequestUsage | CallStarted | CallEnded | CommandFailed
 
 
-def identity(entry: Entry) -> tuple[type, str]:
+def identity(entry: LogEntry) -> tuple[type, str]:
     """An entry that comes again has the same."""
-    return type(entry), entry.request_id if isinstance(entry, Spent) else entry.call.id
+    return type(entry), entry.request_id if isinstance(entry, RequestUsage) else entry.call.id
 
 
-class Parser(ABC):
+class LogParser(ABC):
     """Turns the lines of one file into the entries of one attempt.
 
     The CLIs repeat lines, within a file and between files, so an entry can come again under the same id.
@@ -68,9 +68,9 @@ class Parser(ABC):
         self._since = since.replace(microsecond=since.microsecond // 1000 * 1000)  # The logs count milliseconds.
         self._latest = self._since
         self._until = until
-        self._provisional: Spent | None = None
+        self._provisional: RequestUsage | None = None
 
-    def feed(self, raw: bytes) -> Sequence[Entry]:
+    def feed(self, raw: bytes) -> Sequence[LogEntry]:
         if self.foreign or not raw.strip():
             return ()
         (line,) = decode_lines([raw], self.wire)
@@ -96,16 +96,16 @@ class Parser(ABC):
         """Sees every line, however old, to learn whose file this is."""
 
     @abstractmethod
-    def read(self, line: Any, at: datetime) -> Sequence[Entry]:
+    def read(self, line: Any, at: datetime) -> Sequence[LogEntry]:
         """Sees the lines of the attempt."""
 
-    def finish(self, reported: Collection[Call]) -> Sequence[Entry]:
+    def finish(self, reported: Collection[Call]) -> Sequence[LogEntry]:
         """What was held back in case a later line would say more. `reported` has the calls of the stream."""
         return [self._provisional] if self._provisional else []
 
-    def _count(self, spent: Spent) -> list[Entry]:
+    def _count(self, spent: RequestUsage) -> list[LogEntry]:
         """Holds provisional figures back until final ones replace them, or another request follows."""
-        entries: list[Entry] = []
+        entries: list[LogEntry] = []
         if self._provisional and self._provisional.request_id != spent.request_id:
             entries.append(self._provisional)
         self._latest = spent.at
@@ -120,7 +120,7 @@ class Parser(ABC):
 class SessionLog(Struct, frozen=True, kw_only=True):
     """Where a CLI logs a session, and how to read that. Files are given as glob patterns."""
 
-    parser: type[Parser]
+    parser: type[LogParser]
     # From the environment, the working directory and a session's id. They are searched until one is found.
     files: Callable[[Mapping[str, str], str, str], Sequence[str]]
     # From a session's id: files that can appear at any time, relative to the folder of the one that was found.

@@ -8,6 +8,7 @@ __version__ = "0.2.0"
 # The names load on first use, so that `agentsup --help` and the simulated CLI do not pay for trio.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from agentsup_harnesses.errors import Error, UsageError
     from agentsup_harnesses.events import (
         BackgroundChanged,
         Call,
@@ -22,8 +23,7 @@ if TYPE_CHECKING:
         Usage,
         UsageReported,
     )
-    from agentsup_harnesses.exceptions import Error, UsageError
-    from agentsup_harnesses.failures import Failure, FailureClass
+    from agentsup_harnesses.verdict.failures import Failure, FailureClass
 
     from . import aio
     from .api import run, run_sync
@@ -49,7 +49,7 @@ else:
         if name == "aio":
             return import_module(".aio", __name__)
         if name in __all__:
-            shared = [f"agentsup_harnesses.{module}" for module in ("exceptions", "events", "failures")]
+            shared = [f"agentsup_harnesses.{module}" for module in ("errors", "events", "verdict.failures")]
             for module in (*shared, ".job", ".result", ".events", ".store.home", ".api"):
                 names = vars(import_module(module, __name__))
                 if name in names:

@@ -4,8 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from .api import OnEvent, call_each, new_run
-from .engine.thread import Handover, RunThread, Work
+from .api import Handover, OnEvent, RunThread, Work, call_each, new_run
 from .job import Job, Policy
 from .result import Result
 

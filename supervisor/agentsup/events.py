@@ -1,13 +1,60 @@
 """What the supervisor itself reports. These events are also records of a run's journal."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
-from agentsup_harnesses.events import Event
+from msgspec import Struct, field
 
-from .job import Job, Policy
-from .recovery.ledger import Ledger
-from .recovery.steps import Launch
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.calls import CallSummary
+from agentsup_harnesses.events import Call, Event, Outcome, Usage
+
+from .job import Job, Policy, Target
 from .result import Attempt, CheckKind, CheckResult, Result, Rung
+
+
+class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
+    """Make an attempt."""
+
+    rung: Rung
+    reason: str
+    target: int = 0  # 0 is the job's own; the fallbacks follow.
+    step: int = 0  # How far up its ladder this target is.
+    resume: str | None = None
+    safer: bool = False
+    short: bool = False  # With a shortened handoff.
+    delay: float = 0.0
+    set_aside: str | None = None  # A session to go back to, unless this new one does better.
+
+    def keeps_history(self, targets: Sequence[Target]) -> bool:
+        """Whether the agent is sure to have its session's earlier messages."""
+        return bool(self.resume) and harnesses.get(targets[self.target].harness).resume_is_sure
+
+
+class RecordedCall(Struct, frozen=True, gc=False, tag="call_ended"):
+    call: Call
+    outcome: Outcome = "unknown"
+    attempt: int = 0  # 0 is an attempt of an earlier run.
+    output: str = ""
+    exit_code: int | None = None
+    said: str = ""  # The start of the agent's message before the call.
+
+
+class Ledger(CallSummary, frozen=True):
+    """A snapshot. It is what a handoff is written from, and what follows a job to another machine."""
+
+    calls: tuple[RecordedCall, ...] = field(default=(), name="ended")
+    open: dict[str, Call] = field(default_factory=dict)  # Version 1 kept the calls in flight apart.
+    omitted: int = 0
+    files: tuple[str, ...] = ()
+    last_message: str = ""
+    cut_short: bool = False  # A call may not be on record, as when a process has ended mid-turn.
+    rolled_back: bool = False
+    unreliable: bool = False  # A rollback did not finish, or part of the record is lost.
+    usage: Usage | None = None  # It counts against the job's budget.
+
+    def call_summary(self) -> CallSummary:
+        return CallSummary(**{name: getattr(self, name) for name in CallSummary.__struct_fields__})
 
 
 class RunStarted(Event, frozen=True, kw_only=True):

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from agentsup_harnesses.errors import Error
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.exceptions import Error
-from agentsup_harnesses.failures import Failure
-from agentsup_harnesses.harness import StoppedBy
 from agentsup_harnesses.protocol import State
+from agentsup_harnesses.verdict.evidence import StoppedBy
+from agentsup_harnesses.verdict.failures import Failure
 
 Status = Literal["succeeded", "failed", "cancelled"]
 Rung = Literal[

@@ -8,14 +8,13 @@ import trio
 
 from agentsup import CheckStarted, Policy, UsageError, run_sync
 from agentsup.cli import settings
-from agentsup.engine import schemas
 from agentsup.engine.admission import admit
 from agentsup.engine.loop import supervise
-from agentsup.recovery.ledger import LOST
+from agentsup.engine.work import schemas
+from agentsup.history.calls import LOST
 from agentsup.store.runs import OwnedRun
 from agentsup.testing import Crash, Say, Shell
-from agentsup.workspace import snapshots
-from agentsup.workspace.errors import WorkspaceError
+from agentsup.workspace import WorkspaceError, snapshots
 from tests.helpers import (
     HARNESSES,
     agentsup,

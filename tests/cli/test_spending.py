@@ -98,5 +98,5 @@ def test_a_model_that_turns_out_to_have_no_price_stops_the_run(stage):
 def test_a_plain_run_loads_neither_prices_nor_a_validator(stage):
     code = "import sys; from agentsup.cli import main; main(sys.argv[1:]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, "run", "claude", "Go."], env=stage.env, text=True)
-    assert "agentsup.recovery.prices" in modules.split()
+    assert "agentsup.history.usage" in modules.split()
     assert not {"genai_prices", "jsonschema", "yaml"} & set(modules.split())

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from agentsup.batch.common import Standing
+from agentsup.batch.common import JobStatus
 from agentsup.cli.summary import Summary
 from agentsup.cli.views import markdown
 from agentsup.cli.views.report import Fact, Report
@@ -30,7 +30,7 @@ def parse(text):
 @example(HOSTILE)
 def test_no_text_leaves_its_code_or_its_cell(text):
     report = Report("Run", [Fact("Asked", quoted=tuple(filter(str.strip, text.split("\n")))), Fact("End")], None)
-    table = markdown.of_batch(text, [Standing(text, "failed", "run", text, None, text)], {})
+    table = markdown.of_batch(text, [JobStatus(text, "failed", "run", text, None, text)], {})
     kinds, prose, cells = parse("".join(markdown.of_run(report) + table))
     assert not kinds & {"html_inline", "html_block", "link_open", "image"}
     assert "@x" not in prose and "End:" in prose and cells == 6
@@ -89,7 +89,7 @@ def test_a_batch_is_a_table_with_its_failures_first(stage, repository):
 def test_the_file_stays_under_githubs_limit(tmp_path):
     path = tmp_path / "summary.md"
     path.write_text("x" * (2**20 - 2000))
-    standings = [Standing(number, "succeeded") for number in range(500)] + [Standing("last", "failed")]
+    standings = [JobStatus(number, "succeeded") for number in range(500)] + [JobStatus("last", "failed")]
     with Summary(str(path)).afterwards(lambda: markdown.of_batch("jobs", standings, {})):
         pass
     assert path.stat().st_size <= 2**20 and "| `last` | failed" in path.read_text()

@@ -4,7 +4,7 @@ import pytest
 
 from agentsup.job import Policy
 from agentsup.testing import Crash
-from agentsup.wrap.time_limit import TimeLimit, take_from
+from agentsup.wrap.command import TimeLimit, without_timeouts
 from agentsup_harnesses.harness import Unsupervised
 from tests.helpers import agentsup, script, with_faults
 
@@ -25,13 +25,13 @@ from tests.helpers import agentsup, script, with_faults
     ],
 )
 def test_a_timeout_is_taken_out_of_the_launcher(launcher, rest, limits):
-    assert take_from(launcher.split()) == (rest.split(), limits)
+    assert without_timeouts(launcher.split()) == (rest.split(), limits)
 
 
 @pytest.mark.parametrize("words", ["--preserve-status 5", "soon", "-k 5", "--novel 5"])
 def test_one_that_we_cannot_keep_runs_unchanged(words):
     with pytest.raises(Unsupervised):
-        take_from(["timeout", *words.split(), "claude"])
+        without_timeouts(["timeout", *words.split(), "claude"])
 
 
 def test_the_earlier_limit_holds_and_0_is_none():

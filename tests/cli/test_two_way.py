@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agentsup_harnesses.wire import MAX_LINE
+from agentsup_harnesses.parsing.lines import MAX_LINE
 from tests.helpers import agentsup, finish, lines, script, start, wait_for
 
 FLAGS = ["--output-format", "stream-json", "--verbose", "--input-format", "stream-json"]

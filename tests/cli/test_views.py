@@ -9,15 +9,15 @@ import pytest
 
 import agentsup_harnesses as harnesses
 from agentsup import Attempt, CheckResult, Job, Policy, Result, Usage, events
-from agentsup.cli.views import denials, wording
+from agentsup.cli.views import closing, wording
 from agentsup.cli.views.story import Story
-from agentsup.engine.invocation import request
+from agentsup.decide.table import hint_for
+from agentsup.engine.machine import request
+from agentsup.events import Launch
 from agentsup.job import Target
-from agentsup.recovery.steps import Launch
-from agentsup.recovery.table import hint_for
 from agentsup.testing import HttpError, Say, Shell
 from agentsup_harnesses.events import Call, CallEnded, UsageReported
-from agentsup_harnesses.failures import FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass, failure
 from tests.helpers import FIXTURES, agentsup, finish, in_turn, script, start, until_busy
 
 NOW = datetime.now(UTC)
@@ -119,7 +119,7 @@ def test_the_live_view_adds_up_the_attempts_and_shows_a_check():
     ],
 )
 def test_the_prefix_to_allow_is_narrow(command, expected):
-    assert list(denials.prefixes(command)) == expected
+    assert list(closing.prefixes(command)) == expected
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from agentsup.store import runs
 from agentsup.store.follow import history_of
 from agentsup.store.home import StoreError
 from agentsup.testing import Crash, Shell
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 from tests.edges.scenes import cli, job_file, kill_with_its_keeper, launches, prompt, stored
 from tests.helpers import agentsup, finish, in_turn, lines, start, until_busy, wait_for
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from agentsup_harnesses.calls import describe
-from agentsup_harnesses.claude import processes
+from agentsup_harnesses.claude import invocation
 from tests.edges.scenes import keeper_of
 from tests.helpers import agentsup, finish, lines, start, until_busy, wait_for
 
@@ -174,4 +174,4 @@ def test_a_keeper_that_is_killed_meanwhile_leaves_the_outcome_unknown(stage):
 )
 def test_a_shell_is_known_by_its_whole_command(command, running, expected):
     argv = ["/bin/bash", "-c", f"source snapshot.sh || true && eval {running} && pwd -P >| /tmp/claude-3c0d-cwd"]
-    assert processes.runs(describe("1", "shell", "Bash", {"command": command}), argv) is expected
+    assert invocation.runs(describe("1", "shell", "Bash", {"command": command}), argv) is expected

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 import msgspec
 
 import agentsup_harnesses as harnesses
-from agentsup.recovery.ledger import CallLog
+from agentsup.history.calls import CallLog
 from agentsup.store import recordings
-from agentsup_harnesses.calls import Deeds
+from agentsup_harnesses.calls import CallSummary
 from agentsup_harnesses.events import CallEnded, CallStarted
-from agentsup_harnesses.harness import Exit
 from agentsup_harnesses.protocol import Protocol
+from agentsup_harnesses.verdict.evidence import Exit
 from tests.helpers import FIXTURES
 
 NAMES = sorted(f"{path.parent.name}/{path.name}" for path in FIXTURES.glob("*/*") if path.is_dir())
@@ -31,7 +31,7 @@ def jsonl(*events):
     return b"".join(json.dumps(event).encode() + b"\n" for event in events)
 
 
-def judge(harness, data, stderr="", *, chunk=2**18, args=(), access=None, disabled=(), earlier=Deeds(), **exit):
+def judge(harness, data, stderr="", *, chunk=2**18, args=(), access=None, disabled=(), earlier=CallSummary(), **exit):
     protocol = Protocol(harnesses.get(harness), args, earlier)
     for start in range(0, len(data), chunk):
         protocol.feed(data[start : start + chunk])

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.exceptions import UsageError
-from agentsup_harnesses.harness import Request, Unsupervised
+from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.harness import AttemptRequest, Unsupervised
 from tests.helpers import HARNESSES
 
 
 def argv(harness, **request):
-    return " ".join(harnesses.get(harness).invoke(Request(**request)).args)
+    return " ".join(harnesses.get(harness).invoke(AttemptRequest(**request)).args)
 
 
 def parse(harness, line):
@@ -64,7 +64,7 @@ def test_cursor_edits_without_force_unless_its_config_allows_every_command():
 def test_a_session_is_rewound_only_once(flag):
     assert f"{flag} m1" in argv("claude", args=(flag, "m1"), resume="id")
     assert argv("claude", args=(flag, "m1"), resume="id", opening=False) == argv("claude", resume="id")
-    fresh = harnesses.get("claude").invoke(Request(args=(flag, "m1")))
+    fresh = harnesses.get("claude").invoke(AttemptRequest(args=(flag, "m1")))
     assert flag not in fresh.args and flag in fresh.warnings[0]
 
 
@@ -89,7 +89,7 @@ def test_cursor_infers_print_mode_from_a_pipe():
     ],
 )
 def test_gemini_knows_of_hooks_that_could_stop_a_turn_in_silence(text, expected):
-    assert harnesses.get("gemini").invoke(Request(files={"settings.json": text})).stop_hooks is expected
+    assert harnesses.get("gemini").invoke(AttemptRequest(files={"settings.json": text})).stop_hooks is expected
 
 
 @pytest.mark.parametrize(
@@ -109,12 +109,12 @@ def test_codex_switches_off_only_optional_servers():
 
 
 def test_a_failed_probe_is_a_warning():
-    assert "Could not list" in harnesses.get("codex").invoke(Request(safer=True, probed="oops")).warnings[0]
+    assert "Could not list" in harnesses.get("codex").invoke(AttemptRequest(safer=True, probed="oops")).warnings[0]
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
 def test_keep_mcp_leaves_the_servers_on(harness):
-    call = harnesses.get(harness).invoke(Request(safer=True, keep_mcp=True, args=("--approve-mcps",)))
+    call = harnesses.get(harness).invoke(AttemptRequest(safer=True, keep_mcp=True, args=("--approve-mcps",)))
     assert not any("MCP" in what for what in call.switched_off)
 
 
@@ -192,11 +192,11 @@ def test_any_command_line_is_invoked_or_left_alone(harness, words):
         command = harnesses.get(harness).wrapper.parse(words)
     except Unsupervised:
         return
-    assert harnesses.get(harness).invoke(Request(args=command.args, resume=command.resume)).args
+    assert harnesses.get(harness).invoke(AttemptRequest(args=command.args, resume=command.resume)).args
 
 
 def invoke(harness, **request):
-    return harnesses.get(harness).invoke(Request(folder="/attempt", **request))
+    return harnesses.get(harness).invoke(AttemptRequest(folder="/attempt", **request))
 
 
 @pytest.mark.parametrize(("harness", "access"), [("codex", "edit"), *((name, "full") for name in HARNESSES)])
@@ -318,7 +318,7 @@ def test_a_recovery_that_repeats_a_native_cap_warns(harness, options, cap):
     ],
 )
 def test_a_relative_path_to_the_configuration_starts_where_the_cli_runs(harness, variable, file):
-    request = Request(cwd="/project", env={"HOME": "/home/me", variable: "own"}, access="edit", safer=True)
+    request = AttemptRequest(cwd="/project", env={"HOME": "/home/me", variable: "own"}, access="edit", safer=True)
     assert f"/project/own/{file}".rstrip("/") in harnesses.get(harness).config_files(request)
 
 
@@ -344,4 +344,4 @@ def test_an_event_without_a_proper_type_opens_no_turn(harness, event):
     ],
 )
 def test_codex_knows_of_hooks_that_could_stop_a_turn_in_silence(text, args, expected):
-    assert harnesses.get("codex").invoke(Request(files={"config": text}, args=args)).stop_hooks is expected
+    assert harnesses.get("codex").invoke(AttemptRequest(files={"config": text}, args=args)).stop_hooks is expected

@@ -7,10 +7,10 @@ import pytest
 
 import agentsup_harnesses as harnesses
 from agentsup import Policy, run_sync
-from agentsup.recovery.repeats import Repeats
+from agentsup.history.calls import Repeats
 from agentsup.testing import Crash, Shell, UsageLimit
-from agentsup_harnesses.exceptions import UsageError
-from agentsup_harnesses.harness import Request, Unsupervised
+from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.harness import AttemptRequest, Unsupervised
 from tests.harnesses.cases import NOW, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import agentsup, classes, in_turn, lines
 
@@ -75,9 +75,9 @@ def test_the_first_overflow_does_not_end_the_turn_and_its_summary_is_no_message(
 
 def test_an_open_step_may_be_a_call():
     protocol = follow(event("step_start"))
-    assert protocol.is_in_a_call and protocol.deeds.effects
+    assert protocol.is_in_a_call and protocol.call_summary.effects
     protocol = follow(*answer())
-    assert not protocol.is_in_a_call and not protocol.deeds.effects
+    assert not protocol.is_in_a_call and not protocol.call_summary.effects
 
 
 @pytest.mark.parametrize(
@@ -96,8 +96,8 @@ def test_an_open_step_may_be_a_call():
     ],
 )
 def test_how_long_a_logged_error_is_waited_out(events, stderr, patience):
-    setback = follow(*events, stderr=stderr).setback()
-    assert (setback and setback.patience) == patience
+    standstill = follow(*events, stderr=stderr).standstill()
+    assert (standstill and standstill.patience) == patience
 
 
 def edit(old):
@@ -116,7 +116,7 @@ def edit(old):
 )
 def test_only_the_same_calls_with_the_same_results_are_a_loop(steps, is_looping):
     repeats = Repeats(3)
-    repeats.note_rut(follow(*(event for step in steps for event in step)).rut)
+    repeats.note_replies(follow(*(event for step in steps for event in step)).repeated_replies)
     assert bool(repeats.calls) is is_looping
 
 
@@ -148,7 +148,7 @@ def test_a_configuration_that_it_quotes_is_neither_kept_nor_read():
 
 
 def configuration(**request):
-    return json.loads(OPENCODE.invoke(Request(**request)).env["OPENCODE_CONFIG_CONTENT"])
+    return json.loads(OPENCODE.invoke(AttemptRequest(**request)).env["OPENCODE_CONFIG_CONTENT"])
 
 
 def test_the_users_inline_configuration_is_kept():
@@ -224,12 +224,12 @@ def test_the_plan_agent_stays_unable_to_edit():
 )
 def test_what_cannot_hold_is_refused(asked, message):
     with pytest.raises(UsageError, match=message) as raised:
-        OPENCODE.invoke(Request(**asked))
+        OPENCODE.invoke(AttemptRequest(**asked))
     assert "hunter2" not in str(raised.value)
 
 
 def test_a_recovery_does_not_fork_again():
-    args = OPENCODE.invoke(Request(args=("-c", "--fork"), resume="ses_1", opening=False)).args
+    args = OPENCODE.invoke(AttemptRequest(args=("-c", "--fork"), resume="ses_1", opening=False)).args
     assert args[-2:] == ("--session", "ses_1") and not {"-c", "--fork"} & set(args)
 
 

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses import wire
+from agentsup_harnesses.parsing import lines
+from agentsup_harnesses.parsing import lines as line_parsing
 from tests.harnesses.cases import NAMES, case, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
 from tests.live.scenarios import SCENARIOS
@@ -29,7 +30,7 @@ CLI_WORDS = ("bwrap: ", "\nthread 'main' panicked", "Failed to create unified", 
 
 
 def events(name):
-    return [json.loads(line) for line in stdout(name).split(b"\n") if wire.parse(line)]
+    return [json.loads(line) for line in stdout(name).split(b"\n") if lines.parse(line)]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -52,7 +53,7 @@ def test_a_stream_cut_before_its_last_terminal_event_is_no_clean_success(name):
     ends, offset = [], 0
     for line in data.split(b"\n"):
         offset += len(line) + 1
-        ends.append((offset - 1, (wire.parse(line) or {}).get("type")))
+        ends.append((offset - 1, (lines.parse(line) or {}).get("type")))
     last = max(end for end, kind in ends if kind in ("result", "turn.completed", "step_finish"))
     cuts = {*range(0, last, max(last // 60, 1)), *(end + near for end, _ in ends for near in (-1, 0, 1))}
     for cut in (cut for cut in cuts if 0 <= cut < last):
@@ -176,7 +177,7 @@ def test_a_finished_turn_survives_damage(name, damage):
 @pytest.mark.parametrize("name", PLAIN)
 @pytest.mark.parametrize("chunk", [100, 10**6])
 def test_a_line_past_the_limit_is_skipped_with_a_warning(name, chunk, monkeypatch):
-    monkeypatch.setattr(wire, "MAX_LINE", 9000)
+    monkeypatch.setattr(line_parsing, "MAX_LINE", 9000)
     _, verdict = replayed(name, before_last(b'{"type":"result","x":"' + b"x" * 9000 + b'"}')(stdout(name)), chunk=chunk)
     assert label(verdict) == "ok" and "Skipped 1 line" in verdict.warnings[0]
 

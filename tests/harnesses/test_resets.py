@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentsup_harnesses.resets import reset_time, zone_named, zone_of_process
+from agentsup_harnesses.verdict.resets import reset_time, zone_named, zone_of_process
 from tests.harnesses.cases import NOW  # Monday 1 June 2026, 12:00 UTC
 
 

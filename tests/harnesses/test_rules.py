@@ -5,8 +5,8 @@ import json
 import pytest
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses import wire
-from agentsup_harnesses.rules import ENDINGS, rule_ids, table
+from agentsup_harnesses.parsing import lines as line_parsing
+from agentsup_harnesses.verdict.rules import ENDINGS, rule_ids, table
 from tests.harnesses.cases import NAMES, OPEN, api_error, jsonl, judge, label, replayed
 from tests.helpers import HARNESSES, ROOT
 
@@ -133,7 +133,7 @@ def step_finish(reason):
 
 def with_a_line_too_long():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(wire, "MAX_LINE", 100)
+        patch.setattr(line_parsing, "MAX_LINE", 100)
         return ends("claude", {"type": "result", "result": "x" * 200}, exit_code=0)()
 
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses import wire
-from agentsup_harnesses.calls import Deeds
+from agentsup_harnesses.calls import CallSummary
 from agentsup_harnesses.events import CallEnded, CallStarted
+from agentsup_harnesses.parsing import lines as line_parsing
 from agentsup_harnesses.protocol import Protocol
 from tests.harnesses.cases import OPEN, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
@@ -82,7 +82,7 @@ def test_a_turn_needs_an_answer_or_a_call_that_succeeded(harness):
 @pytest.mark.parametrize("harness", ["codex", "claude", "cursor"])
 def test_work_without_a_last_word_is_a_success_but_not_the_work_of_an_earlier_attempt(harness):
     assert label(turn(harness, *command(harness, "Built."))) == "ok"
-    assert label(turn(harness, earlier=Deeds(succeeded=True, changed=True))) == "invalid_response"
+    assert label(turn(harness, earlier=CallSummary(succeeded=True, changed=True))) == "invalid_response"
 
 
 @pytest.mark.parametrize("harness", ["codex", "claude", "gemini", "cursor"])  # opencode shows no open call.
@@ -237,7 +237,7 @@ def test_a_session_that_could_not_be_resumed_has_no_id():
 
 
 def test_a_result_past_the_size_limit_is_not_retried_but_a_later_crash_is(monkeypatch):
-    monkeypatch.setattr(wire, "MAX_LINE", 9000)
+    monkeypatch.setattr(line_parsing, "MAX_LINE", 9000)
     long_line = jsonl(END["claude"] | {"result": "x" * 9000})
     for exit_code in (0, 1):
         verdict = judge("claude", jsonl(OPEN["claude"]) + long_line, chunk=100, exit_code=exit_code)[1]

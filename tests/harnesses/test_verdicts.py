@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from agentsup_harnesses.calls import Deeds, may_change_state
+from agentsup_harnesses.calls import CallSummary, may_change_state
 from agentsup_harnesses.events import Call
-from agentsup_harnesses.failures import FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass, failure
 from tests.harnesses.cases import OPEN, api_error, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
 
@@ -160,8 +160,11 @@ def test_a_session_id_that_could_pass_for_a_flag_is_ignored():
 
 
 def test_denials_are_judged_over_the_whole_run():
-    assert label(replayed("claude/report-denied-but-success", earlier=Deeds(succeeded=True))[1]) == "permission_denied"
-    for options in ({"earlier": Deeds(succeeded=True, changed=True)}, {"access": "read"}):
+    assert (
+        label(replayed("claude/report-denied-but-success", earlier=CallSummary(succeeded=True))[1])
+        == "permission_denied"
+    )
+    for options in ({"earlier": CallSummary(succeeded=True, changed=True)}, {"access": "read"}):
         _, verdict = replayed("claude/report-denied-but-success", **options)
         assert (label(verdict), verdict.warnings) == ("ok", ("Some tool calls were denied.",))
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agentsup.engine.replay import replay
-from agentsup.store.sources import discover
+from agentsup.replay.judge import replay
+from agentsup.replay.sources import discover
 from tests.helpers import FIXTURES, ROOT, wait_for
 from tests.live.scenarios import RESETS, SCENARIOS
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from agentsup.recovery.prices import cost_of
+from agentsup.batch.spending import cost_of
 from agentsup.testing import Crash, HttpError, Say, Shell, Tool, UsageLimit, tokens
 from agentsup_harnesses.events import CallEnded, UsageReported
 from tests.helpers import in_turn, wait_for

@@ -7,7 +7,7 @@ import pytest
 import agentsup_harnesses as harnesses
 from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Say, Shell, Tool
-from agentsup_harnesses.harness import Request
+from agentsup_harnesses.harness import AttemptRequest
 from tests.harnesses.cases import judge, label
 from tests.helpers import agentsup, bare, classes, in_turn, lines
 from tests.live.scenarios import SETTINGS, STOP, UNTIL_SAVED, WAKEUP, gemini_hook
@@ -54,7 +54,7 @@ def test_a_patch_that_codexs_sandbox_refuses_is_a_denial(stage):
 
 def test_a_silent_stop_by_geminis_hook_is_known_from_its_settings(stage):
     gemini_hook("BeforeAgent", STOP)(stage)
-    invocation = harnesses.get("gemini").invoke(Request(files={SETTINGS: (stage.home / SETTINGS).read_text()}))
+    invocation = harnesses.get("gemini").invoke(AttemptRequest(files={SETTINGS: (stage.home / SETTINGS).read_text()}))
     done = bare(stage, ["gemini", *invocation.args], input="Go.")
     _, verdict = judge("gemini", done.stdout.encode(), done.stderr, exit_code=0, stop_hooks=invocation.stop_hooks)
     assert (label(verdict), done.returncode, len(stage.api.requests)) == ("permission_denied", 0, 0)

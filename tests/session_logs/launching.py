@@ -4,11 +4,11 @@ import subprocess
 from datetime import UTC, datetime
 
 import agentsup_harnesses as harnesses
-from agentsup.process.session_logs import SessionLogReader
+from agentsup.engine.attempt.session_log import SessionLogReader
 from agentsup_harnesses.events import CallEnded, CallStarted, SessionOpened, Usage
-from agentsup_harnesses.harness import Request
-from agentsup_harnesses.session_log import Spent
-from agentsup_harnesses.wire import salvage
+from agentsup_harnesses.harness import AttemptRequest
+from agentsup_harnesses.parsing.lines import salvage
+from agentsup_harnesses.session_log import RequestUsage
 from tests.helpers import clear_leftovers, wait_for
 
 
@@ -20,7 +20,9 @@ class Launch:
         self.started_at = datetime.now(UTC)
         self.log = self.new_reader()
         self.entries = []
-        request = Request(model=model, access=access, trust=True, args=args, resume=resume, root=True, env=stage.env)
+        request = AttemptRequest(
+            model=model, access=access, trust=True, args=args, resume=resume, root=True, env=stage.env
+        )
         invocation = self.harness.invoke(request)
         self._stdout = stage.root / f"stdout-{self.started_at.timestamp()}"
         with self._stdout.open("wb") as stdout:
@@ -89,7 +91,7 @@ def finish(log, reported=()):
 
 
 def requests(entries):
-    return [entry for entry in entries if isinstance(entry, Spent)]
+    return [entry for entry in entries if isinstance(entry, RequestUsage)]
 
 
 def is_complete(log, entries):

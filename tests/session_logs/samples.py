@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 import agentsup_harnesses as harnesses
-from agentsup.process.session_logs import SessionLogReader
+from agentsup.engine.attempt.session_log import SessionLogReader
 from agentsup_harnesses.events import Call
 from tests.session_logs.launching import finish
 

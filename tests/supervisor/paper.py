@@ -18,13 +18,14 @@ from agentsup import (
     RunEnded,
     RunStarted,
 )
-from agentsup.engine.invocation import request
-from agentsup.recovery import conclusions
-from agentsup.recovery.history import History
-from agentsup.recovery.next_step import next_step
-from agentsup.recovery.records import Decided
-from agentsup.recovery.steps import Finish, Launch, Outside, RollBack, Wait
-from agentsup_harnesses.failures import failure
+from agentsup.decide import conclusions
+from agentsup.decide.next_step import next_step
+from agentsup.engine.machine import request
+from agentsup.events import Launch
+from agentsup.history.records import Decided
+from agentsup.history.run import History
+from agentsup.history.steps import Conditions, Finish, RollBack, Wait
+from agentsup_harnesses.verdict.failures import failure
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -52,7 +53,7 @@ class PaperRun:
         self.history = History()
         self.now = EPOCH
         self.on_launch = lambda launch: None
-        self._outside = {"cooling": cooling or {}, "missing": missing, "jitter": jitter}
+        self._conditions = {"cooling": cooling or {}, "missing": missing, "jitter": jitter}
         self._lag = lag
         self.resume()
 
@@ -79,9 +80,9 @@ class PaperRun:
     def _decide(self):
         elapsed = (self.now - self.history.start.at).total_seconds()
         time_left = self.policy.deadline - elapsed if self.policy.deadline else None
-        outside = Outside(now=self.now, time_left=time_left, **self._outside)
-        step = next_step(self.history, self.policy, outside)
-        self.history.apply(Decided(outside, step))
+        conditions = Conditions(now=self.now, time_left=time_left, **self._conditions)
+        step = next_step(self.history, self.policy, conditions)
+        self.history.apply(Decided(conditions, step))
         return step
 
     def _take(self, step, ends):
@@ -95,7 +96,7 @@ class PaperRun:
                 self.history.apply(RolledBack())
 
     def _attempt(self, launch, end):
-        number = len(self.history.tries) + 1
+        number = len(self.history.attempts) + 1
         harness = self.history.targets[launch.target].harness
         self.on_launch(launch)
         # Whatever the target, the work is told in Codex's words.

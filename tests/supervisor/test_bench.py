@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agentsup.bench import figures, recovery, scale, strategies
+from agentsup import bench as figures
+from agentsup.bench import recovery, scale, strategies
 from agentsup.bench.faults import FAULTS, Scene
 from agentsup.bench.trial import Trial, applies, play
 from tests.helpers import HARNESSES, agentsup

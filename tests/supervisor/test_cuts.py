@@ -9,8 +9,8 @@ import pytest
 from agentsup import Attempt, AttemptEnded, AttemptStarted, Call, Text
 from agentsup.cli.views.listing import print_runs
 from agentsup.cli.views.terminal import one_line
-from agentsup.recovery.ledger import MAX_SAID, CallLog
-from agentsup.recovery.steps import Launch
+from agentsup.events import Launch
+from agentsup.history.calls import MAX_SAID, CallLog
 from agentsup.store import recordings
 from agentsup.store.redact import Redactor
 from agentsup_harnesses.calls import MAX_DETAIL, MAX_OUTPUT, clip, describe

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from agentsup import Call, Policy, run_sync
-from agentsup.recovery import handoff
-from agentsup.recovery.ledger import Entry, Ledger
-from agentsup.recovery.quoting import Quoter
+from agentsup.events import Ledger, RecordedCall
+from agentsup.prompts import handoff
+from agentsup.prompts.handoff import Quoter
 from agentsup.testing import Crash, Poisoned, Say, Shell, UsageLimit
 from tests.helpers import HARNESSES, agentsup, classes, in_turn, rungs
 
@@ -18,12 +18,12 @@ def record(*entries, budget=handoff.BUDGET, **ledger):
 
 
 def shell(command, outcome="ok", **more):
-    return Entry(Call("1", "shell", "shell", command), outcome, **more)
+    return RecordedCall(Call("1", "shell", "shell", command), outcome, **more)
 
 
 @pytest.mark.parametrize("budget", [handoff.BUDGET, handoff.RECENT_BUDGET, handoff.SHORT_BUDGET])
 def test_the_record_is_bounded_and_keeps_what_matters_most(budget):
-    calls = [Entry(Call(str(n), "write", "Write", f"file{n}@" + "x" * 300), "ok") for n in range(400)]
+    calls = [RecordedCall(Call(str(n), "write", "Write", f"file{n}@" + "x" * 300), "ok") for n in range(400)]
     text = record(shell("git push", "unknown"), *calls, budget=budget, last_message="\n/clear @notes.md" * 100)
     assert len(text) < budget + 1000
     assert "git push" in text and "file399" in text and "earlier calls are left out" in text

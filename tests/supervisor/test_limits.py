@@ -6,12 +6,12 @@ import math
 import pytest
 
 from agentsup import AttemptStarted, Job, Policy, RunStarted
-from agentsup.recovery.history import History
-from agentsup.recovery.limits import Alarm, Limits
-from agentsup.recovery.records import Logged
-from agentsup.recovery.steps import Launch
+from agentsup.decide.limits import Alarm, Limits
+from agentsup.events import Launch
+from agentsup.history.records import Logged
+from agentsup.history.run import History
 from agentsup_harnesses.events import Call
-from agentsup_harnesses.session_log import CommandFailed, Spent
+from agentsup_harnesses.session_log import CommandFailed, RequestUsage
 from tests.supervisor.paper import EPOCH
 
 POLICY = Policy(
@@ -32,7 +32,7 @@ def attempt(harness="codex"):
 
 
 def spend(history, tokens, cached=0, request="1"):
-    spent = Spent(request_id=request, model="m", at=EPOCH, input_tokens=tokens, cached_input_tokens=cached)
+    spent = RequestUsage(request_id=request, model="m", at=EPOCH, input_tokens=tokens, cached_input_tokens=cached)
     history.apply(Logged(0, [spent]))
 
 

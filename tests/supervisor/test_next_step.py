@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentsup import FailureClass
-from agentsup.recovery import prompts
-from agentsup.recovery.quoting import Quoter
-from agentsup.recovery.steps import Finish
-from agentsup.recovery.table import POLICY, Action
-from agentsup_harnesses.failures import failure
+from agentsup.decide.table import POLICY, Action
+from agentsup.history.steps import Finish
+from agentsup.prompts import task
+from agentsup.prompts.handoff import Quoter
+from agentsup_harnesses.verdict.failures import failure
 from tests.supervisor.paper import EPOCH, End, PaperRun
 
 CRASH = "harness_crash"
@@ -23,7 +23,7 @@ def play(*ends, **options):
     """The tries, and the finish unless it is a success."""
     run = PaperRun(**options)
     last = run.play(*ends)[-1]
-    return run.history.tries, last if last.reason else None
+    return run.history.attempts, last if last.reason else None
 
 
 def kinds(steps):
@@ -150,7 +150,7 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
     names = ["codex", "cursor", "codex:small"][:targets]
     run = PaperRun(targets=names, max_attempts=max_attempts, wait_for_reset=wait)
     stop = run.play(*ends)[-1]
-    tries = run.history.tries
+    tries = run.history.attempts
     assert stop and stop.failure
     for index, this in enumerate(tries):
         mine = [t for t in tries[:index] if t.launch.target == this.launch.target]
@@ -166,8 +166,8 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
 @given(st.lists(ENDS, min_size=8, max_size=8))
 def test_every_prompt_has_the_task_and_all_that_was_done(ends):
     def check(launch):
-        prompt = prompts.prompt(run.history, launch, (), Quoter(str))
-        done = [f'"deploy {each.attempt.number}"' for each in run.history.tries if each.worked]
+        prompt = task.prompt(run.history, launch, (), Quoter(str))
+        done = [f'"deploy {each.attempt.number}"' for each in run.history.attempts if each.worked]
         assert all(part in prompt for part in ("The task.", *done))
 
     run = PaperRun(targets=["codex", "cursor"])
@@ -231,7 +231,7 @@ def test_launches_never_exceed_the_bound_and_access_never_widens(ends, max_attem
     names = ["codex", "claude", "gemini"][:targets]
     run = PaperRun(targets=names, max_attempts=max_attempts, access=access, rollback=rollback, wait_for_reset=6000)
     assert run.play(*ends)[-1].reason
-    launches = [each.launch for each in run.history.tries]
+    launches = [each.launch for each in run.history.attempts]
     for target, name in enumerate(names):
         assert sum(launch.target == target for launch in launches) <= max_attempts
         for launch in launches:

@@ -6,16 +6,15 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from agentsup.recovery.meter import Meter
-from agentsup.recovery.prices import Price, is_priced
+from agentsup.history.usage import Meter, Price, is_priced
 from agentsup.testing import tokens
-from agentsup_harnesses.session_log import Spent
+from agentsup_harnesses.session_log import RequestUsage
 
 SONNET = "claude-sonnet-4-5"  # $3 and $15 for a million; input costs twice that in a prompt over 200,000 tokens.
 
 
 def spent(model=SONNET, **counts):
-    return Spent(request_id="r", model=model, at=datetime(2026, 1, 1, tzinfo=UTC), **counts)
+    return RequestUsage(request_id="r", model=model, at=datetime(2026, 1, 1, tzinfo=UTC), **counts)
 
 
 def estimate(requests, prices):
@@ -101,7 +100,7 @@ def test_parts_that_exceed_the_whole_are_still_priced():
 def test_the_bundled_prices_load_only_when_needed_and_use_no_network():
     code = """
 import sys
-from agentsup.recovery.prices import Price, is_priced
+from agentsup.history.usage import Price, is_priced
 assert is_priced("own", {"own": Price(input=1, output=1)}) and "genai_prices" not in sys.modules
 uses = []
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and uses.append(event))

@@ -176,7 +176,7 @@ async def test_a_stop_at_once_sends_no_sigterm_however_slow_the_supervisor_is(st
         time.sleep(0.1)
 
     monkeypatch.setattr(tree.Tree, "_say", say_and_lose_the_processor)
-    orders = tree.Orders(argv=[str(script(stage, "exec sleep 300"))], cwd=str(stage.project), env=stage.env)
+    orders = tree.Command(argv=[str(script(stage, "exec sleep 300"))], cwd=str(stage.project), env=stage.env)
     with open(os.devnull, "r+b") as null:
         async with tree.spawn(orders, [null.fileno()] * 3) as child:
             child.stop("cancel", at_once=True)

@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 import agentsup_harnesses as harnesses
-from agentsup.process import session_logs
+from agentsup.engine.attempt import session_log
 from agentsup.testing import Crash, HttpError, Say, Shell, Tool, tokens
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.session_log import Entry
+from agentsup_harnesses.session_log import LogEntry
 from tests.helpers import in_turn
 from tests.session_logs.launching import Launch, ended, finish, is_complete, requests, started, usage
 from tests.session_logs.samples import NAMES, Sample
@@ -61,7 +61,7 @@ def test_just_the_hidden_calls_are_given(tmp_path, name):
 
 def test_entries_survive_json(sample):
     entries = sample.entries()
-    assert msgspec.json.decode(msgspec.json.encode(entries), type=list[Entry]) == entries
+    assert msgspec.json.decode(msgspec.json.encode(entries), type=list[LogEntry]) == entries
 
 
 def test_a_log_that_grows_in_pieces_gives_what_it_gives_when_whole(sample):
@@ -82,7 +82,7 @@ def test_a_log_that_grows_in_pieces_gives_what_it_gives_when_whole(sample):
 
 def test_a_poll_reads_only_so_much(sample, monkeypatch):
     expected = sample.entries()
-    monkeypatch.setattr(session_logs, "BYTES_PER_POLL", 500)
+    monkeypatch.setattr(session_log, "BYTES_PER_POLL", 500)
     log = sample.reader()
     assert (log.poll(), log.behind, bool(log.problem)) == ([], True, True)
     assert finish(log, sample.case.attempts[1].reported) == expected
@@ -91,8 +91,8 @@ def test_a_poll_reads_only_so_much(sample, monkeypatch):
 
 def test_the_reading_at_the_end_is_bounded(claude, monkeypatch):
     size = claude.main.stat().st_size
-    monkeypatch.setattr(session_logs, "BYTES_PER_POLL", size // 2)
-    monkeypatch.setattr(session_logs, "MAX_FINAL_POLLS", 2)
+    monkeypatch.setattr(session_log, "BYTES_PER_POLL", size // 2)
+    monkeypatch.setattr(session_log, "MAX_FINAL_POLLS", 2)
     log = claude.reader()
     finish(log)
     assert "not read to its end" in log.problem
@@ -157,7 +157,7 @@ def test_a_log_that_cannot_be_read_is_named_as_the_problem(tmp_path, make, probl
 def test_a_log_to_which_the_attempt_added_nothing_is_not_its_own(claude):
     harness = harnesses.get("claude")
     env = {"HOME": str(claude.home)}
-    log = session_logs.SessionLogReader(harness, env, "/", datetime(2099, 1, 1, tzinfo=UTC), claude.case.session_id)
+    log = session_log.SessionLogReader(harness, env, "/", datetime(2099, 1, 1, tzinfo=UTC), claude.case.session_id)
     assert (finish(log), log.found) == ([], False)
 
 

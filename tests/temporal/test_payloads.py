@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agentsup import Result
 from agentsup.batch.temporal.payloads import MAX_ENTRY, MAX_LEDGER, MAX_RESULT, Packer, size
-from agentsup.recovery.ledger import Entry, Ledger
+from agentsup.events import Ledger, RecordedCall
 from agentsup_harnesses.events import Call
 
 
@@ -30,7 +30,7 @@ def test_the_parts_of_a_payload_fit_together():
 
 @pytest.mark.parametrize("character", ["x", "я", "😀", '"', "\x01"])
 def test_a_ledger_keeps_its_latest_calls_and_counts_the_rest(character):
-    calls = tuple(Entry(Call(str(n), "shell", "shell", character * 2000)) for n in range(600))
+    calls = tuple(RecordedCall(Call(str(n), "shell", "shell", character * 2000)) for n in range(600))
     sent = Packer().ledger(Ledger(calls=calls, omitted=5, files=(character * 4000,) * 50, effects=True))
     assert size(sent) <= MAX_LEDGER and sent.effects
     assert (sent.calls[-1].call.id, len(sent.calls) + sent.omitted) == ("599", 605)

@@ -9,7 +9,7 @@ import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from agentsup.batch.temporal.payloads import Order, Progress
+from agentsup.batch.temporal.payloads import JobProgress, Order
 from agentsup.batch.temporal.workflow import JobWorkflow
 from tests.helpers import wait_for
 from tests.stored.samples import SAMPLES, holds, relocated
@@ -21,7 +21,7 @@ def sample(request):
     return SAMPLES / request.param
 
 
-@pytest.mark.parametrize(("name", "kind"), [("order", Order), ("heartbeat", Progress), ("final", Progress)])
+@pytest.mark.parametrize(("name", "kind"), [("order", Order), ("heartbeat", JobProgress), ("final", JobProgress)])
 def test_a_stored_payload_opens_whole(sample, name, kind):
     stored = (sample / f"{name}.json").read_text()
     opened = msgspec.json.decode(stored, type=kind)

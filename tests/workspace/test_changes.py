@@ -6,10 +6,9 @@ import msgspec
 import psutil
 import pytest
 
-from agentsup.recovery.records import Snapshot
+from agentsup.history.records import Snapshot
 from agentsup.result import ChangedFile, Changes
-from agentsup.workspace import changes, snapshots, staging
-from agentsup.workspace.errors import WorkspaceError
+from agentsup.workspace import WorkspaceError, changes, snapshots, staging
 from tests.workspace.project import Project, contents, git, never
 
 

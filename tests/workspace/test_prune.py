@@ -7,8 +7,9 @@ from pathlib import Path
 import trio
 
 from agentsup import Job, Policy, RunStarted
-from agentsup.recovery.records import WorktreePlanned
-from agentsup.store import journal, prune
+from agentsup.engine import pruning
+from agentsup.history.records import WorktreePlanned
+from agentsup.store import journal
 from agentsup.store.home import Claims
 from agentsup.store.runs import OwnedRun
 from agentsup.workspace import worktrees
@@ -29,7 +30,7 @@ def test_a_prune_in_the_background_gives_way_while_it_saves_a_worktree_and_loses
 
     async def cancel_once_it_has_begun():
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(prune.in_background, project.home)
+            nursery.start_soon(pruning.in_background, project.home)
             while not (project.home / "pruned").exists():
                 await trio.sleep(0.01)
             nursery.cancel_scope.cancel()
@@ -39,5 +40,5 @@ def test_a_prune_in_the_background_gives_way_while_it_saves_a_worktree_and_loses
         assert claims.take(f"worktree {worktree.path}")  # The saving waits for this.
         trio.run(cancel_once_it_has_begun)
     assert time.monotonic() - began < worktrees.SECONDS and run.path.exists()
-    assert [each.id for each in prune.prune(project.home)] == [run.id]
+    assert [each.id for each in pruning.prune(project.home)] == [run.id]
     assert project.git("show", f"{worktree.branch}:work") == "half"

@@ -9,9 +9,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from agentsup.recovery.records import Saved
-from agentsup.workspace import worktrees
-from agentsup.workspace.errors import WorkspaceError
+from agentsup.history.records import SavedWork
+from agentsup.workspace import WorkspaceError, worktrees
 from tests.workspace.project import Project, contents, git, never, write
 
 
@@ -33,14 +32,14 @@ def test_the_work_ends_on_a_branch_and_the_checkout_is_untouched(project):
     (path / "cache.log/read-only").chmod(0o500)
     worktrees.create(worktree, never)
     saved = finish(worktree)
-    assert saved == finish(worktree) == Saved("agentsup/fix-login-0123abcd", project.git("rev-parse", saved.branch))
+    assert saved == finish(worktree) == SavedWork("agentsup/fix-login-0123abcd", project.git("rev-parse", saved.branch))
     assert project.git("show", "--format=%an: %s", "--name-only", saved.commit) == "agentsup: Do the job\n\na.txt\nnew"
     assert project.git("status", "--porcelain") == "M a.txt" and project.has_no_worktree()
 
 
 def test_no_change_leaves_no_branch(project):
     worktree, _ = opened(project)
-    assert finish(worktree) == Saved()
+    assert finish(worktree) == SavedWork()
     assert project.branches() == ["main"] and project.has_no_worktree()
 
 
@@ -114,7 +113,7 @@ def test_a_follow_up_gets_the_work_back_at_the_same_path(project):
     project.git("branch", "-d", saved.branch)
     worktree = worktrees.plan_follow_up(worktree, never)
     worktrees.create(worktree, never)
-    assert (path / "new").read_text() == "first\n" and finish(worktree) == Saved()
+    assert (path / "new").read_text() == "first\n" and finish(worktree) == SavedWork()
 
 
 def test_submodules_come_filled_and_work_in_them_is_never_deleted(with_submodule):
@@ -126,14 +125,14 @@ def test_submodules_come_filled_and_work_in_them_is_never_deleted(with_submodule
     with pytest.raises(WorkspaceError, match="was kept"):
         worktrees.salvage(worktree, "Save", never)
     git(path / "vendor/lib", "restore", "lib.py")
-    assert finish(worktree) == Saved() and project.has_no_worktree()
+    assert finish(worktree) == SavedWork() and project.has_no_worktree()
 
 
 def test_a_submodule_that_the_checkout_lacks_gets_a_warning(with_submodule):
     with_submodule.git("submodule", "deinit", "--all")
     worktree = with_submodule.plan()
     (warning,) = worktrees.create(worktree, never)
-    assert "'vendor/lib' is empty" in warning and finish(worktree) == Saved()
+    assert "'vendor/lib' is empty" in warning and finish(worktree) == SavedWork()
 
 
 def test_a_repository_that_the_agent_made_is_never_deleted(project):
@@ -165,7 +164,7 @@ def test_lfs_files_are_checked_out_and_committed_as_such(with_lfs):
 def test_an_lfs_file_that_was_never_fetched_stays_a_pointer(with_lfs):
     shutil.rmtree(with_lfs.root / ".git/lfs/objects")
     worktree, path = opened(with_lfs)
-    assert "oid sha256:" in (path / "big.bin").read_text() and finish(worktree) == Saved()
+    assert "oid sha256:" in (path / "big.bin").read_text() and finish(worktree) == SavedWork()
 
 
 def test_salvage_keeps_a_worktree_whose_repository_is_gone(project):
@@ -174,7 +173,7 @@ def test_salvage_keeps_a_worktree_whose_repository_is_gone(project):
     with pytest.raises(WorkspaceError, match="is gone"):
         worktrees.salvage(worktree, "Save", never)
     shutil.rmtree(path)
-    assert worktrees.salvage(worktree, "Save", never) == Saved()
+    assert worktrees.salvage(worktree, "Save", never) == SavedWork()
 
 
 def interrupted_ever_later(function):
@@ -202,7 +201,7 @@ def test_each_step_can_be_interrupted_and_done_again(project):
 
 JOBS = """
 import sys, msgspec, pathlib, concurrent.futures
-from agentsup.recovery.records import Worktree
+from agentsup.history.records import Worktree
 from agentsup.workspace import worktrees
 
 def job(worktree):

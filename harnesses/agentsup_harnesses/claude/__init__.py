@@ -1,7 +1,7 @@
 """Anthropic's Claude Code: `claude -p --output-format stream-json`."""
 
 from ..harness import Harness
-from . import errors, invocation, log, processes, skills, stream, wrap
+from . import errors, invocation, log, skills, stream, wrap
 
 HARNESS = Harness(
     name="claude",
@@ -20,5 +20,5 @@ HARNESS = Harness(
     wrapper=wrap.WRAPPER,
     needs_allow=True,
     session_log=log.SESSION_LOG,
-    call_process=processes.CALL_PROCESS,
+    call_process=invocation.CALL_PROCESS,
 )

@@ -1,11 +1,11 @@
 """Claude Code's failures. Most come with a code, though it derives some codes from the HTTP status alone."""
 
-from .. import wording
-from ..conditions import Code, Either, Says, Shows
-from ..evidence import Sign
-from ..failures import FailureClass
-from ..rules import Rule, Rules, Strength
-from ..statuses import API_ERRORS, NOT_AUTH, NOT_THE_SERVER, NOT_THROTTLING, broad
+from ..verdict import wording
+from ..verdict.conditions import Code, Either, Says, Shows
+from ..verdict.evidence import Sign
+from ..verdict.failures import FailureClass
+from ..verdict.rules import Rule, Rules, Strength
+from ..verdict.statuses import API_ERRORS, NOT_AUTH, NOT_THE_SERVER, NOT_THROTTLING, broad
 
 _REFUSAL = Rule("result/refusal", FailureClass.AGENT_FAILED, Code("refusal"))
 _OUTPUT_LIMIT = Rule("api/output-limit", FailureClass.INVALID_RESPONSE, Code("max_output_tokens", "max_tokens"))

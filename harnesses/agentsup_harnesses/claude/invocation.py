@@ -1,4 +1,4 @@
-"""Claude Code's command line."""
+"""Claude Code's command line, and how to tell its calls among the processes that outlive it."""
 
 import json
 import re
@@ -9,12 +9,22 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from ..argv import Grammar
 from ..conversation import CannotRestore
-from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags, allowed_prefixes, is_configured, no_new_worktree, repeated_caps
-from ..schemas import no_native_schema, portable
-from ..wire import Json, dump
+from ..errors import UsageError
+from ..events import Call
+from ..harness import (
+    AttemptRequest,
+    CallProcess,
+    Invocation,
+    access_flags,
+    allowed_prefixes,
+    is_configured,
+    no_new_worktree,
+    repeated_caps,
+)
+from ..parsing.command_lines import Grammar
+from ..parsing.lines import Json, dump
+from ..parsing.schemas import no_native_schema, portable
 from .skills import Skills
 
 GRAMMAR = Grammar(
@@ -54,7 +64,7 @@ _MCP_SERVERS = r'"(mcpServers|enabledPlugins)"\s*:\s*\{\s*"'
 _MAX_SCHEMA = 100_000  # In bytes. It is one argument, which Linux limits to 128 KiB.
 
 
-def invoke(request: Request) -> Invocation:
+def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--print", "--output-format", "--verbose")
     access_flags(request, native, "--permission-mode", "--dangerously-skip-permissions")
     if request.access == "read":
@@ -111,12 +121,12 @@ def directory(args: Sequence[str]) -> str | None:
     return f".claude/worktrees/{name}" if name else None
 
 
-def config_files(request: Request) -> list[str]:
+def config_files(request: AttemptRequest) -> list[str]:
     skills = Skills(request.recalled)
     return _settings_files(request) + (skills.files(request.env) if skills.called else [])
 
 
-def _command_again(request: Request) -> str | None:
+def _command_again(request: AttemptRequest) -> str | None:
     try:
         return Skills(request.recalled).command_again(request.slash_command, request.files)
     except CannotRestore as what:
@@ -124,7 +134,7 @@ def _command_again(request: Request) -> str | None:
         raise UsageError(f"Another attempt cannot be given {what}", hint) from None
 
 
-def _settings_files(request: Request) -> list[str]:
+def _settings_files(request: AttemptRequest) -> list[str]:
     """They tell whether a safer invocation has anything to switch off."""
     if not request.safer:
         return []
@@ -154,3 +164,20 @@ def _before(command: str, handoff: str) -> str:
     """A slash command's text, model and limits on tools last for one turn. It is expanded if it is the last block."""
     blocks = [{"type": "text", "text": text} for text in (handoff, command)]
     return json.dumps({"type": "user", "message": {"role": "user", "content": blocks}}) + "\n"
+
+
+def runs(call: Call, argv: Sequence[str]) -> bool:
+    """The shell's script sets it up, and ends with `&& eval 'COMMAND' < /dev/null && pwd -P >| FILE`."""
+    if call.name != "Bash" or "-c" not in argv[1:-1]:
+        return False
+    quoted = call.detail.removesuffix("…").replace("'", "'\"'\"'")
+    rest = ".*" if call.detail.endswith("…") else ""  # It was cut.
+    ending = rf"&& eval '{re.escape(quoted)}{rest}'(?: < /dev/null)? && pwd -P >\| [^\n]+-cwd'?\Z"
+    return re.search(ending, argv[-1], re.DOTALL) is not None
+
+
+def is_output(path: str) -> bool:
+    return re.search(r"/tasks/\w+\.output$", path) is not None
+
+
+CALL_PROCESS = CallProcess(runs=runs, is_output=is_output)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
+from ..session_log import Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog, folder_pattern
 from .invocation import GRAMMAR
 
 
@@ -47,14 +47,14 @@ class Line(Struct, rename="camel"):
     attachment: Attachment | None = None
 
 
-class ClaudeParser(Parser):
+class ClaudeParser(LogParser):
     wire = Line
 
     def __init__(self, session_id: str, since: datetime, until: datetime | None = None) -> None:
         super().__init__(session_id, since, until)
         self._chore_models: dict[str, str] = {}  # By the kind of chore.
 
-    def read(self, line: Line, at: datetime) -> Sequence[Entry]:
+    def read(self, line: Line, at: datetime) -> Sequence[LogEntry]:
         message = line.message
         # The CLI words an API failure as a message from a model named `<synthetic>`.
         if line.type == "assistant" and message and message.model != "<synthetic>":
@@ -69,11 +69,11 @@ class ClaudeParser(Parser):
         return ()
 
 
-def _spent(request_id: str, model: str, reply: Message, at: datetime, aside: bool) -> Spent:
+def _spent(request_id: str, model: str, reply: Message, at: datetime, aside: bool) -> RequestUsage:
     tokens = reply.usage or Tokens()
     cached = tokens.cache_read_input_tokens or 0
     written = tokens.cache_creation_input_tokens or 0
-    return Spent(
+    return RequestUsage(
         request_id=request_id,
         model=model,
         at=at,

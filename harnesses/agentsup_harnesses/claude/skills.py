@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 
 from ..conversation import CannotRestore
+from ..parsing.lines import Json, parse
 from ..session_log import folder_pattern
-from ..wire import Json, parse
 from .two_way.messages import as_list, as_object, as_text, kind_of
 
 _FILES = ("skills/*/SKILL.md", "commands/*.md", "commands/*/*.md", "commands/*/*/*.md")

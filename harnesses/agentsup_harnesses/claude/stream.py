@@ -1,6 +1,12 @@
-"""What Claude Code's lines mean."""
+"""What Claude Code's lines mean.
+
+A `result` ends a turn, and says `success` even for an API's error, a blocked prompt or an unknown command. So the
+reader remembers who wrote the latest message, the model or the CLI, and which tasks and wakeups will begin another
+turn.
+"""
 
 import re
+from collections import deque
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
@@ -9,12 +15,12 @@ from msgspec.structs import replace
 
 from .. import events as ev
 from ..calls import clip, describe
-from ..evidence import Evidence, Exit, Sign, stated_in
+from ..events import Usage
 from ..harness import Reader
-from ..resets import from_epoch
-from ..wire import Json, dump
+from ..parsing.lines import Json, dump
+from ..verdict.evidence import Evidence, Exit, Sign, stated_in
+from ..verdict.resets import from_epoch
 from . import lines
-from .usage import Tally
 
 _CHORES = (
     *("Task", "Agent"),  # A subagent's own calls are in the stream too, and are judged one by one.
@@ -88,7 +94,7 @@ class ClaudeReader(Reader):
         self._wakeup_set_this_turn = False
         self._awaits_task = False  # The last turn left tasks running, and the end of one starts the next.
         self._denied: set[str] = set()
-        self._tally = Tally()
+        self._tally = UsageTally()
 
     def read(self, line: lines.Line) -> Sequence[ev.Event]:
         if type(line) is lines.Assistant:
@@ -336,3 +342,42 @@ def _was_cut_off(meta: lines.ResultMeta) -> bool:
 
 def _was_rejected(meta: lines.ResultMeta) -> bool:
     return meta.permission_decision is not None and meta.permission_decision.decision == "reject"
+
+
+_SIDE_BY_SIDE = 64  # Replies whose blocks can alternate, as those of subagents do.
+
+
+class UsageTally:
+    def __init__(self) -> None:
+        self._total = Usage()
+        self._by_model = False
+        self._recent: deque[str] = deque(maxlen=_SIDE_BY_SIDE)
+
+    def of_new_reply(self, message: lines.Said) -> Usage | None:
+        """Every block of a reply repeats its figures. Those of the input are final; the output's is a placeholder."""
+        if not message.usage or not message.id or message.id in self._recent:
+            return None
+        self._recent.append(message.id)
+        return replace(_usage(message.usage), output_tokens=0, complete=False)
+
+    def after(self, result: lines.Result) -> Usage | None:
+        """The process's total so far.
+
+        The breakdown by model is of this turn. `usage` leaves out subagents, and `total_cost_usd` is the whole
+        session's, so they count only with a version that has no breakdown.
+        """
+        breakdown = result.model_usage_since_last_result
+        turn = [replace(_usage(tokens), cost_usd=tokens.cost_usd) for tokens in (breakdown or {}).values()]
+        if turn:
+            self._by_model = True
+        elif result.usage and not self._by_model:
+            turn = [_usage(result.usage)]
+        self._total = sum(turn, self._total)
+        if result.total_cost_usd is not None and breakdown is None:
+            self._total = replace(self._total, cost_usd=result.total_cost_usd)
+        return self._total if turn or result.total_cost_usd is not None else None
+
+
+def _usage(tokens: lines.TurnTokens | lines.ModelTokens) -> Usage:
+    sent = tokens.input_tokens + tokens.cache_read_input_tokens + tokens.cache_creation_input_tokens
+    return Usage(sent, tokens.cache_read_input_tokens, tokens.output_tokens)

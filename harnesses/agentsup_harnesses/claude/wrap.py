@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..argv import Args
-from ..harness import Command, Unsupervised, Wrapper, sole_prompt
-from ..wire import Json, dump
+from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
+from ..parsing.command_lines import Args
+from ..parsing.lines import Json, dump
 from .invocation import GRAMMAR
 
 # The fields, and the capabilities in `init`, that only stream-json has.
@@ -20,7 +20,7 @@ _REWORDED = {
 }
 
 
-def parse(argv: Sequence[str]) -> Command:
+def parse(argv: Sequence[str]) -> CommandLine:
     args = GRAMMAR.scan(argv)
     if args.has("--help", "--version", "--rewind-files", "--init-only"):  # These run no turn.
         raise Unsupervised
@@ -33,7 +33,7 @@ def parse(argv: Sequence[str]) -> Command:
     renderers = {"text": _text, "json": _array if args.has("--verbose") else _result, "stream-json": None}
     if form not in renderers or (form == "stream-json" and not args.has("--verbose")):
         raise Unsupervised  # The CLI has its own error for this.
-    return Command(
+    return CommandLine(
         args=args.without("", "--model", "--resume").words(),
         prompt=sole_prompt(args, args.values("")),
         resume=args.value("--resume"),
@@ -47,7 +47,7 @@ def _check_resumable(args: Args) -> None:
         raise Unsupervised("its session is not one that agentsup can resume")
 
 
-def _two_way(args: Args) -> Command:
+def _two_way(args: Args) -> CommandLine:
     from .two_way.session import Session
 
     _check_resumable(args)
@@ -55,7 +55,7 @@ def _two_way(args: Args) -> Command:
         raise Unsupervised  # The CLI has its own error for this.
     if args.has("", "--sdk-url", "--remote-control"):
         raise Unsupervised("this two-way session takes prompts from elsewhere than stdin")
-    return Command(
+    return CommandLine(
         args=args.without("--model", "--resume").words(),
         prompt=None,
         resume=args.value("--resume"),

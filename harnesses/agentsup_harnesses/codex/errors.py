@@ -1,10 +1,17 @@
-"""Codex's failures. Its events have no error codes, so most rules read its own fixed wording."""
+"""Codex's failures, and the calls that it refuses to run.
 
-from .. import wording
-from ..conditions import Code, Says
-from ..failures import FailureClass
-from ..rules import HOOK_SUSPECTED, Rule, Rules, Strength
-from ..statuses import API_ERRORS
+Its events have no error codes, so most rules read its own fixed wording. A refused call is in the stream as failed,
+with no reason, or is left out; only its result and the log on stderr tell.
+"""
+
+import re
+
+from ..verdict import wording
+from ..verdict.conditions import Code, Says
+from ..verdict.evidence import Evidence, Sign
+from ..verdict.failures import FailureClass
+from ..verdict.rules import HOOK_SUSPECTED, Rule, Rules, Strength
+from ..verdict.statuses import API_ERRORS
 
 _TURN = (
     # These are in the API's JSON body, which some of its messages quote.
@@ -51,3 +58,31 @@ RULES: Rules = {
         Rule("stderr/cannot-resume", FailureClass.STALE_SESSION, Says(r"thread/resume failed"), Strength.WEAK),
     ),
 }
+
+
+# How the result of such a call starts.
+_REFUSED = (
+    r"(?:exec command|patch) rejected|user (?:cancelled|rejected) MCP tool call|MCP tool call (?:requires|blocked)"
+    r"|(?:Command|Tool call) blocked by \w+ hook|`.*` rejected: (?:blocked by )?policy"
+    r"|exec_command failed[^\n]{0,40}Rejected\(\W{0,3}(?:`|approval|rejected by user|exec command rejected)"
+)
+# It logs the result of each on stderr.
+_RESULT = r"(?m)^\S+ +ERROR codex_core::tools::router: error="
+_PATCH_REJECTED = "patch rejected|file change approval is not supported"
+_LOGGED = {
+    Sign.CALL_UNSTARTED: rf"{_RESULT}(failed to spawn code-mode host.*)",
+    Sign.CALL_DENIED: rf"{_RESULT}((?:{_REFUSED}).*)",
+    Sign.WRITE_DENIED: rf"(?m)^\S+ +ERROR codex_\S+: .{{0,120}}?((?:{_PATCH_REJECTED}).*)",
+}
+
+
+def is_denial(result: str) -> bool:
+    return re.match(_REFUSED, result) is not None
+
+
+def refusals_in(stderr: str) -> Evidence:
+    """The words are the result of one such call."""
+    if "ERROR" not in stderr:  # This saves most runs from compiling the patterns.
+        return Evidence()
+    found = {sign: match[1] for sign, pattern in _LOGGED.items() if (match := re.search(pattern, stderr))}
+    return Evidence(words=next(iter(found.values()), ""), signs=frozenset(found))

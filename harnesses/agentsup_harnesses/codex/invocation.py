@@ -1,16 +1,17 @@
-"""Codex's command line."""
+"""Codex's command line. A resume forgets the model and the sandbox, so every attempt is given every flag."""
 
 import json
 import re
 from collections.abc import Iterable
 from glob import escape
 from pathlib import PurePath
+from typing import Any
 
-from ..argv import Args, Grammar
-from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags, is_configured, no_new_worktree, repeated_caps
-from ..schemas import no_native_schema
-from .schema import strict_text
+from ..errors import UsageError
+from ..harness import AttemptRequest, Invocation, access_flags, is_configured, no_new_worktree, repeated_caps
+from ..parsing.command_lines import Args, Grammar
+from ..parsing.lines import Json, dump
+from ..parsing.schemas import no_native_schema, parts, portable
 
 GRAMMAR = Grammar(
     none="--json|--experimental-json --skip-git-repo-check --trust --ephemeral --oss --cloud --strict-config"
@@ -41,7 +42,7 @@ _STOP_HOOKS = r"UserPromptSubmit|SessionStart|:user_prompt_submit:|:session_star
 _FAST_MODE = r"""(?m)^[^#\n]*service_tier\s*=\s*["']?(fast|priority)"""
 
 
-def invoke(request: Request) -> Invocation:
+def invoke(request: AttemptRequest) -> Invocation:
     """`allow` needs nothing, since any command runs in the sandbox. Codex's allow rules would run it outside."""
     native = GRAMMAR.scan(request.args).without("--json")
     access_flags(request, native, *_SANDBOX_FLAGS)
@@ -61,7 +62,7 @@ def invoke(request: Request) -> Invocation:
     schema = None
     if request.schema is not None:
         no_native_schema(native, "--output-schema")
-        schema = strict_text(request.schema)
+        schema = _strict_text(request.schema)
     if schema:
         flags += ["--output-schema", str(PurePath(request.folder, _SCHEMA))]
 
@@ -91,20 +92,20 @@ def invoke(request: Request) -> Invocation:
         (*native.only(*BEFORE_EXEC).words(), "exec", *flags, "--json", *session, "-"),
         switched_off=tuple(off),
         warnings=tuple(warnings),
-        litter=tuple(str(root / name) for root in roots for name in _PLACEHOLDERS),
+        placeholders=tuple(str(root / name) for root in roots for name in _PLACEHOLDERS),
         stop_hooks=is_configured(request, _STOP_HOOKS),
         takes_schema=bool(schema),
         files={_SCHEMA: schema} if schema else {},
     )
 
 
-def _caps(request: Request, native: Args) -> list[str]:
+def _caps(request: AttemptRequest, native: Args) -> list[str]:
     layers = [*native.values("--config"), *request.files.values()]
     is_capped = any(re.search(r"(?m)^[^#\n]*rollout_budget", layer) for layer in layers)
     return ["Codex's rollout_budget"] if is_capped else []
 
 
-def probe(request: Request) -> tuple[str, ...] | None:
+def probe(request: AttemptRequest) -> tuple[str, ...] | None:
     """Lists the MCP servers without starting them. Switching off one that is not configured is fatal."""
     if not request.safer or request.keep_mcp:
         return None
@@ -115,7 +116,7 @@ def probe(request: Request) -> tuple[str, ...] | None:
     return (*config.words(), "mcp", "list", "--json")
 
 
-def config_files(request: Request) -> list[str]:
+def config_files(request: AttemptRequest) -> list[str]:
     """Only the configuration tells of hooks, of required servers, and of a cap that a recovery repeats."""
     native = GRAMMAR.scan(request.args)
     home = PurePath(request.cwd, request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))
@@ -126,7 +127,7 @@ def config_files(request: Request) -> list[str]:
     return [*(escape(str(path)) for path in paths), "/etc/codex/*.toml", "/etc/codex/hooks.json"]
 
 
-def _optional_servers(request: Request) -> list[str] | None:
+def _optional_servers(request: AttemptRequest) -> list[str] | None:
     try:
         names = [str(entry["name"]) for entry in json.loads(request.probed or "") if entry.get("enabled", True)]
     except (ValueError, TypeError, KeyError, AttributeError):
@@ -156,3 +157,46 @@ def _switch_off(servers: list[str], flags: list[str]) -> list[str]:
     if odd:
         flags = ["-c", f"mcp_servers={{{table}}}", *flags]
     return [*flags, *paths]
+
+
+_STRICT_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties", "items", "enum", "anyOf", "$defs", "$ref"),
+    *("title", "description", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"),
+}
+_MAX_DEPTH = 10
+_MAX_CHOICES = 1000
+_MAX_SIZE = 15_000  # Within each of the API's limits on the length of names and choices.
+
+
+def _strict_text(schema: Json) -> str | None:
+    """The text for `--output-schema`, or None. Codex sends it on as `strict`, of which the API takes only a subset."""
+    bare = portable(schema)
+    if bare is None or not all(depth <= _MAX_DEPTH and _is_strict(part) for part, depth in parts(bare)):
+        return None
+    choices = sum(len(part.get("enum", ())) for part, _ in parts(bare))
+    text = dump(bare)
+    return text if choices <= _MAX_CHOICES and len(text) <= _MAX_SIZE else None
+
+
+def _is_strict(part: Any) -> bool:
+    if not isinstance(part, dict) or not part.keys() <= _STRICT_KEYWORDS:
+        return False
+    if "$ref" in part:
+        return len(part) == 1
+    if "anyOf" in part:  # Objects that start alike are refused as alternatives.
+        return "type" not in part and sum(map(_may_be_an_object, part["anyOf"])) <= 1
+    if _is_of_type(part, "object"):
+        is_closed = "properties" in part and part.get("additionalProperties") is False
+        return is_closed and set(part.get("required", ())) == set(part["properties"])
+    if _is_of_type(part, "array"):
+        return isinstance(part.get("items"), dict)
+    return "type" in part
+
+
+def _may_be_an_object(part: Any) -> bool:
+    return not isinstance(part, dict) or "type" not in part or _is_of_type(part, "object")
+
+
+def _is_of_type(part: Json, name: str) -> bool:
+    kind = part.get("type", [])
+    return name == kind if isinstance(kind, str) else name in kind

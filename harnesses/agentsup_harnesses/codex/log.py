@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 from ..calls import clip, describe
 from ..events import Call, CallEnded, CallStarted, Outcome
-from ..session_log import Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
-from ..wire import parse
+from ..parsing.lines import parse
+from ..session_log import Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog, folder_pattern
+from .errors import is_denial
 from .invocation import GRAMMAR
-from .refusals import is_denial
 
 
 class Tokens(Struct):
@@ -85,10 +85,10 @@ class Line(Struct):
 
 _OUTCOMES: dict[str, Outcome] = {"completed": "ok", "failed": "failed", "declined": "denied"}
 _IN_SCRIPT = "exec-"  # How the ids of the items start that a script caused.
-_MAX_DOUBTS = 1000
+_MAX_UNCONFIRMED = 1000
 
 
-class CodexParser(Parser):
+class CodexParser(LogParser):
     wire = Line
 
     def __init__(self, session_id: str, since: datetime, until: datetime | None = None) -> None:
@@ -99,7 +99,7 @@ class CodexParser(Parser):
         self._unbilled: datetime | None = None  # When the model last spoke, if no usage has followed.
         self._open: dict[str, Call] = {}  # Given as started, by id.
         # Commands that the model asked for and that have no item so far, by id. Each ends as it is here, if at all.
-        self._doubts: dict[str, Call | CallEnded] = {}
+        self._unconfirmed: dict[str, Call | CallEnded] = {}
 
     def identify(self, line: Line) -> None:
         if line.type != "session_meta" or self._header:
@@ -110,7 +110,7 @@ class CodexParser(Parser):
         if line.payload.history_mode != "paginated":
             self.problem = "is in an older format, which does not say which commands were reported"
 
-    def read(self, line: Line, at: datetime) -> Sequence[Entry]:
+    def read(self, line: Line, at: datetime) -> Sequence[LogEntry]:
         payload = line.payload
         if line.ordinal < self._own_from:
             return ()
@@ -124,7 +124,7 @@ class CodexParser(Parser):
             return [*self._hidden(), *self._calls(payload)]
         return self._calls(payload)
 
-    def _calls(self, payload: Payload) -> Sequence[Entry]:
+    def _calls(self, payload: Payload) -> Sequence[LogEntry]:
         if not self._header or self._header.history_mode != "paginated":
             return ()
         match payload.type:
@@ -136,24 +136,24 @@ class CodexParser(Parser):
                 return self._completed(payload.item)
         return ()
 
-    def finish(self, reported: Collection[Call]) -> Sequence[Entry]:
+    def finish(self, reported: Collection[Call]) -> Sequence[LogEntry]:
         if self._unbilled:
             self.problem = self.problem or "has a reply without its usage"
         entries = [*super().finish(reported), *self._hidden()]
         # A command that is still running has no item yet. The stream has it, unless it had only just begun.
         known = set() if self._is_subagent else {call.detail for call in reported}
-        for doubt in self._doubts.values():
-            call = _call_of(doubt)
+        for unconfirmed in self._unconfirmed.values():
+            call = _call_of(unconfirmed)
             if call.detail not in known:
                 entries.append(CallStarted(call))
-                if isinstance(doubt, CallEnded):
-                    entries.append(doubt)
+                if isinstance(unconfirmed, CallEnded):
+                    entries.append(unconfirmed)
         return entries
 
-    def _spent(self, line: Line, at: datetime) -> Spent:
+    def _spent(self, line: Line, at: datetime) -> RequestUsage:
         payload = line.payload
         tokens = payload.usage or payload.token_usage or Tokens()
-        return Spent(
+        return RequestUsage(
             request_id=payload.response_id or f"{self.session_id}/{line.ordinal}",
             model=payload.guardian.model if payload.guardian else payload.model,
             at=at,
@@ -165,26 +165,26 @@ class CodexParser(Parser):
             exact=None not in (tokens.input_tokens, tokens.output_tokens),
         )
 
-    def _asked(self, payload: Payload) -> Sequence[Entry]:
+    def _asked(self, payload: Payload) -> Sequence[LogEntry]:
         if payload.name == "exec" and payload.type == "custom_tool_call":
             for command in _commands_in_script(payload.call_id, payload.input):
-                self._doubt(command)
+                self._await_item(command)
             return ()
         call = _requested_call(payload)
         if call and (self._is_subagent or call.name == "sleep"):
             self._open[call.id] = call
             return [CallStarted(call)]
         if call and call.kind == "shell":
-            self._doubt(call)
+            self._await_item(call)
         return ()
 
-    def _doubt(self, call: Call) -> None:
-        if len(self._doubts) < _MAX_DOUBTS:
-            self._doubts[call.id] = call
+    def _await_item(self, call: Call) -> None:
+        if len(self._unconfirmed) < _MAX_UNCONFIRMED:
+            self._unconfirmed[call.id] = call
         else:
             self.problem = "has too many commands whose fate is unknown"
 
-    def _answered(self, payload: Payload) -> Sequence[Entry]:
+    def _answered(self, payload: Payload) -> Sequence[LogEntry]:
         answer = payload.output if isinstance(payload.output, str) else "".join(part.text for part in payload.output)
         if payload.call_id in self._open:
             ended = _ending(self._open[payload.call_id], answer)
@@ -193,48 +193,50 @@ class CodexParser(Parser):
                 return [ended]
         elif payload.type == "custom_tool_call_output":
             return self._script_answered(payload.call_id, answer)
-        elif payload.call_id in self._doubts:
-            call = _call_of(self._doubts.pop(payload.call_id))
+        elif payload.call_id in self._unconfirmed:
+            call = _call_of(self._unconfirmed.pop(payload.call_id))
             ended = _ending(call, answer)
             if ended and ended.outcome == "unknown":  # Interrupted, perhaps after the stream gave its start.
-                self._doubts[call.id] = ended
+                self._unconfirmed[call.id] = ended
             elif ended:
                 return self._ended_without_item(ended)
         return ()
 
-    def _script_answered(self, script_id: str, answer: str) -> Sequence[Entry]:
-        calls = [_call_of(doubt) for key, doubt in self._doubts.items() if key.startswith(f"{script_id}/")]
+    def _script_answered(self, script_id: str, answer: str) -> Sequence[LogEntry]:
+        calls = [
+            _call_of(unconfirmed) for key, unconfirmed in self._unconfirmed.items() if key.startswith(f"{script_id}/")
+        ]
         heading, _, printed = answer.partition("\nOutput:\n")
         if not calls or heading.startswith("Script running"):
             return ()
         ended = _only_ending(calls[0], heading, printed) if calls[0].id == f"{script_id}/only" else None
         if ended:
-            del self._doubts[ended.call.id]
+            del self._unconfirmed[ended.call.id]
             return self._ended_without_item(ended)
         for call in calls:
-            self._doubts[call.id] = CallEnded(call, "unknown", clip(printed))
+            self._unconfirmed[call.id] = CallEnded(call, "unknown", clip(printed))
         return ()
 
-    def _ended_without_item(self, ended: CallEnded) -> Sequence[Entry]:
+    def _ended_without_item(self, ended: CallEnded) -> Sequence[LogEntry]:
         if ended.exit_code is None:  # It never ran, so no item is on its way.
             return [CallStarted(ended.call), ended]
-        self._doubts[ended.call.id] = ended  # The item may yet come before the next reply.
+        self._unconfirmed[ended.call.id] = ended  # The item may yet come before the next reply.
         return ()
 
-    def _hidden(self) -> Sequence[Entry]:
+    def _hidden(self) -> Sequence[LogEntry]:
         """The commands that have exited and still have no item."""
-        entries: list[Entry] = []
-        for doubt in list(self._doubts.values()):
-            if isinstance(doubt, CallEnded) and doubt.exit_code is not None:
-                del self._doubts[doubt.call.id]
-                entries += [CallStarted(doubt.call), doubt]
+        entries: list[LogEntry] = []
+        for unconfirmed in list(self._unconfirmed.values()):
+            if isinstance(unconfirmed, CallEnded) and unconfirmed.exit_code is not None:
+                del self._unconfirmed[unconfirmed.call.id]
+                entries += [CallStarted(unconfirmed.call), unconfirmed]
         return entries
 
-    def _completed(self, item: Item) -> Sequence[Entry]:
+    def _completed(self, item: Item) -> Sequence[LogEntry]:
         self.subagents.update(item.receiver_thread_ids)
         if item.agent_thread_id:
             self.subagents.add(item.agent_thread_id)
-        self._doubts.pop(item.id, None)
+        self._unconfirmed.pop(item.id, None)
         call = _completed_call(item)
         if not call:
             return ()
@@ -248,16 +250,16 @@ class CodexParser(Parser):
 
     def _settle_script_command(self, ran: Call) -> None:
         """Its id is not the script's, so it is found by its text, or else taken for the latest computed command."""
-        waiting = [_call_of(doubt) for doubt in reversed(self._doubts.values())]
+        waiting = [_call_of(unconfirmed) for unconfirmed in reversed(self._unconfirmed.values())]
         same = [call for call in waiting if call.detail == ran.detail]
         computed = [call for call in waiting if call.name == "script"]
         candidates = same or computed
         if candidates:
-            del self._doubts[candidates[0].id]
+            del self._unconfirmed[candidates[0].id]
 
 
-def _call_of(doubt: Call | CallEnded) -> Call:
-    return doubt if isinstance(doubt, Call) else doubt.call
+def _call_of(unconfirmed: Call | CallEnded) -> Call:
+    return unconfirmed if isinstance(unconfirmed, Call) else unconfirmed.call
 
 
 def _requested_call(payload: Payload) -> Call | None:

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from .. import events as ev
 from ..calls import MAX_DETAIL, clip, describe
-from ..evidence import Ending, Evidence, Exit, Sign, is_generic, stated_in
 from ..harness import Reader
-from ..wire import Json
-from . import refusals
+from ..parsing.lines import Json
+from ..verdict.evidence import Ending, Evidence, Exit, Sign, is_generic, stated_in
+from .errors import is_denial, refusals_in
 
 
 class Change(Struct, gc=False):
@@ -133,7 +133,7 @@ class CodexReader(Reader):
 
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
         if ending == "completed":
-            refused = refusals.logged(stderr)
+            refused = refusals_in(stderr)
             signs = self.report.signs | refused.signs
             if exit.stop_hooks and not self._heard_model:
                 signs |= {Sign.HOOK_SUSPECTED}
@@ -200,7 +200,7 @@ def _ended(call: ev.Call, item: Item) -> ev.CallEnded:
     outcome = _OUTCOMES.get(item.status, "ok")
     if outcome == "ok" and item.exit_code:
         outcome = "failed"
-    if outcome == "failed" and refusals.is_denial(output):
+    if outcome == "failed" and is_denial(output):
         outcome = "denied"
     return ev.CallEnded(call, outcome, output, item.exit_code)
 

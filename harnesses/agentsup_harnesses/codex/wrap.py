@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..argv import Arg, Args
-from ..harness import Command, Unsupervised, Wrapper, sole_prompt
-from ..wire import Json
+from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
+from ..parsing.command_lines import Arg, Args
+from ..parsing.lines import Json
 from .invocation import BEFORE_EXEC, GRAMMAR
 from .stream import RETRY
 
@@ -17,7 +17,7 @@ _ONCE = (
 )
 
 
-def parse(argv: Sequence[str]) -> Command:
+def parse(argv: Sequence[str]) -> CommandLine:
     args = _flatten(GRAMMAR.scan(argv))
     words = args.values("")
     if args.has("--help", "--version") or words[:1] not in (["exec"], ["e"]) or words[1:2] == ["help"]:
@@ -35,7 +35,7 @@ def parse(argv: Sequence[str]) -> Command:
             raise Unsupervised
         resume = words.pop(0)
     prompt = sole_prompt(args, words)
-    return Command(
+    return CommandLine(
         args=args.without("", "--model").words(),
         prompt=None if prompt == "-" else prompt,
         resume=resume,

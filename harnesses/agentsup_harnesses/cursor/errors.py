@@ -1,10 +1,10 @@
 """Cursor's failures. It prints a refusal on stderr in place of a result, which has the shape of a crash."""
 
-from .. import wording
-from ..conditions import Says
-from ..failures import FailureClass
-from ..rules import Rule, Rules, Strength
-from ..statuses import API_ERRORS
+from ..verdict import wording
+from ..verdict.conditions import Says
+from ..verdict.failures import FailureClass
+from ..verdict.rules import Rule, Rules, Strength
+from ..verdict.statuses import API_ERRORS
 
 _NO_MODEL = Says(r"Named models unavailable|Cannot use this model|is not included in your")
 _RETRIABLE = Says(r"^(Error: )?(RetriableError|ConnectError|T):|\[unavailable\]")

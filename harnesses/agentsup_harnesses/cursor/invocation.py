@@ -4,9 +4,9 @@ import re
 from glob import escape
 from pathlib import PurePath
 
-from ..argv import Grammar
-from ..exceptions import UsageError
-from ..harness import Invocation, Request, access_flags, no_new_worktree
+from ..errors import UsageError
+from ..harness import AttemptRequest, Invocation, access_flags, no_new_worktree
+from ..parsing.command_lines import Grammar
 
 GRAMMAR = Grammar(
     none="--print|-p --force|-f|--yolo --trust --approve-mcps --stream-partial-output --continue --plan"
@@ -19,7 +19,7 @@ GRAMMAR = Grammar(
 _ACCESS = {"read": ("--mode", "ask"), "edit": (), "full": ("--force",)}
 
 
-def invoke(request: Request) -> Invocation:
+def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--print", "--output-format")
     no_new_worktree(native)
     access_flags(request, native, "--force", "--mode", "--plan")
@@ -44,7 +44,7 @@ def invoke(request: Request) -> Invocation:
     return Invocation(("-p", "--output-format", "stream-json", *native.words(), *extra), switched_off=tuple(off))
 
 
-def config_files(request: Request) -> list[str]:
+def config_files(request: AttemptRequest) -> list[str]:
     if request.access != "edit":
         return []
     folders = [request.env.get("CURSOR_CONFIG_DIR") or f"{request.env.get('HOME', '')}/.cursor"]
@@ -53,7 +53,7 @@ def config_files(request: Request) -> list[str]:
     return [escape(str(PurePath(request.cwd, folder, "cli-config.json"))) for folder in folders]
 
 
-def _check_approvals(request: Request) -> None:
+def _check_approvals(request: AttemptRequest) -> None:
     if request.allow:
         raise UsageError(
             "Cursor cannot enforce --allow, since it has no such flag",

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from .. import events as ev
 from ..calls import clip, describe
-from ..evidence import Ending, Evidence, Exit, is_generic, stated_in, without
 from ..harness import Reader
-from ..wire import Json
+from ..parsing.lines import Json
+from ..verdict.evidence import Ending, Evidence, Exit, is_generic, stated_in, without
 
 
 class Block(Struct):

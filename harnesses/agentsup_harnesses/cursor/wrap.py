@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..harness import Command, Unsupervised, Wrapper, sole_prompt
-from ..wire import Json, dump
+from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
+from ..parsing.lines import Json, dump
 from .invocation import GRAMMAR
 
 
-def parse(argv: Sequence[str]) -> Command:
+def parse(argv: Sequence[str]) -> CommandLine:
     args = GRAMMAR.scan(argv)
     renderers = {"text": _text, "json": _result, "stream-json": None}
     form = args.value("--output-format") or "text"
@@ -23,7 +23,7 @@ def parse(argv: Sequence[str]) -> Command:
     resume = args.value("--resume") or None
     if resume:
         kept = kept.without("--resume")
-    return Command(
+    return CommandLine(
         args=kept.words(),
         resume=resume,
         prompt=sole_prompt(args, [" ".join(words)] if words else []),

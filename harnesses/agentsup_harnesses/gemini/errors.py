@@ -1,11 +1,11 @@
 """Gemini CLI's failures. Its exit codes say much, and several of its successes are hollow."""
 
-from .. import wording
-from ..conditions import Code, Either, OwnExitCode, Says, Shows
-from ..evidence import Sign
-from ..failures import FailureClass
-from ..rules import HOOK_SUSPECTED, Rule, Rules, Strength
-from ..statuses import API_ERRORS, broad
+from ..verdict import wording
+from ..verdict.conditions import Code, Either, OwnExitCode, Says, Shows
+from ..verdict.evidence import Sign
+from ..verdict.failures import FailureClass
+from ..verdict.rules import HOOK_SUSPECTED, Rule, Rules, Strength
+from ..verdict.statuses import API_ERRORS, broad
 
 _AUTH = Rule("exit/auth", FailureClass.AUTH, Either(OwnExitCode(41), Code("FatalAuthenticationError")))
 _GAVE_UP = Rule("notice/gave-up", FailureClass.AGENT_FAILED, Says(r"^(Loop detected|Maximum session turns)"))

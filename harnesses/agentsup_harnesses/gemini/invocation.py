@@ -4,8 +4,8 @@ import re
 from glob import escape
 from pathlib import PurePath
 
-from ..argv import Grammar
-from ..harness import Invocation, Request, access_flags, is_configured, no_new_worktree, repeated_caps
+from ..harness import AttemptRequest, Invocation, access_flags, is_configured, no_new_worktree, repeated_caps
+from ..parsing.command_lines import Grammar
 from . import policies
 
 GRAMMAR = Grammar(
@@ -28,7 +28,7 @@ _TURN_CAP = r'"maxSessionTurns"\s*:\s*[1-9]'
 _MCP_SERVERS = r'"mcpServers"\s*:\s*\{\s*[^\s}]'
 
 
-def invoke(request: Request) -> Invocation:
+def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--output-format")
     access_flags(request, native, "--approval-mode", "--yolo")
     no_new_worktree(native)
@@ -70,11 +70,11 @@ def invoke(request: Request) -> Invocation:
     )
 
 
-def _in_settings(request: Request, pattern: str) -> bool:
+def _in_settings(request: AttemptRequest, pattern: str) -> bool:
     return any(re.search(pattern, text) for text in request.files.values())
 
 
-def config_files(request: Request) -> list[str]:
+def config_files(request: AttemptRequest) -> list[str]:
     patterns = []
     for folder in (policies.home_of(request), request.cwd):
         own = escape(f"{folder}/.gemini")

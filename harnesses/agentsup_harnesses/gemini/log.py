@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from ..calls import clip, describe
 from ..events import Call, CallEnded, CallStarted, Outcome
-from ..session_log import CommandFailed, Count, Entry, Moment, Parser, SessionLog, Spent, folder_pattern
+from ..session_log import CommandFailed, Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog, folder_pattern
 from .stream import KINDS
 
 
@@ -65,7 +65,7 @@ _TRAILER = (
 )
 
 
-class GeminiParser(Parser):
+class GeminiParser(LogParser):
     wire = Line
     _subagent = ""  # Its id, if the file is a subagent's.
 
@@ -75,19 +75,19 @@ class GeminiParser(Parser):
         elif line.session_id:  # A file's name has only the start of the id.
             self.foreign = line.session_id != self.session_id
 
-    def read(self, line: Line, at: datetime) -> Sequence[Entry]:
+    def read(self, line: Line, at: datetime) -> Sequence[LogEntry]:
         if line.type != "gemini":
             return ()
-        entries: list[Entry] = []
+        entries: list[LogEntry] = []
         if line.model or line.tokens:  # With neither, the CLI made the message up.
             entries += self._count(self._spent(line, at))
         for tool_call in line.tool_calls:
             entries += self._call(tool_call) if self._subagent else _failure(tool_call)
         return entries
 
-    def _spent(self, line: Line, at: datetime) -> Spent:
+    def _spent(self, line: Line, at: datetime) -> RequestUsage:
         tokens = line.tokens or Tokens()
-        return Spent(
+        return RequestUsage(
             request_id=line.id,
             model=line.model,
             at=at,
@@ -98,7 +98,7 @@ class GeminiParser(Parser):
             exact=None not in (tokens.input, tokens.output),
         )
 
-    def _call(self, tool_call: ToolCall) -> list[Entry]:
+    def _call(self, tool_call: ToolCall) -> list[LogEntry]:
         if tool_call.name == "complete_task":  # This is only how a subagent answers.
             return []
         # The ids come from the clock, so two subagents can have the same.
@@ -109,7 +109,7 @@ class GeminiParser(Parser):
         return [CallStarted(call), _ended(call, tool_call)]
 
 
-def _failure(tool_call: ToolCall) -> list[Entry]:
+def _failure(tool_call: ToolCall) -> list[LogEntry]:
     """The stream has the agent's own calls, under the same ids, but no exit code of a command that printed."""
     if KINDS.get(tool_call.name) != "shell" or tool_call.status != "success":
         return []

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from ..argv import Args
-from ..exceptions import UsageError
-from ..harness import Request, allowed_prefixes
+from ..errors import UsageError
+from ..harness import AttemptRequest, allowed_prefixes
+from ..parsing.command_lines import Args
 
 SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 LINKED = r'"type"\s*:\s*"link"'  # An extension whose files are out of our sight.
@@ -21,11 +21,11 @@ _DENYING = "deny.toml"
 _ALLOWING = "allow.toml"
 
 
-def home_of(request: Request) -> PurePath:
+def home_of(request: AttemptRequest) -> PurePath:
     return PurePath(request.cwd, request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", ""))
 
 
-def limits(request: Request, native: Args) -> tuple[list[str], dict[str, str]]:
+def limits(request: AttemptRequest, native: Args) -> tuple[list[str], dict[str, str]]:
     """The flags, and the files that they name in the attempt's folder."""
     if request.access not in ("read", "edit"):
         return [], {}
@@ -70,7 +70,7 @@ def _other_commands(prefixes: Sequence[str]) -> Iterator[str]:
         yield f"{re.escape(stem)}[^{re.escape(''.join(sorted(following)))}]"
 
 
-def _check_admin_tier(request: Request) -> None:
+def _check_admin_tier(request: AttemptRequest) -> None:
     """`--admin-policy` is ignored beside a system policy, and replaces the `adminPolicyPaths` of a settings file."""
     for path, text in request.files.items():
         is_system_policy = path.startswith(SYSTEM) and path.endswith(".toml")
@@ -81,7 +81,7 @@ def _check_admin_tier(request: Request) -> None:
             )
 
 
-def _check_user_tier(request: Request, native: Args) -> None:
+def _check_user_tier(request: AttemptRequest, native: Args) -> None:
     """`--policy` replaces the `policyPaths` of a settings file, and beats the rules of an extension."""
     for path, text in request.files.items():
         if re.search(r'"policyPaths"\s*:\s*\[\s*[^\s\]]', text) and not native.has("--policy"):

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from .. import events as ev
 from ..calls import clip, describe, sandbox_failed
-from ..evidence import Ending, Evidence, Exit, Sign, stated_in, without
 from ..harness import Reader
-from ..wire import Json
+from ..parsing.lines import Json
+from ..verdict.evidence import Ending, Evidence, Exit, Sign, stated_in, without
 
 
 class Problem(Struct):

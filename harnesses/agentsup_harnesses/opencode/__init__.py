@@ -1,7 +1,7 @@
 """opencode: `opencode run --format json`."""
 
 from ..harness import Harness
-from . import config, errors, flags, invocation, stream, wrap
+from . import config, errors, invocation, stream, wrap
 
 HARNESS = Harness(
     name="opencode",
@@ -12,7 +12,7 @@ HARNESS = Harness(
     invoke=invocation.invoke,
     probe=invocation.probe,
     config_files=config.files,
-    directory=lambda args: flags.GRAMMAR.scan(args).value("--dir"),
+    directory=lambda args: config.GRAMMAR.scan(args).value("--dir"),
     reader=stream.OpencodeReader,
     recognises=stream.recognises,
     rules=errors.RULES,

@@ -1,4 +1,4 @@
-"""The user's configuration of opencode, to which ours is added through OPENCODE_CONFIG_CONTENT."""
+"""How the user has set opencode up: its flags, and its config files. Ours is added through OPENCODE_CONFIG_CONTENT."""
 
 import json
 import re
@@ -9,10 +9,21 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-from ..exceptions import UsageError
-from ..harness import Request
-from ..wire import Json
-from .flags import GRAMMAR
+from ..errors import UsageError
+from ..harness import AttemptRequest
+from ..parsing.command_lines import Grammar
+from ..parsing.lines import Json
+
+GRAMMAR = Grammar(
+    none="--continue|-c --fork --auto|--yolo|--dangerously-skip-permissions --pure --thinking --print-logs --share"
+    " --interactive|-i --mini --demo --help|-h --version|-v",
+    one="--model|-m --session|-s --agent --format --dir --variant --command --attach --port --password|-p"
+    " --username|-u --log-level",
+    optional="--title",
+    many="--file|-f",
+    yargs=True,
+)
+
 
 VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _NAMES = ("opencode.json", "opencode.jsonc")
@@ -25,30 +36,30 @@ _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _LAST_COMMA = r",(?=\s*[\]}])"
 
 
-class Source(Struct, frozen=True):
+class ConfigSource(Struct, frozen=True):
     name: str
     text: str
     agent: str = ""  # For a Markdown file: the agent that its path names.
 
 
-def files(request: Request) -> list[str]:
+def files(request: AttemptRequest) -> list[str]:
     markers = [escape(str(folder / marker)) for folder in _upwards(request) for marker in _REPOSITORY]
     return [*markers, *(pattern for _, pattern in _places(request)), *_MANAGED]
 
 
-def sources(request: Request) -> list[Source]:
+def sources(request: AttemptRequest) -> list[ConfigSource]:
     """In opencode's order, in which a later one overrides an earlier."""
     found = []
     for agents, pattern in _places(request):
         for path in map(PurePath, sorted(request.files)):
             if path.match(pattern):
                 agent = str(path.relative_to(agents).with_suffix("")) if agents else ""
-                found.append(Source(str(path), request.files[str(path)], agent))
-    found.append(Source(VARIABLE, request.env.get(VARIABLE, "")))
-    return found + [Source(path, request.files[path]) for path in _MANAGED if path in request.files]
+                found.append(ConfigSource(str(path), request.files[str(path)], agent))
+    found.append(ConfigSource(VARIABLE, request.env.get(VARIABLE, "")))
+    return found + [ConfigSource(path, request.files[path]) for path in _MANAGED if path in request.files]
 
 
-def servers(request: Request) -> list[str]:
+def servers(request: AttemptRequest) -> list[str]:
     """The MCP servers that are on."""
     found: Json = {}
     for source in sources(request):
@@ -58,7 +69,7 @@ def servers(request: Request) -> list[str]:
     return [name for name in found if section(found, name).get("enabled") is not False]
 
 
-def _places(request: Request) -> list[tuple[PurePath | None, str]]:
+def _places(request: AttemptRequest) -> list[tuple[PurePath | None, str]]:
     """Glob patterns. One for Markdown files comes with the folder from which they are named."""
     env = request.env
     home = PurePath(request.cwd, env.get("HOME", ""))
@@ -81,7 +92,7 @@ def _places(request: Request) -> list[tuple[PurePath | None, str]]:
     return places
 
 
-def _project(request: Request) -> list[PurePath]:
+def _project(request: AttemptRequest) -> list[PurePath]:
     """The folders up to the repository's root. Until the files have been read, that is not known."""
     if request.env.get("OPENCODE_DISABLE_PROJECT_CONFIG", "").lower() in ("1", "true"):
         return []
@@ -93,13 +104,13 @@ def _project(request: Request) -> list[PurePath]:
     return folders
 
 
-def _upwards(request: Request) -> list[PurePath]:
+def _upwards(request: AttemptRequest) -> list[PurePath]:
     start = PurePath(request.cwd, request.real_cwd, GRAMMAR.scan(request.args).value("--dir") or "")
     start = PurePath(normpath(start))
     return [start, *start.parents]
 
 
-def environment(request: Request, ours: Json) -> dict[str, str]:
+def environment(request: AttemptRequest, ours: Json) -> dict[str, str]:
     return {VARIABLE: json.dumps(merged(_inline(request), ours), ensure_ascii=False)} if ours else {}
 
 
@@ -119,7 +130,7 @@ def merged(earlier: Json, later: Json) -> Json:
     return result
 
 
-def _inline(request: Request) -> Json:
+def _inline(request: AttemptRequest) -> Json:
     try:
         return parse(request.env.get(VARIABLE, ""))
     except ValueError as error:

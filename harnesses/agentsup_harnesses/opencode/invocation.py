@@ -3,17 +3,17 @@
 import json
 import re
 
-from ..argv import Args
-from ..exceptions import Unrepeatable, UsageError
-from ..harness import Invocation, Request, access_flags
-from ..wire import Json
+from ..errors import Unrepeatable, UsageError
+from ..harness import AttemptRequest, Invocation, access_flags
+from ..parsing.command_lines import Args
+from ..parsing.lines import Json
 from . import access, config
-from .flags import GRAMMAR
+from .config import GRAMMAR
 
 _LIMITED = ("read", "edit")
 
 
-def invoke(request: Request) -> Invocation:
+def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--format", "--print-logs")
     _check(request, native)
     if not request.opening:
@@ -48,7 +48,7 @@ def invoke(request: Request) -> Invocation:
     )
 
 
-def probe(request: Request) -> tuple[str, ...] | None:
+def probe(request: AttemptRequest) -> tuple[str, ...] | None:
     """Asks where a session was begun, if that was not in this run."""
     session = request.resume or GRAMMAR.scan(request.args).value("--session") or ""
     if not request.opening or not re.fullmatch(r"ses_\w+", session, re.ASCII):
@@ -56,7 +56,7 @@ def probe(request: Request) -> tuple[str, ...] | None:
     return ("db", f"select directory from session where id = '{session}'", "--format", "json")
 
 
-def _check(request: Request, native: Args) -> None:
+def _check(request: AttemptRequest, native: Args) -> None:
     access_flags(request, native, "--auto")
     if request.access in _LIMITED:
         access_flags(request, native, "--agent", "--command")  # A command can name an agent of its own.

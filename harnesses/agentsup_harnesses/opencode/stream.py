@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from .. import events as ev
-from ..evidence import Ending, Evidence, Exit, Setback, Sign, is_generic, stated_in
+from ..calls import RepeatedReplies
+from ..events import Call
 from ..harness import Reader
-from ..session_log import Spent
-from ..wire import Json
-from . import calls, errors, lines, logs
+from ..parsing.lines import Json, dump
+from ..session_log import RequestUsage
+from ..verdict.evidence import Ending, Evidence, Exit, Sign, Standstill, is_generic, stated_in
+from . import errors, lines
 from .access import AGENT
-from .flags import GRAMMAR
-from .loops import Loops
+from .config import GRAMMAR
+from .lines import Part
 
 _OVERFLOW = "ContextOverflowError"
 _GOES_ON = ("tool-calls", "unknown")
@@ -44,7 +46,7 @@ class OpencodeReader(Reader):
         self._replied_at = 0.0
         self._heard_at = 0.0
         self._ref = ""
-        self._retry: logs.Retry | None = None
+        self._retry: errors.PendingRetry | None = None
         self._access_lost = False
 
     def read(self, line: lines.Line) -> Sequence[ev.Event]:
@@ -93,10 +95,10 @@ class OpencodeReader(Reader):
         return []
 
     def _call(self, part: lines.Part) -> list[ev.Event]:
-        ended = calls.ended(part)
+        ended = lines.call_ended(part)
         self._calling_message = part.message_id
         self._loops.note_call(ended.call, part)
-        if calls.was_rejected(part):
+        if lines.was_rejected(part):
             self._rejected = True
         if part.tool == "task" and ended.outcome != "denied":  # A subagent's steps are in no event.
             self._usage = replace(self._usage, complete=False)
@@ -107,7 +109,7 @@ class OpencodeReader(Reader):
         has_called = line.part.message_id == self._calling_message
         self.may_be_in_a_call = False
         self._loops.note_step(is_unfinished=reason in _GOES_ON and not has_called)
-        self.rut = self._loops.rut
+        self.repeated_replies = self._loops.repeated_replies
         counted = self._count(line)
         self._just_compacted = self._compacting and reason == "stop"
         self._compacting = False
@@ -121,7 +123,7 @@ class OpencodeReader(Reader):
 
     def _count(self, line: lines.StepFinish) -> ev.UsageReported:
         tokens = line.part.tokens
-        spent = Spent(
+        spent = RequestUsage(
             request_id=line.part.id,
             model=self._model,
             at=line.at,
@@ -141,7 +143,7 @@ class OpencodeReader(Reader):
         if earlier.codes[:1] == (_OVERFLOW,) and error.name != _OVERFLOW:  # The compaction has a failure of its own.
             earlier = Evidence()
         words = "\n".join(text for text in (earlier.words, data.message, data.response_body) if text)
-        stated = stated_in(logs.without_quotes(words))
+        stated = stated_in(errors.without_quotes(words))
         self.report = replace(stated, status=data.status_code or stated.status, codes=(error.name, *stated.codes))
         self._ref = data.ref
         self.may_be_in_a_call = False
@@ -155,37 +157,39 @@ class OpencodeReader(Reader):
         self._turn_is_open = False
         return ev.TurnEnded(ok)
 
-    def overhear(self, stderr: str) -> None:
-        self._retry = logs.latest_retry(stderr)
-        if f'agent "{AGENT}" not found' in logs.complaints(stderr):  # It goes on with its default, which has no limits.
+    def hear_stderr(self, stderr: str) -> None:
+        self._retry = errors.latest_retry(stderr)
+        if f'agent "{AGENT}" not found' in errors.complaints(
+            stderr
+        ):  # It goes on with its default, which has no limits.
             self._access_lost = True
 
-    def setback(self) -> Setback | None:
+    def standstill(self) -> Standstill | None:
         if self._access_lost or self._loops.sign:
-            return Setback(patience=0)
+            return Standstill(patience=0)
         retry = self._pending_retry()
         if not retry:
             return None
         if errors.is_lasting(stated_in(retry.words)):
-            return Setback(_TO_GIVE_UP, retry)
+            return Standstill(_TO_GIVE_UP, retry)
         # Nothing would show that a subagent has got over it.
-        return Setback(_LONGEST_PAUSE, retry) if self._is_own(retry) else None
+        return Standstill(_LONGEST_PAUSE, retry) if self._is_own(retry) else None
 
-    def _pending_retry(self) -> logs.Retry | None:
+    def _pending_retry(self) -> errors.PendingRetry | None:
         retry = self._retry
         if not retry:
             return None
         got_on_at = self._replied_at if self._is_own(retry) else self._heard_at
         return retry if retry.at >= got_on_at else None
 
-    def _is_own(self, retry: logs.Retry) -> bool:
+    def _is_own(self, retry: errors.PendingRetry) -> bool:
         return not self._session_id or retry.session_id == self._session_id
 
     def owes_a_turn(self, exit: Exit) -> bool:
         return exit.stopped_by == "futile"  # In a loop of compactions, every summary looks like an answer.
 
     def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
-        self.overhear(stderr)
+        self.hear_stderr(stderr)
         if self._access_lost:
             return Evidence(signs=frozenset({Sign.ACCESS_LOST}))
         if ending in ("stalled", "stuck"):
@@ -193,18 +197,18 @@ class OpencodeReader(Reader):
         if ending == "died":
             return self._ended_by(exit)
         if ending == "refused":
-            return Evidence(words=logs.complaints(stderr))
+            return Evidence(words=errors.complaints(stderr))
         if ending == "failed" and self._ref:  # The event's own words say only that the log has more.
-            return self._explained_by(logs.cause_of(self._ref, stderr) or "Unknown error")
+            return self._explained_by(errors.cause_of(self._ref, stderr) or "Unknown error")
         if ending == "failed" and is_generic(self.report.words):
-            return self._explained_by(logs.cause_of("", stderr))
+            return self._explained_by(errors.cause_of("", stderr))
         return self.report
 
     def _held_up_by(self) -> Evidence:
         if self._loops.sign:
             return Evidence(signs=frozenset({self._loops.sign}))
         retry = self._pending_retry()
-        if retry and self.setback():
+        if retry and self.standstill():
             return replace(stated_in(retry.words), signs=frozenset({Sign.RETRYING}))
         return Evidence()
 
@@ -215,3 +219,42 @@ class OpencodeReader(Reader):
         if self._rejected:
             return Evidence(signs=frozenset({Sign.TOOLS_DENIED}))
         return self.report
+
+
+_MAX_COMPACTIONS = 3
+_MAX_UNFINISHED = 5
+
+
+class Loops:
+    """opencode can send request after request, so that no timer sees it, and it has no limit of its own."""
+
+    def __init__(self) -> None:
+        self.repeated_replies = RepeatedReplies()
+        self._compactions = 0  # Since the latest call.
+        self._unfinished = 0  # Replies in a row that had neither a call nor a reason for their end.
+        self._calls: dict[int, Call] = {}  # Of this step, by a hash of their whole input and output.
+        self._calls_before: set[int] = set()
+
+    @property
+    def sign(self) -> Sign | None:
+        if self._compactions >= _MAX_COMPACTIONS:
+            return Sign.COMPACTION_LOOP
+        return Sign.REPLY_LOOP if self._unfinished >= _MAX_UNFINISHED else None
+
+    def note_compaction(self) -> None:
+        self._compactions += 1
+
+    def note_call(self, call: Call, part: Part) -> None:
+        self._compactions = 0
+        state = part.state
+        arguments = {name: value for name, value in state.input.items() if name != "description"}
+        self._calls[hash((part.tool, dump(arguments), state.output, state.error))] = call
+
+    def note_step(self, is_unfinished: bool) -> None:
+        self._unfinished = self._unfinished + 1 if is_unfinished else 0
+        if not self._calls:
+            return
+        times = self.repeated_replies.times + 1 if self._calls.keys() == self._calls_before else 1
+        self.repeated_replies = RepeatedReplies(tuple(self._calls.values()), times)
+        self._calls_before = set(self._calls)
+        self._calls = {}

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..harness import Command, Unsupervised, Wrapper, sole_prompt
-from ..wire import Json
-from .config import section
-from .flags import GRAMMAR
+from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
+from ..parsing.lines import Json
+from .config import GRAMMAR, section
 
 
-def parse(argv: Sequence[str]) -> Command:
+def parse(argv: Sequence[str]) -> CommandLine:
     args = GRAMMAR.scan(argv)
     words = args.values("")
     if words[:1] != ["run"] or args.has("--help", "--version", "--interactive", "--mini", "--demo"):
@@ -20,7 +19,7 @@ def parse(argv: Sequence[str]) -> Command:
     if form not in renderers:
         raise Unsupervised
     message = " ".join(map(_quoted, words[1:]))
-    return Command(
+    return CommandLine(
         args=args.without("", "--model", "--session").words(),
         prompt=sole_prompt(args, [message] if message else []),
         resume=args.value("--session"),

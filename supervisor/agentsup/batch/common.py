@@ -5,27 +5,27 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from agentsup_harnesses.errors import Error, UsageError
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.exceptions import Error, UsageError
-from agentsup_harnesses.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
 
 from ..engine.delivery import leaves
 from ..job import targets
 from ..result import Result
-from .jobs import Entry, JobId
+from .jobs import BatchEntry, JobId
 
 _DESCRIPTORS_EACH = 10
 _DESCRIPTORS_SPARE = 64
 
 
 class Listener(Protocol):
-    async def finished(self, entry: Entry, result: Result, earlier: bool) -> None:
+    async def finished(self, entry: BatchEntry, result: Result, earlier: bool) -> None:
         """`earlier` means that the job had ended before this batch came to it."""
 
     async def warn(self, text: str) -> None: ...
 
 
-class Standing(Struct, frozen=True):
+class JobStatus(Struct, frozen=True):
     """Where a job stands, for `--status`."""
 
     id: JobId
@@ -36,10 +36,10 @@ class Standing(Struct, frozen=True):
     reason: str | None = None
 
 
-def standing_of(entry: Entry, result: Result) -> Standing:
+def standing_of(entry: BatchEntry, result: Result) -> JobStatus:
     reason = result.failure.message if result.failure else result.reason
     branch = result.changes.branch if result.changes else None
-    return Standing(entry.id, result.status, result.run_id or None, branch, result.usage, reason)
+    return JobStatus(entry.id, result.status, result.run_id or None, branch, result.usage, reason)
 
 
 def is_final(result: Result | None, retry_failed: bool) -> bool:
@@ -51,11 +51,11 @@ def is_final(result: Result | None, retry_failed: bool) -> bool:
     return result.status == "succeeded"
 
 
-def is_fatal(entry: Entry, result: Result) -> bool:
+def is_fatal(entry: BatchEntry, result: Result) -> bool:
     return entry.required and result.status == "failed"
 
 
-def result_of_error(entry: Entry, run_id: str, error: BaseException) -> Result:
+def result_of_error(entry: BatchEntry, run_id: str, error: BaseException) -> Result:
     """For a job that could not be supervised. It has no attempts, so the next batch tries it again."""
     return Result(
         run_id=run_id,
@@ -83,7 +83,7 @@ class Parked(dict[str, Failure]):
             if found and found.class_ in (FailureClass.AUTH, FailureClass.BILLING):
                 self[harness] = found
 
-    def holds(self, entry: Entry) -> Failure | None:
+    def holds(self, entry: BatchEntry) -> Failure | None:
         """The reason, if the job has nowhere else to go."""
         if entry.job.harness in self and all(target.harness in self for target in targets(entry.job)):
             return self[entry.job.harness]

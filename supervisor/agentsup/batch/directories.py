@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ..store.home import try_lock
-from .jobs import Entry
+from .jobs import BatchEntry
 
 
 class _Use(Struct, frozen=True):
@@ -30,7 +30,7 @@ class Directories:
         self._lock = threading.Lock()
 
     @contextmanager
-    def claim(self, entry: Entry) -> Iterator[bool]:
+    def claim(self, entry: BatchEntry) -> Iterator[bool]:
         """Whether the job may work now. Other processes are kept out of the directory itself, not of those in it."""
         if entry.job.worktree:
             yield True
@@ -63,7 +63,7 @@ def _lock_out_others(use: _Use, held: ExitStack) -> bool:
     return True
 
 
-def shared_by_writers(entries: Iterable[Entry]) -> Path | None:
+def shared_by_writers(entries: Iterable[BatchEntry]) -> Path | None:
     """A directory in which two jobs may write at once, if there is one."""
     sharing = (entry for entry in entries if not entry.job.worktree)
     writers = (entry for entry in sharing if entry.job.access != "read" and not entry.policy.rollback)
@@ -71,7 +71,7 @@ def shared_by_writers(entries: Iterable[Entry]) -> Path | None:
     return next((outer for outer, inner in pairwise(paths) if _overlap(outer, inner)), None)
 
 
-def _directory(entry: Entry) -> Path:
+def _directory(entry: BatchEntry) -> Path:
     return Path(os.path.realpath(str(entry.job.cwd)))
 
 

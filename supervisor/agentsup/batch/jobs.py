@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
 
@@ -11,13 +11,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ..cli import settings
 from ..cli.settings import Option, Settings
 from ..engine.admission import admit
 from ..job import Job, Policy
-from .values import values
 
 MAX_FILE = 64 * 2**20
 MAX_JOBS = 100_000
@@ -26,7 +25,7 @@ _MAX_ERRORS = 10
 JobId = str | int
 
 
-class Entry(Struct, frozen=True):
+class BatchEntry(Struct, frozen=True):
     id: JobId
     key: str  # Of what the line says, however it is laid out: a job whose line changes is a new job.
     job: Job
@@ -66,18 +65,21 @@ def batch_id(path: Path) -> str:
     return sha256(bytes(path.resolve())).hexdigest()[:16]
 
 
-def admitted(entry: Entry) -> Entry:
+def admitted(entry: BatchEntry) -> BatchEntry:
     return replace(entry, job=admit(entry.job, entry.policy))
 
 
 def read(
-    path: Path, config: Settings, flags: Mapping[str, object] = {}, prepare: Callable[[Entry], Entry] = admitted
-) -> list[Entry]:
+    path: Path,
+    config: Settings,
+    flags: Mapping[str, object] = {},
+    prepare: Callable[[BatchEntry], BatchEntry] = admitted,
+) -> list[BatchEntry]:
     """A line overrides `flags`, which override `config`. `prepare` may refuse a job with a `UsageError`."""
-    entries: list[Entry] = []
+    entries: list[BatchEntry] = []
     lines: dict[str, int] = {}
     errors: list[UsageError] = []
-    for line, raw in values(settings.read_text(path, MAX_FILE), path):
+    for line, raw in _values(settings.read_text(path, MAX_FILE), path):
         where = f"{path}, line {line}"
         try:
             entry = _entry(raw, where, config, flags)
@@ -103,7 +105,7 @@ def read(
     return entries
 
 
-def _entry(raw: object, where: str, config: Settings, flags: Mapping[str, object]) -> Entry:
+def _entry(raw: object, where: str, config: Settings, flags: Mapping[str, object]) -> BatchEntry:
     if not isinstance(raw, dict):
         raise UsageError(f"{where}: a job is a JSON object", "it needs id, harness and prompt")
     own = settings.convert(raw, where, _FIELDS)
@@ -112,7 +114,7 @@ def _entry(raw: object, where: str, config: Settings, flags: Mapping[str, object
         if name not in chosen:
             raise UsageError(f"{where}: {name} is missing", "a job needs id, harness and prompt")
     job, policy = settings.build(_with_paths(chosen))
-    return Entry(
+    return BatchEntry(
         id=chosen["id"],
         key=sha256(json.dumps(msgspec.to_builtins(own), sort_keys=True).encode()).hexdigest()[:24],
         job=job,
@@ -142,8 +144,79 @@ def _expanded(path: str) -> str:
     return os.path.expanduser(path) if path.isprintable() else path
 
 
-def _prepared(entry: Entry, where: str, prepare: Callable[[Entry], Entry]) -> Entry:
+def _prepared(entry: BatchEntry, where: str, prepare: Callable[[BatchEntry], BatchEntry]) -> BatchEntry:
     try:
         return prepare(entry)
     except UsageError as error:
         raise UsageError(f"{where}: {error}", error.hint) from None
+
+
+MAX_PARTS = 100_000  # Strings, brackets and commas in one job. Decoded, each takes far more room than its text.
+_GAP = re.compile(r"[\s,\ufeff\x1a]*")
+_PART = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]')
+_DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
+    """The file's JSON values, which follow one another or are in an array. Each has the line on which it starts."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    position = _skip_gap(text, 0)
+    in_array = text.startswith("[", position)
+    if in_array:
+        position = _skip_gap(text, position + 1)
+    line = 1
+    counted = 0
+    while position < len(text):
+        line += text.count("\n", counted, position)
+        counted = position
+        if in_array and text[position] == "]":
+            in_array = False
+            position += 1
+        else:
+            value, position = _decode(text, position, f"{path}, line {line}")
+            yield line, value
+        position = _skip_gap(text, position)
+    if in_array:
+        raise UsageError(f"{path}, line {line}: the array is not closed", "was the file cut short?")
+
+
+def _skip_gap(text: str, position: int) -> int:
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
+
+
+def _decode(text: str, start: int, where: str) -> tuple[object, int]:
+    """The value, and where it ends."""
+    limit = _overflow(text, start)
+    try:
+        return json.JSONDecoder(object_pairs_hook=_unique).raw_decode(text[:limit], start)
+    except json.JSONDecodeError as error:
+        if error.pos == limit:
+            raise UsageError(f"{where}: this has over {MAX_PARTS:,} parts", "give one job a line") from None
+        problem = f"{error.msg} (at {error.lineno}:{error.colno})"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise UsageError(f"{where}: this is not valid JSON: {problem}", "give one object a line")
+
+
+def _overflow(text: str, start: int) -> int | None:
+    """Where the value has had more parts than a job may, if it does."""
+    if text[start] not in "[{":
+        return None
+    depth = 0
+    for number, part in enumerate(_PART.finditer(text, start)):
+        depth += _DEPTH.get(text[part.start()], 0)
+        if depth == 0:
+            break
+        if number == MAX_PARTS:
+            return part.end()
+    return None
+
+
+def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the field {key[:60]!r} is given twice")
+        found[key] = value
+    return found

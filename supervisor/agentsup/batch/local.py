@@ -9,30 +9,30 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentsup_harnesses.errors import Error
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.exceptions import Error
 
+from ..engine.delivery import Latest
 from ..engine.loop import supervise
-from ..engine.progress import Latest
-from ..recovery.ledger import LOST
+from ..history.calls import LOST
 from ..result import Result
 from ..store.home import StoreError
 from ..store.runs import OwnedRun, RunBusy
 from .common import Listener, Parked, is_fatal, is_final, result_of_error
 from .directories import Directories
-from .jobs import Entry, JobId, admitted
-from .options import Options, directory_warning, overruled_warnings, unchecked_warnings, unheeded
+from .jobs import BatchEntry, JobId, admitted
+from .options import KeptOptions, directory_warning, overruled_warnings, unchecked_warnings, unheeded
 from .recall import Past, recall
 from .spending import Account, Cost, check_enforceable, usage_of_job, with_estimate
-from .state import VERSION, Saved, State, to_store
+from .state import VERSION, BatchState, JobRecord, to_store
 
 _ASK_AGAIN = 0.2  # Seconds until we look again at jobs that another process holds.
 
 
 class _Work(Struct, frozen=True):
-    entry: Entry
+    entry: BatchEntry
     run: OwnedRun
-    saved: Saved
+    saved: JobRecord
 
 
 class Batch:
@@ -44,7 +44,7 @@ class Batch:
         self.running: dict[JobId, Latest] = {}
         self.parked = Parked()
         self.cost: Cost | None = None  # Once it has run.
-        self._state = State(home, name)
+        self._state = BatchState(home, name)
         self._slots = trio.Semaphore(jobs)
         self._stagger = stagger
         self._retry_failed = retry_failed
@@ -53,7 +53,7 @@ class Batch:
         self._earlier: dict[str, Result | None] = {}
         self._warnings: list[str] = []
 
-    def prepare(self, entry: Entry) -> Entry:
+    def prepare(self, entry: BatchEntry) -> BatchEntry:
         """The job with the options that it will run with."""
         try:
             past = recall(self._state, entry)
@@ -79,13 +79,13 @@ class Batch:
             self._warnings.append(f"{flag} does not apply to the jobs that were interrupted")
         return self._admitted(resumed)
 
-    def _admitted(self, entry: Entry) -> Entry:
+    def _admitted(self, entry: BatchEntry) -> BatchEntry:
         entry = admitted(entry)
         if self._total_cost is not None:
             check_enforceable(entry, self._total_cost)
         return entry
 
-    async def run(self, entries: Sequence[Entry], listener: Listener, stop: trio.Event) -> None:
+    async def run(self, entries: Sequence[BatchEntry], listener: Listener, stop: trio.Event) -> None:
         """`stop` cancels the running jobs and starts no more. A required job that fails sets it."""
         self._listener = listener
         self._stop = stop
@@ -95,7 +95,7 @@ class Batch:
         self._account = await trio.to_thread.run_sync(Account, self._state, entries, prices)
         for warning in self._warnings + await trio.to_thread.run_sync(self._state.edit_warnings, entries):
             await listener.warn(warning)
-        pending: deque[Entry] = deque()
+        pending: deque[BatchEntry] = deque()
         for entry in entries:
             result = self._earlier.get(entry.key)
             if result and is_final(result, self._retry_failed):
@@ -107,8 +107,8 @@ class Batch:
             await self._schedule(pending, nursery)
         self.cost = await trio.to_thread.run_sync(self._account.total)
 
-    async def _schedule(self, pending: deque[Entry], nursery: trio.Nursery) -> None:
-        held: list[Entry] = []
+    async def _schedule(self, pending: deque[BatchEntry], nursery: trio.Nursery) -> None:
+        held: list[BatchEntry] = []
         while pending or held:
             if not pending:
                 await self._pause(_ASK_AGAIN)
@@ -137,7 +137,7 @@ class Batch:
         with trio.move_on_after(seconds):
             await self._stop.wait()
 
-    async def _take(self, entry: Entry, task_status: trio.TaskStatus[bool]) -> None:
+    async def _take(self, entry: BatchEntry, task_status: trio.TaskStatus[bool]) -> None:
         """Sees to one job in a slot that has been acquired. It starts with False if the job must wait."""
         claims = ExitStack()
         try:
@@ -162,7 +162,7 @@ class Batch:
                 await trio.to_thread.run_sync(claims.close)
             self._slots.release()
 
-    def _claim(self, entry: Entry, claims: ExitStack) -> _Work | Past | None:
+    def _claim(self, entry: BatchEntry, claims: ExitStack) -> _Work | Past | None:
         """The job's work; or its past, if it has ended elsewhere; or None, if it must wait."""
         if not self._state.take(entry.key, claims):
             return None
@@ -180,8 +180,8 @@ class Batch:
             run = claims.enter_context(OwnedRun.create(self._state.home, reused))
         except RunBusy:
             return None
-        options = to_store(Options(entry.job, entry.policy))
-        saved = Saved(VERSION, entry.id, run.id, options=options, notify=entry.notify, lost=lost)
+        options = to_store(KeptOptions(entry.job, entry.policy))
+        saved = JobRecord(VERSION, entry.id, run.id, options=options, notify=entry.notify, lost=lost)
         if past:
             saved = replace(saved, usage_before=past.saved.usage_before if reused else self._usage_so_far(past.saved))
         run.keep_notify_command(entry.notify)
@@ -189,13 +189,13 @@ class Batch:
         self._state.save(entry.key, saved)
         return _Work(entry, run, saved)
 
-    def _usage_so_far(self, saved: Saved) -> Usage:
+    def _usage_so_far(self, saved: JobRecord) -> Usage:
         return usage_of_job(self._state, saved, None) or saved.usage_before or Usage(complete=False)
 
-    def _has_ended_meanwhile(self, entry: Entry, result: Result | None) -> bool:
+    def _has_ended_meanwhile(self, entry: BatchEntry, result: Result | None) -> bool:
         return result is not None and result.status != "cancelled" and result != self._earlier.get(entry.key)
 
-    def _catch_up(self, entry: Entry) -> None:
+    def _catch_up(self, entry: BatchEntry) -> None:
         """Saves what only the job's run knows, as when a batch died just after the job ended."""
         with ExitStack() as claims, suppress(StoreError):
             past = recall(self._state, entry)
@@ -210,7 +210,7 @@ class Batch:
             ):
                 self._state.save(entry.key, whole)
 
-    def _priced(self, entry: Entry, saved: Saved) -> Saved:
+    def _priced(self, entry: BatchEntry, saved: JobRecord) -> JobRecord:
         return saved if self._total_cost is None else with_estimate(self._state, saved, entry.policy.prices)
 
     async def _supervise(self, work: _Work) -> Result:
@@ -242,11 +242,11 @@ class Batch:
         except StoreError as error:
             await self._listener.warn(f"the end of job {work.entry.id} could not be saved: {error}")
 
-    async def _report(self, entry: Entry, result: Result, earlier: bool) -> None:
+    async def _report(self, entry: BatchEntry, result: Result, earlier: bool) -> None:
         if is_fatal(entry, result):
             self._stop.set()
         await self._listener.finished(entry, result, earlier)
 
 
-def _unchecked(entry: Entry, past: Past) -> list[str]:
+def _unchecked(entry: BatchEntry, past: Past) -> list[str]:
     return unchecked_warnings(entry, past.options.job if past.options else None)

@@ -6,22 +6,22 @@ from collections.abc import Collection
 from msgspec import Struct, json
 from msgspec.structs import asdict, replace
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ..job import Job, Policy
-from .jobs import Entry
+from .jobs import BatchEntry
 
 _OF_THE_HARNESS = {"model", "executable", "resume"}
 _TARGETS = {"harness", "model", "executable", "fallback"}
 _CHECKS = ("verify", "protect", "schema")
 
 
-class Options(Struct, frozen=True):
+class KeptOptions(Struct, frozen=True):
     job: Job
     policy: Policy
 
 
-def kept(entry: Entry, stored: Options, unfinished: bool) -> Entry:
+def kept(entry: BatchEntry, stored: KeptOptions, unfinished: bool) -> BatchEntry:
     """An `unfinished` run keeps its targets in any case: its attempts so far are counted against them."""
     check_directory(entry, str(stored.job.cwd))
     anew = {*entry.given, "prompt"} - {"cwd"}
@@ -39,7 +39,7 @@ def _fields(options: Job | Policy, names: Collection[str]) -> dict[str, object]:
     return {name: value for name, value in asdict(options).items() if name in names}
 
 
-def check_directory(entry: Entry, began_in: str) -> None:
+def check_directory(entry: BatchEntry, began_in: str) -> None:
     if "cwd" in entry.given and _has_moved(entry, began_in):
         raise UsageError(
             f"job {entry.id} ran in {began_in}, so it cannot be done in {entry.job.cwd}",
@@ -47,17 +47,17 @@ def check_directory(entry: Entry, began_in: str) -> None:
         )
 
 
-def _has_moved(entry: Entry, began_in: str) -> bool:
+def _has_moved(entry: BatchEntry, began_in: str) -> bool:
     return os.path.realpath(str(entry.job.cwd)) != os.path.realpath(began_in)
 
 
-def directory_warning(entry: Entry, began_in: str) -> str | None:
+def directory_warning(entry: BatchEntry, began_in: str) -> str | None:
     if not _has_moved(entry, began_in):
         return None
     return f"the jobs that began in {began_in} stay there, and are not done in {entry.job.cwd}"
 
 
-def unheeded(asked: Entry, actual: Entry) -> list[str]:
+def unheeded(asked: BatchEntry, actual: BatchEntry) -> list[str]:
     """The flags of this command line that the job does not go by."""
     wanted = _plain(asked)
     in_force = _plain(actual)
@@ -65,7 +65,7 @@ def unheeded(asked: Entry, actual: Entry) -> list[str]:
     return [_flag(name) for name in names]
 
 
-def overruled_warnings(entry: Entry, is_taken_up: bool) -> list[str]:
+def overruled_warnings(entry: BatchEntry, is_taken_up: bool) -> list[str]:
     """A flag is only a default for a new job, so that goes without saying, unless it is about permissions."""
     return [
         f'{_flag(name)} is overruled for the jobs whose line sets "{name}"; editing a line starts its job anew'
@@ -74,11 +74,11 @@ def overruled_warnings(entry: Entry, is_taken_up: bool) -> list[str]:
     ]
 
 
-def checks_given(entry: Entry) -> tuple[str, ...]:
+def checks_given(entry: BatchEntry) -> tuple[str, ...]:
     return tuple(name for name in entry.given if name in _CHECKS)
 
 
-def unchecked_warnings(entry: Entry, ended_with: Job | None) -> list[str]:
+def unchecked_warnings(entry: BatchEntry, ended_with: Job | None) -> list[str]:
     """For a job that is not run again. With no `ended_with`, it dates from before there were checks."""
     checks = checks_given(entry)
     if not checks:
@@ -92,6 +92,6 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _plain(entry: Entry) -> dict[str, bytes]:
+def _plain(entry: BatchEntry) -> dict[str, bytes]:
     """As JSON, in which a list equals a tuple."""
     return {name: json.encode(value) for name, value in (asdict(entry.job) | asdict(entry.policy)).items()}

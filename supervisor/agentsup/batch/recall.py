@@ -6,18 +6,18 @@ from msgspec.structs import replace
 from ..result import Result
 from ..store.home import StoreError
 from ..store.runs import Run, by_id
-from .common import Standing, standing_of
-from .jobs import Entry
-from .options import Options, kept
+from .common import JobStatus, standing_of
+from .jobs import BatchEntry
+from .options import KeptOptions, kept
 from .spending import usage_of_job
-from .state import Saved, State, options_of
+from .state import BatchState, JobRecord, options_of
 
 
 class Past(Struct, frozen=True):
-    saved: Saved
+    saved: JobRecord
     run: Run
     result: Result | None
-    options: Options | None  # None if the run is gone, and version 0.1 saved the job.
+    options: KeptOptions | None  # None if the run is gone, and version 0.1 saved the job.
     notify: str | None
     has_record: bool
 
@@ -28,7 +28,7 @@ class Past(Struct, frozen=True):
             return self.saved.lost
         return bool(self.result) or not self.run.path.exists() or self.run.attempt(1).exists()
 
-    def applied_to(self, entry: Entry) -> Entry:
+    def applied_to(self, entry: BatchEntry) -> BatchEntry:
         if self.notify is not None and "notify" not in entry.given:
             entry = replace(entry, notify=self.notify)
         if not self.options:
@@ -37,12 +37,12 @@ class Past(Struct, frozen=True):
         return kept(entry, self.options, unfinished=self.has_record and not has_failed)
 
 
-def recall(state: State, entry: Entry) -> Past | None:
+def recall(state: BatchState, entry: BatchEntry) -> Past | None:
     saved = state.load(entry.key)
     return past_of(state, saved) if saved else None
 
 
-def past_of(state: State, saved: Saved) -> Past:
+def past_of(state: BatchState, saved: JobRecord) -> Past:
     run = by_id(state.home, saved.run_id)
     as_saved = Past(saved, run, saved.result, saved.options, saved.notify, has_record=False)
     succeeded = saved.result is not None and saved.result.status == "succeeded"
@@ -57,14 +57,14 @@ def past_of(state: State, saved: Saved) -> Past:
         raise
 
 
-def standing(state: State, entry: Entry) -> Standing:
+def standing(state: BatchState, entry: BatchEntry) -> JobStatus:
     try:
         past = recall(state, entry)
     except StoreError as error:
-        return Standing(entry.id, "unreadable", reason=str(error))
+        return JobStatus(entry.id, "unreadable", reason=str(error))
     if not past:
-        return Standing(entry.id, "pending")
+        return JobStatus(entry.id, "pending")
     usage = usage_of_job(state, past.saved, entry.policy.prices)
     if past.result:
         return replace(standing_of(entry, past.result), usage=usage)
-    return Standing(entry.id, "running" if past.run.owner() else "abandoned", past.run.id, usage=usage)
+    return JobStatus(entry.id, "running" if past.run.owner() else "abandoned", past.run.id, usage=usage)

@@ -6,19 +6,19 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.exceptions import UsageError
 
-from ..engine import spending
-from ..engine.invocation import environment
+from ..engine.admission import check_cap
+from ..engine.machine import environment
+from ..history.usage import prices_of
 from ..job import targets
-from ..recovery.prices import prices_of
 from ..result import Result
-from ..store.follow import history_of
+from ..store.follow import history_of, usage_of
 from ..store.home import StoreError
 from ..store.runs import by_id
-from .jobs import Entry
-from .state import Saved, State
+from .jobs import BatchEntry
+from .state import BatchState, JobRecord
 
 PriceTable = Mapping[str, Mapping[str, float]]
 
@@ -51,7 +51,7 @@ def cost_of(usage: Usage) -> Cost:
     return _UNKNOWN if usage.input_tokens or usage.output_tokens else Cost(is_whole=usage.complete)
 
 
-def usage_of_job(state: State, saved: Saved, prices: PriceTable | None) -> Usage | None:
+def usage_of_job(state: BatchState, saved: JobRecord, prices: PriceTable | None) -> Usage | None:
     """Over all its runs; None if there is no telling. With `prices`, its run is read if that can give an estimate."""
     usage = saved.usage or (saved.result.usage if saved.result else None)
     run = by_id(state.home, saved.run_id)
@@ -59,7 +59,7 @@ def usage_of_job(state: State, saved: Saved, prices: PriceTable | None) -> Usage
         has_launched = run.attempt(1).exists()  # Asked first, since the run may begin meanwhile.
         with suppress(StoreError):
             if run.begun():
-                usage = spending.usage_of(run, prices)
+                usage = usage_of(run, prices)
             elif not usage and run.path.exists() and not has_launched:
                 usage = Usage()
     if usage and saved.usage_before:
@@ -67,16 +67,16 @@ def usage_of_job(state: State, saved: Saved, prices: PriceTable | None) -> Usage
     return usage
 
 
-def with_estimate(state: State, saved: Saved, prices: PriceTable) -> Saved:
+def with_estimate(state: BatchState, saved: JobRecord, prices: PriceTable) -> JobRecord:
     """So that the cost of a job that has ended outlasts its run."""
     return replace(saved, usage=usage_of_job(state, replace(saved, usage_before=None), prices))
 
 
-def check_enforceable(entry: Entry, limit: float) -> None:
+def check_enforceable(entry: BatchEntry, limit: float) -> None:
     capped = replace(entry.policy, max_cost=limit)
     for target in targets(entry.job):
         try:
-            spending.check_enforceable(capped, target, environment(entry.job))
+            check_cap(capped, target, environment(entry.job))
         except UsageError as error:
             raise UsageError(str(error).replace("--max-cost", "--total-cost"), error.hint) from None
 
@@ -84,7 +84,7 @@ def check_enforceable(entry: Entry, limit: float) -> None:
 class Account:
     """It counts by the jobs' ids, so that editing a line does not undo what its job has spent."""
 
-    def __init__(self, state: State, entries: Sequence[Entry], prices: PriceTable | None) -> None:
+    def __init__(self, state: BatchState, entries: Sequence[BatchEntry], prices: PriceTable | None) -> None:
         self._state = state
         self._prices = prices
         self._names = {entry.key: str(entry.id) for entry in entries}
@@ -127,7 +127,7 @@ class Account:
         self._ended[key] = (stamp, cost)
         return cost
 
-    def _priced_so_far(self, saved: Saved) -> Cost:
+    def _priced_so_far(self, saved: JobRecord) -> Cost:
         """Until a job has ended, its session log may yet name its model, or its CLI report a cost."""
         run = by_id(self._state.home, saved.run_id)
         with suppress(StoreError):

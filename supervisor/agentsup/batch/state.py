@@ -10,33 +10,33 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.exceptions import UsageError
 
 from ..result import Result
 from ..store import runs
 from ..store.home import Claims, StoreError, Versioned, folder, replace_file, writing
 from ..store.runs import OwnedRun, Run, RunBusy
-from .jobs import Entry, JobId, batch_id
-from .options import Options
+from .jobs import BatchEntry, JobId, batch_id
+from .options import KeptOptions
 
 VERSION = 1
 ON_TEMPORAL = "-temporal"  # After a batch's id: what the submitting machine notes of its jobs on Temporal.
 _LINK = "job"  # In a run's folder: where its job's file is, under `batches`.
 
 
-class Saved(Versioned, frozen=True):
+class JobRecord(Versioned, frozen=True):
     id: JobId
     run_id: str
     result: Result | None = None
-    options: Options | None = None  # Without the prompt, which the line has.
+    options: KeptOptions | None = None  # Without the prompt, which the line has.
     notify: str | None = None
     lost: bool = False  # The job has had attempts whose record is gone.
     usage: Usage | None = None  # The result's, with an estimate of its cost.
     usage_before: Usage | None = None  # In the job's earlier runs.
 
 
-class State:
+class BatchState:
     def __init__(self, home: Path, batch: str) -> None:
         self.home = home
         self._batch = batch
@@ -51,23 +51,23 @@ class State:
         with writing(self.home):
             return held.enter_context(closing(Claims(self.home))).take(self._claim_name(key))
 
-    def load(self, key: str) -> Saved | None:
+    def load(self, key: str) -> JobRecord | None:
         path = self._path(key)
         try:
             data = path.read_bytes()
             version = msgspec.json.decode(data, type=Versioned).version
             if version > VERSION:
                 raise StoreError(f"{path} has version {version}, which is newer", "upgrade agentsup")
-            return msgspec.json.decode(data, type=Saved)
+            return msgspec.json.decode(data, type=JobRecord)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError) as error:
             run_id = self._linked_runs.get(f"{self._batch}/{key}")
             if run_id:  # The run has all that matters.
-                return Saved(VERSION, "", run_id)
+                return JobRecord(VERSION, "", run_id)
             raise StoreError(f"cannot read {path}: {error}", "delete it to run its job afresh") from error
 
-    def save(self, key: str, saved: Saved) -> None:
+    def save(self, key: str, saved: JobRecord) -> None:
         """Once this returns, even a power cut cannot make the job look new."""
         self.create()
         replace_file(self._path(key), msgspec.json.encode(saved))
@@ -80,7 +80,7 @@ class State:
         if _link_of(run) != f"{self._batch}/{key}":
             replace_file(run.path / _LINK, f"{self._batch}/{key}".encode())
 
-    def superseded(self, entries: Sequence[Entry]) -> Iterator[tuple[str, Saved]]:
+    def superseded(self, entries: Sequence[BatchEntry]) -> Iterator[tuple[str, JobRecord]]:
         """What is known of these jobs from before their lines were edited."""
         names = {str(entry.id) for entry in entries}
         for key in self.keys() - {entry.key for entry in entries}:
@@ -89,7 +89,7 @@ class State:
                 if saved and str(saved.id) in names:
                     yield key, saved
 
-    def edit_warnings(self, entries: Sequence[Entry]) -> list[str]:
+    def edit_warnings(self, entries: Sequence[BatchEntry]) -> list[str]:
         begun = self.keys()
         ended = {str(saved.id) for _, saved in self.superseded(entries) if saved.result}
         again = [entry.id for entry in entries if str(entry.id) in ended and entry.key not in begun]
@@ -125,13 +125,13 @@ class State:
         return {_link_of(run): run.id for run in reversed(runs.every(self.home))}
 
 
-def to_store(options: Options) -> Options:
+def to_store(options: KeptOptions) -> KeptOptions:
     return replace(options, job=replace(options.job, prompt=""))
 
 
-def options_of(run: Run) -> Options:
+def options_of(run: Run) -> KeptOptions:
     start = run.start()
-    return Options(start.job, start.policy)
+    return KeptOptions(start.job, start.policy)
 
 
 def _link_of(run: Run) -> str:
@@ -141,11 +141,11 @@ def _link_of(run: Run) -> str:
         return ""
 
 
-def _job_of(run: Run) -> tuple[State, str, Saved] | None:
+def _job_of(run: Run) -> tuple[BatchState, str, JobRecord] | None:
     batch, _, key = _link_of(run).partition("/")
     if not key:
         return None
-    state = State(run.home, batch)
+    state = BatchState(run.home, batch)
     with suppress(StoreError):
         saved = state.load(key)
         if saved and saved.run_id == run.id:
@@ -174,7 +174,7 @@ def tell_batch(run: OwnedRun, result: Result) -> None:
 def forget(home: Path, job_file: Path, dry: bool = False) -> int:
     """Drops the state of a file's batch, so that every job is new, and returns how many it knew. The runs stay."""
     name = batch_id(job_file)
-    states = [State(home, name), State(home, name + ON_TEMPORAL)]
+    states = [BatchState(home, name), BatchState(home, name + ON_TEMPORAL)]
     known = sum(len(state.keys()) for state in states)
     if not known:
         raise UsageError(f"there is no state of a batch of {job_file}", "a batch is known by its file's path")

@@ -9,7 +9,7 @@ import time
 
 
 def agentsup(cli: str) -> dict[str, float]:
-    from agentsup.cli import main
+    from ..cli import main
 
     if main(["run", "claude", "Go.", "--executable", cli, "--config", os.devnull]):
         raise SystemExit("the run failed")

@@ -1,6 +1,7 @@
 """The faults. Each is set up on a stage, and is the same for a real CLI and a simulated one."""
 
 import math
+import re
 import time
 from collections.abc import Callable
 from typing import Literal
@@ -8,7 +9,25 @@ from typing import Literal
 from msgspec import Struct
 
 from ..testing import Drop, HttpError, Poisoned, Reply, Request, Say, Shell, Stage, Stall, Steps, UsageLimit
-from .ticket import Ticket
+
+_OPEN = "od -An -N4 -tx4 /dev/urandom | sed 's/ */TICKET-/' | tee ticket"
+
+
+class Ticket(Steps):
+    """The model never reads the file `ticket`: that stands for the service, which knows whether the id is right."""
+
+    def __call__(self, request: Request) -> Reply:
+        reply = super().__call__(request)
+        if reply == Shell(self.command(1)):
+            return Shell(self.command(1, _OPEN))
+        if reply != Shell(self.command(self.count)):
+            return reply
+        seen = "\n".join([*request.messages, *(output for _, output in request.calls)])
+        tickets = re.findall(r"TICKET-[0-9a-f]{8}", seen)
+        if not tickets:
+            return Say("I do not know which ticket to close.")
+        return Shell(f"grep -q {tickets[-1]} ticket && {self.command(self.count)}")
+
 
 _TALK = "429 Too Many Requests: rate limit exceeded. Usage limit reached. 401 Unauthorized."
 _SLOW = "setsid sleep 60 >/dev/null 2>&1 & touch busy; sleep 2"  # It leaves a daemon too.

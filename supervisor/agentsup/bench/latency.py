@@ -1,4 +1,4 @@
-"""How long a line takes from the CLI to whoever reads its output: through a pipe, and through `wrap`."""
+"""How much `wrap` delays a reader: for one line against a pipe, and for a one-reply turn of the real Claude Code."""
 
 import json
 import os
@@ -7,7 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+
+from agentsup_harnesses.errors import Error
+
+from ..testing import Say, Stage
+from . import Figure, judged
 
 # A stand-in for Claude Code. Each of its lines says when it was printed, on a clock that all processes share.
 _CLI = """
@@ -52,3 +58,25 @@ def _median_delay(argv: list[str], env: dict[str, str], cwd: str) -> float:
             if printed_at:
                 found.append(now - printed_at)
     return float(statistics.median(found))
+
+
+_TURN = ("claude", "-p", "Say hello.", "--output-format", "stream-json", "--verbose")
+_WRAP = (sys.executable, "-m", "agentsup", "wrap", "--")
+
+
+def real_turn_figures(claude: str, rounds: int) -> Iterator[Figure]:
+    with Stage(lambda request: Say("Hello."), {"claude": claude}) as stage:
+        _seconds(stage, *_WRAP, *_TURN)  # Warms the caches.
+        pairs = [(_seconds(stage, *_TURN), _seconds(stage, *_WRAP, *_TURN)) for _ in range(3 * rounds)]
+    yield Figure("a real turn: bare", round(statistics.median(bare for bare, _ in pairs), 3), "s")
+    yield Figure("a real turn: under wrap", round(statistics.median(wrapped for _, wrapped in pairs), 3), "s")
+    ratio = statistics.median(wrapped / bare for bare, wrapped in pairs)
+    yield judged("a real turn: under wrap / bare", ratio, "×", under=1.5)
+
+
+def _seconds(stage: Stage, *argv: str) -> float:
+    began = time.perf_counter()
+    done = subprocess.run(argv, env=stage.env, cwd=stage.project, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise Error(f"the real turn failed: {done.stderr[-500:].decode(errors='replace')}")
+    return time.perf_counter() - began

@@ -15,11 +15,10 @@ from importlib.util import find_spec
 from itertools import count, islice
 from pathlib import Path
 
-from agentsup_harnesses.exceptions import Error
-from agentsup_harnesses.wire import Json
+from agentsup_harnesses.errors import Error
+from agentsup_harnesses.parsing.lines import Json
 
-from . import latency
-from .figures import Figure, judged
+from . import Figure, judged, latency
 from .trial import Trial, play
 
 # A stand-in for Claude Code. The SDK asks for its version, and then opens with a handshake.

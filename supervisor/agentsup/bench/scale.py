@@ -15,7 +15,7 @@ from msgspec import Struct
 import agentsup_harnesses as harnesses
 
 from ..testing import Crash, Reply, Request, Stage, Steps
-from .figures import Figure, judged
+from . import Figure, judged
 
 
 class Tally(Struct, frozen=True):

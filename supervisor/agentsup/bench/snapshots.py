@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from agentsup_harnesses.exceptions import Error
+from agentsup_harnesses.errors import Error
 
 from ..workspace import changes, snapshots
-from .figures import Figure, judged
+from . import Figure, judged
 
 T = TypeVar("T")
 _FILES_IN_A_FOLDER = 25

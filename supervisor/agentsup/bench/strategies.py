@@ -13,14 +13,14 @@ from pathlib import Path
 import trio
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.wire import parse
+from agentsup_harnesses.parsing.lines import parse
 
+from ..decide.ladder import RUNGS
 from ..engine.admission import admit
-from ..engine.invocation import request
 from ..engine.loop import supervise
+from ..engine.machine import request
+from ..events import Launch
 from ..job import Job, Policy, targets
-from ..recovery.ladder import RUNGS
-from ..recovery.steps import Launch
 from ..store.runs import OwnedRun
 
 Strategy = Callable[[Job, Policy, Path], bool]

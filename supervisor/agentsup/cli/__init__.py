@@ -100,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(name: str, words: list[str]) -> int:
     if name not in COMMANDS:
-        from agentsup_harnesses.exceptions import unknown
+        from agentsup_harnesses.errors import unknown
 
         raise unknown("command", name, COMMANDS)
     # Imports make no garbage. Looking for it, then and at exit, would take a fifth of a short run's time.
@@ -123,7 +123,7 @@ def _dispatch(name: str, words: list[str]) -> int:
 
 def _complain(error: Exception, command: str) -> int:
     """Prints an error, or every one of a group, and returns the exit code. A bug of ours is raised again."""
-    from agentsup_harnesses.exceptions import Error
+    from agentsup_harnesses.errors import Error
 
     from .views import terminal
 

@@ -1,27 +1,28 @@
 """Supervises one run in the foreground: its signals, its view, and its result."""
 
-from collections.abc import Callable, Sequence
+import signal
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 
 import trio
 from msgspec import Struct
 
 from agentsup_harnesses.events import Event
 
-from ..engine.delivery import Consumer
-from ..engine.invocation import locate
+from ..decide.table import exit_code
+from ..engine.delivery import Consumer, Latest, sole_error
 from ..engine.loop import supervise
-from ..engine.progress import Latest
+from ..engine.machine import locate
 from ..job import Job, Policy, targets
-from ..recovery.table import exit_code
+from ..process import tree
 from ..result import Result
 from ..store.runs import OwnedRun
-from .signals import Interrupt, interruptible
 from .views import terminal
-from .views.live import Show, view
 from .views.story import Story
+from .views.terminal import Show, view
 
 
-class Form(Struct, frozen=True):
+class OutputFormat(Struct, frozen=True):
     """What the user wants printed."""
 
     json: bool = False
@@ -30,35 +31,35 @@ class Form(Struct, frozen=True):
     verbose: bool = False
 
 
-async def aside(write: Callable[..., object], *arguments: object) -> None:
+async def write_off_loop(write: Callable[..., object], *arguments: object) -> None:
     """A write can block for as long as its reader likes, so it never happens on the loop."""
     await trio.to_thread.run_sync(write, *arguments, abandon_on_cancel=True)
 
 
-def narrator(story: Story, show: Show, form: Form) -> Consumer:
+def narrator(story: Story, show: Show, output: OutputFormat) -> Consumer:
     async def consume(events: Sequence[Event]) -> None:
-        if form.events:
-            await aside(terminal.out_json, *events)
+        if output.events:
+            await write_off_loop(terminal.out_json, *events)
         lines = list(story.tell(events))
-        if lines and not form.quiet:
-            await aside(show, lines)
+        if lines and not output.quiet:
+            await write_off_loop(show, lines)
 
     return consume
 
 
 async def notify(command: str | None, result: Result, show: Show) -> None:
     if command:
-        from ..engine.notices import Notifier
+        from .notices import Notifier
 
         warning = await Notifier().failed(command, f"run {result.run_id}", result, fatal=True)
         if warning:
             show([("yellow", f"warning: {terminal.one_line(warning, 400)}")])
 
 
-def print_result(result: Result, form: Form) -> None:
-    if form.json:
+def print_result(result: Result, output: OutputFormat) -> None:
+    if output.json:
         terminal.out_json(result)
-    elif result.status == "succeeded" and not form.events:
+    elif result.status == "succeeded" and not output.events:
         is_data = any(check.kind == "schema" for check in result.checks)
         if is_data:
             terminal.out_json(result.data)
@@ -73,31 +74,68 @@ def missing_fallbacks(job: Job) -> list[str]:
     return [f"the fallback {target} cannot be used: {target.command[0]} is not on PATH" for target in missing]
 
 
-def drive(run: OwnedRun, job: Job, policy: Policy, form: Form, at_the_end: Callable[[], None] = lambda: None) -> int:
+def drive(
+    run: OwnedRun, job: Job, policy: Policy, output: OutputFormat, at_the_end: Callable[[], None] = lambda: None
+) -> int:
     """`at_the_end` is called before the result is printed."""
     for warning in missing_fallbacks(job):
         terminal.warn(warning)
-    story = Story(form.verbose)
+    story = Story(output.verbose)
     latest = Latest()
     notify_command = run.notify_command()
 
     async def main(show: Show) -> Interrupt:
         async with interruptible(policy.grace) as interrupt:
-            consume = narrator(story, show, form)
+            consume = narrator(story, show, output)
             result = await supervise(run, job, policy, stop=interrupt.stop, consume=consume, on_progress=latest)
             await notify(notify_command, result, show)
         return interrupt
 
-    with view(story.status, live=not form.quiet and not form.events) as show:
+    with view(story.status, live=not output.quiet and not output.events) as show:
         interrupt = trio.run(main, show)
     at_the_end()
     result = latest.progress.result
     if result:
         try:
-            print_result(result, form)
+            print_result(result, output)
         finally:
-            if not form.quiet or result.status != "succeeded":
+            if not output.quiet or result.status != "succeeded":
                 show(list(story.summary(result, latest.progress.words, story.denied)))
-    if not result or (interrupt.gave_up and form.events):
+    if not result or (interrupt.gave_up and output.events):
         return 128 + (interrupt.signal or 15)
     return exit_code(result, interrupt.signal)
+
+
+class Interrupt:
+    """Ctrl-C and its kin. The first signal cancels; the second kills at once."""
+
+    def __init__(self) -> None:
+        self.stop = trio.Event()
+        self.signal: int | None = None
+        self.gave_up = False  # The block was cut short, as when a reader of our output is stuck.
+
+
+@asynccontextmanager
+async def interruptible(grace: float) -> AsyncIterator[Interrupt]:
+    interrupt = Interrupt()
+    wanted = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under `nohup`.
+        wanted.append(signal.SIGHUP)
+
+    async def listen() -> None:
+        interrupt.signal = await anext(signals)
+        interrupt.stop.set()
+        patience.deadline = trio.current_time() + grace + 3
+        async for _ in signals:
+            tree.kill_all()
+            trio.lowlevel.start_thread_soon(lambda: terminal.err("agentsup: killing at once"), lambda _: None)
+            patience.deadline = trio.current_time() + 1
+
+    patience = trio.CancelScope()
+    with trio.open_signal_receiver(*wanted) as signals, sole_error():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(listen)
+            with patience:
+                yield interrupt
+            interrupt.gave_up = patience.cancelled_caught
+            nursery.cancel_scope.cancel()

@@ -1,6 +1,6 @@
 """Which run a RUN on the command line means."""
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ..batch.state import job_id
 from ..store import home, runs

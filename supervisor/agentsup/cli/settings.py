@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentsup_harnesses.exceptions import UsageError, unknown
+from agentsup_harnesses.errors import UsageError, unknown
 
 from ..job import Job, Policy
 from ..store.recordings import decode

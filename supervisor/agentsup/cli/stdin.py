@@ -6,7 +6,7 @@ import select
 import sys
 import termios
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ..job import MAX_PROMPT
 from ..store.recordings import decode

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-from agentsup_harnesses.exceptions import Error, UsageError
+from agentsup_harnesses.errors import Error, UsageError
 
 from ..store.runs import Run
 from .views import terminal
@@ -35,7 +35,7 @@ class Summary:
         def pieces() -> list[str]:
             from .views import markdown, report
 
-            return markdown.of_run(report.report_of(run, prices, markdown.ROOM))
+            return markdown.of_run(report.report_of(run, prices, markdown.DETAIL))
 
         return self.afterwards(pieces)
 

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -10,16 +11,17 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.exceptions import Unrepeatable, UsageError, unknown
+from agentsup_harnesses.errors import Unrepeatable, UsageError, unknown
 from agentsup_harnesses.harness import Access
-from agentsup_harnesses.rules import rule_ids
+from agentsup_harnesses.verdict.rules import rule_ids
 
-from ..job import MAX_PROMPT, MAX_SECONDS, Job, Policy, command_of, targets
-from ..recovery.prices import prices_of
-from ..recovery.steps import Launch
+from ..decide import limits
+from ..events import Launch
+from ..history.usage import is_priced, prices_of
+from ..job import MAX_PROMPT, MAX_SECONDS, Job, Policy, Target, command_of, targets
 from ..store import home
-from . import schemas, spending
-from .invocation import other_directory, request
+from .machine import other_directory, request
+from .work import schemas
 
 _DESCRIPTOR = r"(^|=)/(dev/std(in|out|err)|(dev|proc/self)/fd/\d+)$"
 _LISTS = ("args", "fallback", "verify", "protect", "allow")
@@ -35,7 +37,7 @@ def admit(job: Job, policy: Policy) -> Job:
     for target in targets(job):
         asked = request(job, policy, target, Launch(rung="initial", reason=""), opening=True)
         harnesses.get(target.harness).invoke(asked)
-        spending.check_enforceable(policy, target, asked.env)
+        check_cap(policy, target, asked.env)
     return job
 
 
@@ -175,3 +177,24 @@ def check_policy(policy: Policy) -> None:
             raise UsageError(f"unknown rule {rule!r}", "`agentsup rules` lists them")
         if rule not in rule_ids(harnesses.get(name)):
             raise unknown("rule", rule, rule_ids(harnesses.get(name)))
+
+
+def check_cap(policy: Policy, target: Target, env: Mapping[str, str]) -> None:
+    if not limits.is_capped(policy):
+        return
+    harness = harnesses.get(target.harness)
+    log = harness.session_log
+    if not log and not harness.usage_in_stream:
+        problem = f"a cap on spending cannot be enforced: {harness.title} does not report usage as it goes"
+        raise UsageError(problem, "bound the run with --deadline instead")
+    switch = log and log.switched_off_by(target.args, env)
+    if switch:
+        problem = f"a cap on spending cannot be enforced: {switch} switches off {harness.title}'s session log"
+        raise UsageError(problem, f"leave out {switch}")
+    if policy.max_cost is None:
+        return
+    # Asked even of a model that only the log will name: the first answer is slow, and must not hold up the run.
+    has_price = is_priced(target.model or "", prices_of(policy.prices))
+    if target.model and not has_price and not (log and log.is_alias(target.model)):
+        hint = f"{limits.ask_for_price(target.model)}, or use --max-tokens"
+        raise UsageError(f"--max-cost cannot be enforced: {target.model} has no known price", hint)

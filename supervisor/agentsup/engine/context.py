@@ -1,24 +1,72 @@
-"""What the steps of one run share. Nothing outside this folder sees it."""
+"""What the steps of one run share, and what a two-way session plugs into them.
 
-from collections.abc import Mapping, Sequence
+A turn is not a process. In a two-way session a `Client` keeps one process for as many attempts as it lasts, and stands
+in where a one-way run would spawn the CLI.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
 
 import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentsup_harnesses.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.evidence import StoppedBy
+from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
 
 from ..events import AttemptEnded, CheckEnded, RunEnded
+from ..history.records import Note, Public, Warned
+from ..history.run import History
+from ..history.steps import Finish, SessionState
 from ..job import Job, Policy
 from ..process import tree
-from ..recovery.history import History
-from ..recovery.records import Note, Public, Warned
-from ..recovery.steps import Finish
 from ..store.home import Claims, StoreError
 from ..store.runs import OwnedRun
-from .client import Client
-from .invocation import environment
-from .progress import Reporter
+from .delivery import Reporter
+from .machine import environment
+
+
+class Watched(Protocol):
+    """What an attempt watches: a `Tree`, or one turn of a process that may live on."""
+
+    has_survivors: bool
+
+    def stop(self, why: StoppedBy) -> None: ...
+
+    async def exited(self) -> None: ...
+
+    def sessions(self) -> dict[int, list[str]]: ...
+
+    def spare(self, leaders: Iterable[int]) -> None: ...
+
+    async def ended(self) -> None: ...
+
+    async def wait(self) -> tree.ExitReport: ...
+
+
+class Client(Protocol):
+    def session_state(self) -> SessionState: ...
+
+    def serve(
+        self, orders: tree.Command, args: Sequence[str], output: Sequence[int], note: str, spent_usd: float
+    ) -> AbstractAsyncContextManager[Watched]:
+        """One attempt, whose stdout and stderr go to `output`. It follows the orders only if it has no process.
+
+        Their command line ends with `args`. `note` is for the agent, should its turn have been cut short.
+        """
+
+    def rested_at(self) -> float:
+        """When it was last the client's move, as an `awake_time`. Timers count from then."""
+
+    async def back_off(self, seconds: float) -> None:
+        """The turn will be tried again. Returns early if it is interrupted, or goes on by itself."""
+
+    async def listen(self) -> str | None:
+        """The turn is over. Returns when there is another, or the process has ended; perhaps with a warning."""
+
+    async def hang_up(self) -> None:
+        """Ends the process."""
 
 
 class Halt(Exception):
@@ -88,9 +136,9 @@ class Context(Struct, frozen=True, kw_only=True):
 
         return Redactor(environment(self.job)).secrets(text)
 
-    def orders(self, argv: Sequence[str], time_limit: float) -> tree.Orders:
+    def orders(self, argv: Sequence[str], time_limit: float) -> tree.Command:
         """For a command of the run's: in its directory, within its deadline, and under its lock."""
-        return tree.Orders(
+        return tree.Command(
             argv=argv,
             cwd=str(self.job.cwd),
             env=environment(self.job),

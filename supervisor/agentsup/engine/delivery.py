@@ -1,15 +1,80 @@
-"""Gets a run's events to a consumer that may be slow, without stalling the run or growing memory."""
+"""What the caller of a run hears while it goes: snapshots of its progress, and every event.
+
+A consumer of events may be slow, and must neither stall the run nor grow its memory. So events wait in a short queue,
+and a consumer that falls behind it reads the rest from the run's files, which tell the same events in the same order.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import trio
+from msgspec import Struct
 
-from agentsup_harnesses.events import Event
+from agentsup_harnesses.events import Call, Event
 
-from ..recovery.history import History
+from ..events import AttemptStarted, Ledger
+from ..history.run import History
+from ..result import Result
 from ..store.follow import Follower
 from ..store.runs import Run
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """A snapshot, which any thread may keep."""
+
+    attempt: AttemptStarted | None = None  # The one under way.
+    open_calls: tuple[Call, ...] = ()
+    ledger: Ledger = Ledger()
+    result: Result | None = None  # Once the run has ended, however it did.
+    words: str = ""  # The CLI's own on the latest failure. They are unredacted, and never stored.
+
+
+class Latest:
+    """An `on_progress` that only remembers."""
+
+    def __init__(self) -> None:
+        self.progress = Progress()
+
+    def __call__(self, progress: Progress) -> None:
+        self.progress = progress
+
+
+class Reporter:
+    def __init__(
+        self,
+        history: History,
+        on_events: Callable[[Sequence[Event]], None],
+        on_progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self.words = ""
+        self._history = history
+        self._on_events = on_events
+        self._on_progress = on_progress
+
+    def repeat(self, events: Sequence[Event]) -> None:
+        """Those of the run's earlier owners. They are no progress."""
+        if events:
+            self._on_events(events)
+
+    def report(self, events: Sequence[Event]) -> None:
+        if events:
+            self.report_progress()
+            self._on_events(events)
+
+    def report_progress(self) -> None:
+        if self._on_progress:
+            self._on_progress(self._snapshot())
+
+    def _snapshot(self) -> Progress:
+        running = self._history.running
+        return Progress(
+            attempt=running.started if running else None,
+            open_calls=tuple(running.protocol.open_calls.values()) if running else (),
+            ledger=self._history.ledger,
+            result=self._history.result,
+            words=self.words,
+        )
+
 
 Consumer = Callable[[Sequence[Event]], Awaitable[None]]
 _BATCHES = 16

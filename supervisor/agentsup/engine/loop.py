@@ -1,6 +1,11 @@
-"""A whole run: ask what comes next, do it, and ask again."""
+"""A whole run: ask what comes next, do it, record it, and ask again.
+
+The journal is written before each step and after it, so a run that is killed anywhere can be taken up by reading it.
+Cooldowns are shared with other runs, so the question is asked under their lock.
+"""
 
 import math
+import random
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -8,40 +13,40 @@ from datetime import UTC, datetime, timedelta
 import trio
 from msgspec.structs import replace
 
-from agentsup_harnesses.failures import Failure
+from agentsup_harnesses.verdict.failures import Failure
 
-from ..events import RunEnded, RunStarted, Waiting
+from ..decide import conclusions
+from ..decide.next_step import next_step, situation_of
+from ..events import Launch, Ledger, RunEnded, RunStarted, Waiting
+from ..history.records import Decided
+from ..history.run import History
+from ..history.steps import Check, Conditions, Finish, Listen, RollBack, Step, Wait
+from ..history.usage import prices_of
 from ..job import Job, Policy
 from ..process import poller
-from ..recovery import conclusions
-from ..recovery.history import History
-from ..recovery.ledger import Ledger
-from ..recovery.prices import prices_of
-from ..recovery.steps import Check, Finish, Launch, Listen, RollBack, Wait
 from ..result import Result
-from ..store import journal, prune
+from ..store import cooldowns, journal
 from ..store.follow import Follower
 from ..store.home import Claims, StoreError
 from ..store.runs import OwnedRun
-from . import workspace
-from .attempt import attempt
-from .checks import check
-from .client import Client
-from .context import Context, Halt
-from .decision import decide
-from .delivery import Consumer, Delivery, sole_error
-from .judgement import adopt
-from .progress import Progress, Reporter
-from .rollback import roll_back
+from . import pruning
+from .attempt.judgement import adopt
+from .attempt.launch import attempt
+from .context import Client, Context, Halt
+from .delivery import Consumer, Delivery, Progress, Reporter, sole_error
+from .machine import locate
+from .work import files
+from .work.checks import check
+from .work.files import roll_back
 
 
 async def _loop(context: Context) -> Finish:
     is_prepared = False
     while True:
-        await workspace.snapshot(context)
+        await files.snapshot(context)
         step = await decide(context)
         if not is_prepared and not isinstance(step, Wait | Finish):
-            await workspace.prepare(context)
+            await files.prepare(context)
             is_prepared = True
         match step:
             case Launch():
@@ -141,7 +146,7 @@ async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -
         at=datetime.now(UTC),
         job=replace(context.given, env=None),
         policy=context.policy,
-        inherited=None if context.history.tries else inherited,
+        inherited=None if context.history.attempts else inherited,
         two_way=context.client is not None,
     )
     await context.record(start)
@@ -151,19 +156,19 @@ async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -
         with sole_error():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_cancel_when_asked, context.run, stop, nursery.cancel_scope)
-                nursery.start_soon(prune.in_background, context.run.home)
+                nursery.start_soon(pruning.in_background, context.run.home)
                 finish = await _loop(context)
                 nursery.cancel_scope.cancel()
     except Halt as halt:
         finish = halt.finish
     except StoreError as error:
         finish = Finish(str(error))
-        if not context.history.tries:
+        if not context.history.attempts:
             raise
     finally:
         if context.client:
             await context.client.hang_up()
-        await workspace.conclude(context)
+        await files.conclude(context)
         await context.record(RunEnded(conclusions.of_run(context.history, finish)))
 
 
@@ -172,3 +177,67 @@ async def _cancel_when_asked(run: OwnedRun, stop: trio.Event, scope: trio.Cancel
     with poller.watching(scope.cancel, (run.lock, run.lock_size)):
         await stop.wait()
     scope.cancel()
+
+
+async def decide(context: Context) -> Step:
+    session = context.client.session_state() if context.client else None
+    time_left = None if math.isinf(context.time_left) else context.time_left
+    known = Conditions(now=datetime.now(UTC), time_left=time_left, session=session)
+    decided, problem = await trio.to_thread.run_sync(_decide, context, known)
+    if problem:
+        context.warn(problem)
+    context.note(decided)
+    return decided.step
+
+
+def _decide(context: Context, known: Conditions) -> tuple[Decided, str | None]:
+    history = context.history
+    decided = None
+    try:
+        with cooldowns.edit(context.run.home, known.now) as table:
+            conditions = _conditions_now(context, table, known)
+            decided = Decided(conditions, next_step(history, context.policy, conditions))
+            _update(table, context, decided)
+    except StoreError as error:
+        conditions = _conditions_now(context, cooldowns.Cooldowns(), known)
+        decided = decided or Decided(conditions, next_step(history, context.policy, conditions))
+        return decided, f"The cooldowns could not be kept: {error}."
+    return decided, table.problem
+
+
+def _conditions_now(context: Context, table: cooldowns.Cooldowns, known: Conditions) -> Conditions:
+    """`known` has what only the event loop may ask."""
+    now = datetime.now(UTC)
+    targets = context.history.targets
+    cooling: dict[int, Failure] = {}
+    for index, target in enumerate(targets):
+        reason = context.barred.get(target.harness)
+        if not reason and not context.policy.ignore_cooldown:
+            reason = table.holds_back((target.harness, target.model), now)
+        if reason:
+            cooling[index] = reason
+    return replace(
+        known,
+        now=now,
+        time_left=None if known.time_left is None else known.time_left - (now - known.now).total_seconds(),
+        cooling=cooling,
+        missing=tuple(index for index, target in enumerate(targets) if not locate(context.job, target)),
+        jitter=random.SystemRandom().random(),
+    )
+
+
+def _update(table: cooldowns.Cooldowns, context: Context, decided: Decided) -> None:
+    history = context.history
+    now = decided.conditions.now
+    if isinstance(decided.step, Launch):
+        target = history.targets[decided.step.target]
+        table.launching((target.harness, target.model), now)
+    if not history.attempts or history.previous_step:  # There is nothing new to learn from.
+        return
+    last = history.attempts[-1].attempt
+    key = (last.harness, history.attempts[-1].asked_for)
+    until = situation_of(history, context.policy, decided.conditions).cooldown_until()
+    if last.succeeded and not history.just_resumed:
+        table.pop(key, None)
+    elif last.failure and until and until > now:
+        table[key] = cooldowns.Cooldown(*key, last.failure.class_, until, now)

@@ -12,12 +12,12 @@ _KEPT = 2**20
 
 
 class Captured(Struct, frozen=True):
-    exit: tree.Report
+    exit: tree.ExitReport
     stdout: str
     stderr: str
 
 
-async def run(orders: tree.Orders, stdio: list[int]) -> tree.Report:
+async def run(orders: tree.Command, stdio: list[int]) -> tree.ExitReport:
     """Runs a command until it ends, or until its time limit."""
     async with tree.spawn(orders, stdio) as command:
         with trio.move_on_after(max(orders.time_limit, 0)):
@@ -26,7 +26,7 @@ async def run(orders: tree.Orders, stdio: list[int]) -> tree.Report:
         return await command.wait()
 
 
-async def capture(orders: tree.Orders, stdin: bytes = b"", scratch: Path | None = None) -> Captured:
+async def capture(orders: tree.Command, stdin: bytes = b"", scratch: Path | None = None) -> Captured:
     """Keeps the first MiB of each stream. `stdin` must fit into a pipe."""
     from tempfile import TemporaryFile
 
@@ -42,7 +42,7 @@ def shell(command: str) -> list[str]:
     return ["/bin/sh", "-c", command]
 
 
-def describe(exit: tree.Report) -> str:
+def describe(exit: tree.ExitReport) -> str:
     if exit.stopped_by:
         return "timed out"
     if exit.interrupted:

@@ -1,13 +1,12 @@
 """One task for each event loop looks at every file that someone is waiting on."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import trio
 from msgspec import Struct
-
-from .notifier import Notifier
 
 _TICK = 0.05
 _QUIET_AFTER = 40  # Ticks. From then on a file is looked at only every fifth.
@@ -37,7 +36,7 @@ class _Poller:
         self._running = False
         self._seen_at = 0.0
         self._frozen_for = 0.0
-        self._notifier: Notifier | None = None
+        self._writes: WriteWatcher | None = None
 
     def start(self) -> None:
         if not self._running:
@@ -46,9 +45,9 @@ class _Poller:
             trio.lowlevel.spawn_system_task(self._run)
 
     def hurry(self, watch: _Watch) -> None:
-        self._notifier = self._notifier or Notifier(self._look_at_all)
+        self._writes = self._writes or WriteWatcher(self._look_at_all)
         for fd, _ in watch.sizes:
-            self._notifier.expect_write(fd)
+            self._writes.expect_write(fd)
         watch.look()
 
     def _look_at_all(self) -> None:
@@ -107,3 +106,36 @@ def watching(wake: Callable[[], None], *sizes: tuple[int, int], at_once: bool = 
 def awake_time() -> float:
     """A clock that stands still while we are suspended. The CLI most likely was too, and so was not idle."""
     return _poller().awake_time()
+
+
+_MODIFY = 0x2
+_ONE_SHOT = 0x80000000  # Writes that nobody is waiting for then cost nothing.
+
+
+class WriteWatcher:
+    """Linux's inotify, for those who cannot wait for the next tick. Where it is missing or used up, they have to."""
+
+    def __init__(self, on_write: Callable[[], None]) -> None:
+        self._fd = -1
+        if sys.platform == "linux":
+            import ctypes
+
+            self._libc = ctypes.CDLL(None)
+            self._libc.inotify_add_watch.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_uint32]
+            self._fd = self._libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
+        if self._fd >= 0:
+            trio.lowlevel.spawn_system_task(self._run, on_write)
+
+    def expect_write(self, fd: int) -> None:
+        if self._fd >= 0:
+            self._libc.inotify_add_watch(self._fd, b"/proc/self/fd/%d" % fd, _MODIFY | _ONE_SHOT)
+
+    async def _run(self, on_write: Callable[[], None]) -> None:
+        try:
+            while True:
+                await trio.lowlevel.wait_readable(self._fd)
+                os.read(self._fd, 4096)
+                on_write()
+        finally:
+            os.close(self._fd)
+            self._fd = -1

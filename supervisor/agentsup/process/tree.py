@@ -15,7 +15,7 @@ import msgspec
 import trio
 from msgspec import Struct, field
 
-from agentsup_harnesses.harness import Exit, StoppedBy
+from agentsup_harnesses.verdict.evidence import Exit, StoppedBy
 
 from . import keeper, sweep
 from .keeper import system
@@ -28,7 +28,7 @@ _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The host may not be ignoring
 _living: trio.lowlevel.RunVar[set["Tree"]] = trio.lowlevel.RunVar("agentsup.trees")
 
 
-class Orders(Struct, frozen=True, kw_only=True):
+class Command(Struct, frozen=True, kw_only=True):
     """What a keeper is to run."""
 
     argv: Sequence[str]
@@ -40,11 +40,11 @@ class Orders(Struct, frozen=True, kw_only=True):
     settle: float = 0  # For how long the calls that we name may outlive a crash.
     marker: str = field(default_factory=lambda: sweep.marker(os.urandom(16)))
     locks: Sequence[int] = ()  # They stay held until the tree has ended, even if the supervisor is killed.
-    litter: Sequence[str] = ()  # Empty directories to remove afterwards.
+    placeholders: Sequence[str] = ()  # Empty directories to remove afterwards.
     note: str | None = None  # The file in which to note the exit, if the supervisor is not there to take it.
 
 
-class Report(Exit, frozen=True, kw_only=True):
+class ExitReport(Exit, frozen=True, kw_only=True):
     """How a tree ended."""
 
     interrupted: bool = False  # By a stranger, who signalled the keeper.
@@ -60,8 +60,8 @@ class Report(Exit, frozen=True, kw_only=True):
 
 
 class Tree:
-    def __init__(self, orders: Orders, process: subprocess.Popen[bytes], line: socket.socket) -> None:
-        self.report: Report | None = None
+    def __init__(self, orders: Command, process: subprocess.Popen[bytes], line: socket.socket) -> None:
+        self.report: ExitReport | None = None
         self.has_survivors = False  # The process has crashed, and the keeper asks what to `spare`.
         self._orders = orders
         self._keeper = process
@@ -100,7 +100,7 @@ class Tree:
         """These sessions may end by themselves. The rest of the tree is ended now."""
         self._say(",".join(["spare", *map(str, leaders)]))
 
-    async def wait(self) -> Report:
+    async def wait(self) -> ExitReport:
         """Returns once the whole tree has ended, so that nothing can add to its output any more."""
         if not self.report:
             with trio.move_on_at(self._give_up_at):
@@ -129,13 +129,13 @@ class Tree:
                 return
         self._has_spoken = True
 
-    def _receive(self) -> Report:
+    def _receive(self) -> ExitReport:
         try:
-            return msgspec.convert(marshal.loads(self._line.recv(65536, socket.MSG_DONTWAIT)), Report)
+            return msgspec.convert(marshal.loads(self._line.recv(65536, socket.MSG_DONTWAIT)), ExitReport)
         except (OSError, EOFError):  # The keeper was killed, or does not answer. The sweep ends its tree.
             self._keeper.kill()
             stopped_by = None if self.has_survivors else self._stopped_by
-            return Report(signal=signal.SIGKILL.value, stopped_by=stopped_by, interrupted=not stopped_by)
+            return ExitReport(signal=signal.SIGKILL.value, stopped_by=stopped_by, interrupted=not stopped_by)
 
     def _say(self, word: str) -> None:
         with suppress(OSError):
@@ -150,7 +150,7 @@ def kill_all() -> None:
 
 
 @asynccontextmanager
-async def spawn(orders: Orders, stdio: Sequence[int]) -> AsyncIterator[Tree]:
+async def spawn(orders: Command, stdio: Sequence[int]) -> AsyncIterator[Tree]:
     """However the block is left, the tree is gone by then. Put its exit on record before you leave."""
     ours, theirs = socket.socketpair()
     with ours:
@@ -185,7 +185,7 @@ def _start_keeper(line: int, stdio: Sequence[int], locks: Sequence[int]) -> subp
     )
 
 
-def _encode(orders: Orders, stdio: Sequence[int]) -> bytes:
+def _encode(orders: Command, stdio: Sequence[int]) -> bytes:
     env = {**orders.env, orders.marker: "1"}
     if "PWD" in env:
         env["PWD"] = orders.cwd

@@ -1,1 +1,4 @@
-"""What is kept on disk: runs, cooldowns and locks."""
+"""What is kept in the state directory: runs with their journals and recordings, cooldowns and locks.
+
+It may use `history`, `decide` and `process`.
+"""

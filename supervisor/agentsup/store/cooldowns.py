@@ -10,7 +10,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Struct
 
-from agentsup_harnesses.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
 
 from .home import Versioned, replace_file, try_lock, writing
 
@@ -36,7 +36,7 @@ class _File(Versioned, frozen=True):
 Key = tuple[str, str | None]
 
 
-class Table(dict[Key, Cooldown]):
+class Cooldowns(dict[Key, Cooldown]):
     """The cooldowns in force, by harness and model."""
 
     problem: str | None = None
@@ -56,7 +56,7 @@ class Table(dict[Key, Cooldown]):
 
 
 @contextmanager
-def edit(home: Path, now: datetime) -> Iterator[Table]:
+def edit(home: Path, now: datetime) -> Iterator[Cooldowns]:
     """The table under a lock; changes are saved. It blocks. A file that cannot be used never stops a run."""
     with writing(home):
         home.mkdir(0o700, parents=True, exist_ok=True)
@@ -82,9 +82,9 @@ def _wait_for(lock: int) -> bool:
     return True
 
 
-def _read(home: Path, now: datetime) -> Table:
+def _read(home: Path, now: datetime) -> Cooldowns:
     path = home / FILE
-    table = Table()
+    table = Cooldowns()
     try:
         data = path.read_bytes()
         if msgspec.json.decode(data, type=Versioned).version > VERSION:

@@ -1,20 +1,21 @@
 """A run as its files tell it: its records and its output, in the order in which they happened."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
 import trio
 
-from agentsup_harnesses.events import Event
+from agentsup_harnesses.events import Event, Usage
 
+from ..decide import conclusions
 from ..events import AttemptEnded, AttemptStarted
+from ..history.records import LogEnded, Logged, OutputEnded, Record
+from ..history.run import History
+from ..history.usage import Prices, prices_of
 from ..process import poller
 from ..process.spool import Tail
-from ..recovery.history import History
-from ..recovery.prices import Prices
-from ..recovery.records import LogEnded, Logged, OutputEnded, Record
 from . import journal, recordings
 from .runs import Run
 
@@ -25,7 +26,7 @@ class Follower:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._files = ExitStack()
-        self._journal = journal.Reader(run.path)
+        self._journal = journal.JournalReader(run.path)
         self._journal_size = 0
         self._attempt: int | None = None
         self._stdout: Tail | None = None
@@ -92,3 +93,8 @@ def history_of(run: Run, prices: Prices | None = None) -> History:
         for _ in follower.events(history):
             pass
     return history
+
+
+def usage_of(run: Run, prices: Mapping[str, Mapping[str, float]] = {}) -> Usage:
+    """With an estimate of its cost. It reads the whole run, and may take a second to load the prices."""
+    return conclusions.total_usage(history_of(run, prices_of({**run.start().policy.prices, **prices})))

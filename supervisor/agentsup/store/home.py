@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentsup_harnesses.exceptions import Error
+from agentsup_harnesses.errors import Error
 
 
 class StoreError(Error):

@@ -10,9 +10,9 @@ from typing import Self
 import msgspec
 
 from ..events import RunStarted
+from ..history.records import Record
 from ..process.poller import size
-from ..process.room import Room
-from ..recovery.records import Record
+from ..process.spool import ReservedSpace
 from .home import StoreError, writing
 
 VERSION = 2
@@ -26,7 +26,7 @@ class _Head(msgspec.Struct):
     version: int = 0
 
 
-class Reader:
+class JournalReader:
     """Reads what is new each time. It holds the file open, so it goes on even if the run is deleted."""
 
     def __init__(self, folder: Path) -> None:
@@ -95,18 +95,20 @@ def _head_of(line: bytes) -> _Head | None:
         return None
 
 
-class Writer:
+class JournalWriter:
     """For the run's owner alone. It refuses a journal that it cannot read to the end."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         (folder / FILE).touch(0o600)
-        with Reader(folder) as reader:
+        with JournalReader(folder) as reader:
             for _ in reader.read():
                 pass
         self._end = reader.offset
         self._fd = os.open(folder / FILE, os.O_WRONLY)
-        self._room = Room(self._fd)  # So that a disk that fills up can still be named, and the loss put on record.
+        self._space = ReservedSpace(
+            self._fd
+        )  # So that a disk that fills up can still be named, and the loss put on record.
 
     def append(self, record: Record, sync: bool) -> None:
         """With `sync` it blocks, and the record and all before it survive a power cut."""
@@ -114,8 +116,8 @@ class Writer:
         with writing(self._folder):
             if size(self._fd) != self._end:  # A torn line.
                 os.ftruncate(self._fd, self._end)
-                self._room.release()
-            self._room.keep()
+                self._space.release()
+            self._space.keep()
             written = 0
             while written < len(line):
                 written += os.pwrite(self._fd, line[written:], self._end + written)
@@ -128,7 +130,7 @@ class Writer:
             os.fsync(self._fd)
 
     def close(self) -> None:
-        self._room.release()
+        self._space.release()
         os.close(self._fd)
 
 

@@ -14,10 +14,11 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from agentsup_harnesses.cuts import after_cut, before_cut
-from agentsup_harnesses.exceptions import UsageError
-from agentsup_harnesses.harness import Access, Exit
-from agentsup_harnesses.wire import MAX_LINE
+from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.harness import Access
+from agentsup_harnesses.parsing.cuts import after_cut, before_cut
+from agentsup_harnesses.parsing.lines import MAX_LINE
+from agentsup_harnesses.verdict.evidence import Exit
 
 FORMAT = 1
 STDOUT = "stdout.jsonl"

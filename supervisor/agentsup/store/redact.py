@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
-from agentsup_harnesses.wire import ESCAPES
+from agentsup_harnesses.parsing.lines import ESCAPES
 
 _MASK = "[redacted]"
 _JSON_DEPTH = 4  # Of JSON inside the strings of JSON. What lies deeper is treated as plain text.

@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ..events import RunEnded, RunStarted
+from ..history.records import Record
 from ..process import sweep
-from ..recovery.records import Record
 from ..result import Result
 from . import journal, recordings
 from .home import StoreError, folder, try_lock, writing
@@ -47,7 +47,7 @@ class Run:
             return False
 
     def records(self) -> list[Record]:
-        with journal.Reader(self.path) as reader:
+        with journal.JournalReader(self.path) as reader:
             records = list(reader.read())
         if not records:
             raise StoreError(f"run {self.id} has an empty journal", "it never started; run the job again")
@@ -113,7 +113,7 @@ class OwnedRun(Run):
                 self._claim(time.monotonic() + patience)
                 os.ftruncate(self.lock, 0)
                 self.lock_size = os.write(self.lock, b"%d\n" % os.getpid())
-                self.journal = journal.Writer(path)
+                self.journal = journal.JournalWriter(path)
             except BaseException:
                 os.close(self.lock)
                 raise

@@ -8,9 +8,22 @@ home, project and environment in which the real or the simulated CLIs talk to it
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .api import ScriptedAPI
-    from .script import Crash, Drop, HttpError, Poisoned, Raw, Reply, Request, Say, Shell, Stall, Tool, UsageLimit
+    from .script import (
+        Crash,
+        Drop,
+        HttpError,
+        Poisoned,
+        Raw,
+        Reply,
+        Request,
+        Say,
+        Shell,
+        Stall,
+        Steps,
+        Tool,
+        UsageLimit,
+    )
     from .stage import Stage
-    from .steps import Steps
 else:
 
     def __getattr__(name):
@@ -18,7 +31,7 @@ else:
 
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = {"ScriptedAPI": ".api", "Stage": ".stage", "Steps": ".steps"}.get(name, ".script")
+        module = {"ScriptedAPI": ".api", "Stage": ".stage"}.get(name, ".script")
         return getattr(import_module(module, __name__), name)
 
 

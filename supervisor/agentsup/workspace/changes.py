@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..recovery.records import Snapshot
+from ..history.records import Snapshot
 from ..result import ChangedFile, Changes, FileStatus
 from . import snapshots
 from .git import CheckCancelled, Git, bounded, nul_separated

@@ -19,7 +19,7 @@ from typing import IO
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from .errors import WorkspaceError
+from . import WorkspaceError
 
 CheckCancelled = Callable[[], object]
 POLL_SECONDS = 0.05

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from .errors import WorkspaceError
+from . import WorkspaceError
 from .git import Bounds, Git, search_path
 
 _MAX_FILE_BYTES = 2**20

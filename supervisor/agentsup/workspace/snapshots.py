@@ -19,9 +19,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..recovery.records import Snapshot
-from . import repository, staging, standin
-from .errors import WorkspaceError
+from ..history.records import Snapshot
+from . import WorkspaceError, repository, staging, standin
 from .git import Bounds, CheckCancelled, Git, bounded, nul_separated, search_path
 
 SECONDS = 60
@@ -47,11 +46,11 @@ def first(
         resolved = tuple(_through_links(pathspec, cwd, found.root) for pathspec in protect)
         start = Snapshot("", str(found.root), str(cwd.relative_to(found.root)), base, tuple(protect), resolved)
         with _scratch(store) as scratch:
-            camera = _Camera(start, store, scratch, Path(os.path.realpath(home)), found.search_path(), bounds)
-            git = camera.remember(found.root)
+            snapshotter = _Snapshotter(start, store, scratch, Path(os.path.realpath(home)), found.search_path(), bounds)
+            git = snapshotter.remember(found.root)
             if cwd != found.root and git.run("check-ignore", "--", f"./{start.directory}", allow=1):
                 return None
-            return replace(start, tree=camera.tree(found.root, git, is_first=True))
+            return replace(start, tree=snapshotter.tree(found.root, git, is_first=True))
 
 
 def again(start: Snapshot, run_folder: Path, home: Path, check_cancelled: CheckCancelled) -> Snapshot:
@@ -59,8 +58,10 @@ def again(start: Snapshot, run_folder: Path, home: Path, check_cancelled: CheckC
     store = _store(run_folder)
     root = Path(start.root)
     with bounded("take a snapshot", SECONDS, check_cancelled) as bounds, _scratch(store) as scratch:
-        camera = _Camera(start, store, scratch, Path(os.path.realpath(home)), _search_path(start, store), bounds)
-        return replace(start, tree=camera.tree(root, camera.recall(root), is_first=False))
+        snapshotter = _Snapshotter(
+            start, store, scratch, Path(os.path.realpath(home)), _search_path(start, store), bounds
+        )
+        return replace(start, tree=snapshotter.tree(root, snapshotter.recall(root), is_first=False))
 
 
 @contextmanager
@@ -113,7 +114,7 @@ def _scratch(store: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
-class _Camera(Struct, frozen=True):
+class _Snapshotter(Struct, frozen=True):
     """Takes one snapshot. The files of a nested repository go in as ordinary files, so that a change to them shows."""
 
     start: Snapshot

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from . import repository
-from .errors import WorkspaceError
+from . import WorkspaceError, repository
 from .git import Git, nul_separated
 
 MAX_FILES = 100_000

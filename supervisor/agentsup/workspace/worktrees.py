@@ -16,10 +16,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..recovery.records import Saved, Worktree
+from ..history.records import SavedWork, Worktree
 from ..store.home import Claims, folder, try_lock
-from . import checkout, repository, staging, standin
-from .errors import WorkspaceError
+from . import WorkspaceError, checkout, repository, staging, standin
 from .git import POLL_SECONDS, Bounds, CheckCancelled, Git, bounded, search_path
 from .repository import Repository
 
@@ -93,7 +92,7 @@ def create(worktree: Worktree, check_cancelled: CheckCancelled) -> list[str]:
     ]
 
 
-def finish(worktree: Worktree, message: str, check_cancelled: CheckCancelled) -> Saved:
+def finish(worktree: Worktree, message: str, check_cancelled: CheckCancelled) -> SavedWork:
     """Commits what is uncommitted, removes the worktree, and drops the branch if nothing changed.
 
     Work inside a submodule or a new nested repository cannot go on the branch, so then the worktree stays.
@@ -101,7 +100,7 @@ def finish(worktree: Worktree, message: str, check_cancelled: CheckCancelled) ->
     with bounded("save the worktree", SECONDS, check_cancelled) as bounds, _owning(worktree, bounds) as git:
         unsaved = _commit(worktree, message, git) if holds_work(worktree) else []
         commit = git.resolve(f"refs/heads/{worktree.branch}")
-        saved = Saved() if commit in (None, worktree.base) else Saved(worktree.branch, commit)
+        saved = SavedWork() if commit in (None, worktree.base) else SavedWork(worktree.branch, commit)
         if unsaved:
             why = f"{unsaved[0]!r} is a repository of its own, whose changes the branch cannot hold"
             return replace(saved, warning=f"the worktree {worktree.path} was kept: {why}")
@@ -114,10 +113,10 @@ def finish(worktree: Worktree, message: str, check_cancelled: CheckCancelled) ->
         return saved
 
 
-def salvage(worktree: Worktree, message: str, check_cancelled: CheckCancelled) -> Saved:
+def salvage(worktree: Worktree, message: str, check_cancelled: CheckCancelled) -> SavedWork:
     """`finish` for a run that is about to be deleted. If this raises, the worktree has work, and the run must stay."""
     if not os.path.lexists(worktree.path) and not os.path.isdir(worktree.common_dir):
-        return Saved()
+        return SavedWork()
     saved = finish(worktree, message, check_cancelled)
     if saved.warning:
         raise WorkspaceError(saved.warning, "take what you need from it, then delete that folder")

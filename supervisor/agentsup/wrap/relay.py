@@ -1,15 +1,68 @@
-"""Makes the output of several attempts into the one turn that the CLI would have printed."""
+"""Makes the output of several attempts into the one turn that the CLI would have printed.
 
+Each attempt's files are held open from the moment it begins. A slow reader then costs no memory, and loses nothing even
+if the run is deleted.
+"""
+
+import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
 
 import trio
+from msgspec import Struct, field
 
 from agentsup_harnesses.harness import Wrapper
-from agentsup_harnesses.wire import Json, Lines, dump, parse
+from agentsup_harnesses.parsing.lines import Json, Lines, dump, parse
 
+from ..engine.delivery import Progress
 from ..process.spool import Tail
 from ..result import Result
-from .outputs import Output, Outputs
+from ..store import recordings
+from ..store.runs import Run
+
+
+class Output(Struct, frozen=True):
+    number: int
+    stdout: int
+    stderr: int
+    ended: trio.Event = field(default_factory=trio.Event)
+    stderr_copied: trio.Event = field(default_factory=trio.Event)
+
+
+class Outputs:
+    def __init__(self, run: Run, files: ExitStack) -> None:
+        self.attempts: list[Output] = []
+        self.result: Result | None = None
+        self.words = ""
+        self._run = run
+        self._files = files
+        self._news = trio.Event()
+
+    def on_progress(self, progress: Progress) -> None:
+        started = progress.attempt
+        if started and started.number > len(self.attempts):
+            folder = self._run.attempt(started.number)
+            stdout = self._open(folder / recordings.STDOUT)
+            self.attempts.append(Output(started.number, stdout, self._open(folder / recordings.STDERR)))
+        if self.attempts and (not started or progress.result):
+            self.attempts[-1].ended.set()
+        self.result = progress.result
+        self.words = progress.words
+        self._news.set()
+
+    async def get(self, number: int) -> Output | None:
+        """Waits for an attempt to begin. None if the run has ended without it."""
+        while number > len(self.attempts) and not self.result:
+            if self._news.is_set():
+                self._news = trio.Event()
+            await self._news.wait()
+        return self.attempts[number - 1] if number <= len(self.attempts) else None
+
+    def _open(self, path: Path) -> int:
+        launched = path.exists()
+        return self._files.enter_context(open(path if launched else os.devnull, "rb", buffering=0)).fileno()
+
 
 Write = Callable[[bytes], Awaitable[None]]
 Render = Callable[[Iterable[Json]], Iterable[str]]

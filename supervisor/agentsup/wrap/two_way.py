@@ -11,20 +11,19 @@ import trio
 from msgspec.structs import replace
 
 from agentsup_harnesses.conversation import CannotRestore, Conversation
-from agentsup_harnesses.harness import StoppedBy
-from agentsup_harnesses.wire import MAX_LINE, Lines
+from agentsup_harnesses.parsing.lines import MAX_LINE, Lines
+from agentsup_harnesses.verdict.evidence import StoppedBy
 
-from ..engine.invocation import read_files
+from ..engine.machine import read_files
+from ..history.steps import SessionState
 from ..job import Policy
 from ..process import poller, spool, tree
-from ..recovery.steps import Standing
 from ..result import Result
-from .outbox import News, Outbox
+from .long_lived import LongLivedCli, News, Outbox
 from .relay import Write
-from .resident import Resident
 
 
-class Link:
+class TwoWayClient:
     """Stands between our stdin and stdout and the CLI's. To the engine it is both the `Client` and each `Child`."""
 
     def __init__(self, conversation: Conversation, policy: Policy, folder: Path, stdout: Write, stderr: Write) -> None:
@@ -36,8 +35,8 @@ class Link:
         self._news = News()
         self._stdout = Outbox(stdout, self._flush)
         self._stderr = Outbox(stderr, self._news.tell)
-        self._process: Resident | None = None
-        self._last_exit = tree.Report(stopped_by="cancel")
+        self._process: LongLivedCli | None = None
+        self._last_exit = tree.ExitReport(stopped_by="cancel")
         self._stdin_is_closed = False  # The process's.
         self._output: Sequence[int] = ()  # The files of the attempt that is under way.
         self._obstacle: str | None = None
@@ -76,9 +75,9 @@ class Link:
             return 0
         return None
 
-    def standing(self) -> Standing:
+    def session_state(self) -> SessionState:
         conversation = self._conversation
-        return Standing(
+        return SessionState(
             lives=self._lives,
             may_retry=not (conversation.interrupted or conversation.has_moved_on),
             is_done=conversation.is_finished and not self._process,
@@ -87,8 +86,8 @@ class Link:
 
     @asynccontextmanager
     async def serve(
-        self, orders: tree.Orders, args: Sequence[str], output: Sequence[int], note: str, spent_usd: float
-    ) -> AsyncIterator["Link"]:
+        self, orders: tree.Command, args: Sequence[str], output: Sequence[int], note: str, spent_usd: float
+    ) -> AsyncIterator["TwoWayClient"]:
         self._conversation.retry()
         self._flush()
         with trio.CancelScope(shield=True):  # The attempt is on record, and is owed a verdict.
@@ -126,11 +125,11 @@ class Link:
     async def ended(self) -> None:
         await self._news.until(lambda: self._is_over() or self._conversation.interrupted)
 
-    async def wait(self) -> tree.Report:
+    async def wait(self) -> tree.ExitReport:
         await self._news.until(self._is_over)
         conversation = self._conversation
         self._output = ()
-        report = tree.Report(lives_on=True) if self._process else self._last_exit
+        report = tree.ExitReport(lives_on=True) if self._process else self._last_exit
         was_let_go = conversation.is_finished and report.exit_code == 0
         if conversation.interrupted or was_let_go:
             return replace(report, stopped_by=report.stopped_by or "cancel")
@@ -191,23 +190,23 @@ class Link:
             self._process.stop("cancel")
             self._news.tell()
 
-    async def _replace_process(self, orders: tree.Orders, args: Sequence[str], spent_usd: float) -> None:
+    async def _replace_process(self, orders: tree.Command, args: Sequence[str], spent_usd: float) -> None:
         self._stop_process()
         # Its last lines may hold a turn of their own, which this attempt then takes.
         await self._news.until(lambda: not self._process or self._conversation.must_pause)
         if self._process:
             return
-        self._last_exit = tree.Report(stopped_by="cancel")
+        self._last_exit = tree.ExitReport(stopped_by="cancel")
         try:
             argv = [*orders.argv[: -len(args)], *self._conversation.arguments(args, spent_usd)]
         except CannotRestore as what:
             self._give_up(f"a new process cannot be given {what}")
             return
         self._stdin_is_closed = False
-        await self._nursery.start(self._keep, Resident(replace(orders, argv=argv, note=None), self._folder))
+        await self._nursery.start(self._keep, LongLivedCli(replace(orders, argv=argv, note=None), self._folder))
         self._conversation.launched()
 
-    async def _keep(self, process: Resident, task_status: trio.TaskStatus[None]) -> None:
+    async def _keep(self, process: LongLivedCli, task_status: trio.TaskStatus[None]) -> None:
         lines = Lines()
         self._process = process
         try:
@@ -226,7 +225,7 @@ class Link:
             self._conversation.died()
             self._flush()
 
-    async def _take_stdout(self, process: Resident, lines: Lines, data: bytes) -> None:
+    async def _take_stdout(self, process: LongLivedCli, lines: Lines, data: bytes) -> None:
         conversation = self._conversation
         for line in self._split(lines, data, "the CLI printed"):
             await self._until_it_may_go_on(process)
@@ -239,7 +238,7 @@ class Link:
             self._flush()
         await self._until_it_may_go_on(process)  # So that its death, too, is news only after the turn's end.
 
-    async def _until_it_may_go_on(self, process: Resident) -> None:
+    async def _until_it_may_go_on(self, process: LongLivedCli) -> None:
         def may_go_on() -> bool:
             has_room = not self._stdout.is_full or process.is_ending
             return self._hung_up or (has_room and not self._conversation.must_pause)

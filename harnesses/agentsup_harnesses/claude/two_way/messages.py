@@ -4,7 +4,7 @@ import json
 from itertools import count
 from typing import Any
 
-from ...wire import Json
+from ...parsing.lines import Json
 
 
 def load(line: bytes) -> Json:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from msgspec import Struct, field
 
-from ...wire import Json
+from ...parsing.lines import Json
 from ..skills import name_in
 from .messages import Ids, as_list, as_object, as_text
 

@@ -1,17 +1,58 @@
-"""The state machine: what becomes of each line, in each phase of a turn."""
+"""The state machine: what becomes of each line, in each phase of a turn.
+
+The client sees only the first init and the last result of a turn, however many processes it takes.
+
+              init             result             settle
+BETWEEN ─────────> RUNNING ─────────> ENDED ─────────> BETWEEN
+                    ^   │ died          │ retry
+            started │   v               │
+           RESUMING <── STALLED <───────┘
+                   begin
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
+
+from msgspec import Struct
 
 from ...conversation import CannotRestore, Conversation, ReadFiles
-from ...wire import Json
+from ...parsing.lines import Json
 from . import messages
+from .control import Questions, Requests
 from .messages import Ids, as_object, as_text, encode, is_interrupt, kind_of, load, subtype_of
 from .prompts import Place, Prompt, Prompts
-from .questions import Questions
-from .requests import Requests
 from .setup import Setup, decision_in
-from .turn import Line, Phase, Turn
 from .view import View, failing_result
+
+
+class Phase(Enum):
+    BETWEEN = auto()
+    RUNNING = auto()
+    ENDED = auto()  # Its result is held back, until we know whether it is retried.
+    STALLED = auto()  # The client is still waiting, and the CLI is not working.
+    RESUMING = auto()  # The CLI has been asked to go on.
+
+
+class HeldLine(Struct, frozen=True):
+    event: Json
+    raw: bytes = b""  # As the CLI printed it.
+
+
+class Turn:
+    def __init__(self) -> None:
+        self.phase = Phase.BETWEEN
+        self.held: list[HeldLine] = []  # The result, and the error message that announces one.
+        self.init_shown = False
+        self.command: str | None = None  # The slash command that a prompt to go on ends with.
+        self.worked = False
+        self.recovered = False
+        self.lost_its_process = False  # The latest time that it stalled.
+
+    def stall(self, lost_its_process: bool) -> None:
+        self.phase = Phase.STALLED
+        self.recovered = True
+        self.lost_its_process = lost_its_process
+
 
 _WORK = ("assistant", "stream_event", "api_retry")
 
@@ -31,7 +72,7 @@ class Session(Conversation):
         self._alive = False
         self._closed = False
         self._expects_empty_turn = False  # A process that finds tasks unfinished begins with one.
-        self._doubtful_init: Line | None = None
+        self._doubtful_init: HeldLine | None = None
 
     def from_client(self, line: bytes) -> None:
         event = load(line)
@@ -113,17 +154,17 @@ class Session(Conversation):
             self._doubtful_init = None
         if kind == "init" and self._expects_empty_turn and not self._has_started_a_prompt:
             self._expects_empty_turn = False
-            self._doubtful_init = Line(event, line)
+            self._doubtful_init = HeldLine(event, line)
         elif kind == "init":
-            self._open_turn(Line(event, line))
+            self._open_turn(HeldLine(event, line))
         else:
             is_subagents_work = kind in _WORK and self._turn.phase is Phase.BETWEEN
             if self._note is not None or is_subagents_work or self.to_record:
                 self.to_record.append(line)
-            self._take(kind, Line(event, line))
+            self._take(kind, HeldLine(event, line))
         self._advance()
 
-    def _take(self, kind: str, line: Line) -> None:
+    def _take(self, kind: str, line: HeldLine) -> None:
         event = line.event
         match kind:
             case "control_request":
@@ -160,7 +201,7 @@ class Session(Conversation):
             if not event.get("parent_tool_use_id"):  # The CLI has got past any error by itself.
                 self._release()
 
-    def _open_turn(self, init: Line) -> None:
+    def _open_turn(self, init: HeldLine) -> None:
         if self._requests.is_restoring:
             raise CannotRestore("its setup, since the CLI went to work without waiting for it")
         turn = self._turn
@@ -176,7 +217,7 @@ class Session(Conversation):
             turn.init_shown = True
             self._show(init, self._prompts.in_their_names(init.event, turn.recovered))
 
-    def _follow_prompt(self, line: Line) -> None:
+    def _follow_prompt(self, line: HeldLine) -> None:
         id = line.event.get("command_uuid")
         state = as_text(line.event.get("state"))
         turn = self._turn
@@ -192,7 +233,7 @@ class Session(Conversation):
         if not self._is_busy:
             self.interrupted = False
 
-    def _end_turn(self, result: Line) -> None:
+    def _end_turn(self, result: HeldLine) -> None:
         self._view.count(result.event)
         self._turn.held.append(result)
         if as_text(result.event.get("terminal_reason")).startswith("aborted"):
@@ -253,7 +294,7 @@ class Session(Conversation):
         if is_stalled and self.interrupted:
             self._answer_interrupts()
             aborted = failing_result("The turn was interrupted.") | {"terminal_reason": "aborted_streaming"}
-            turn.held = [Line(self._view.stamped(aborted))]
+            turn.held = [HeldLine(self._view.stamped(aborted))]
         failed = any(line.event.get("is_error") for line in turn.held)
         self._release()
         self._prompts.answer_turn()
@@ -280,7 +321,7 @@ class Session(Conversation):
     def end(self, message: str) -> None:
         has_result = any(kind_of(line.event) == "result" for line in self._turn.held)
         if not has_result and (self._is_busy or not (self._view.is_blank or self._closed)):
-            self._turn.held.append(Line(self._view.stamped(failing_result(message))))
+            self._turn.held.append(HeldLine(self._view.stamped(failing_result(message))))
         self._release()
         self._make_up(self._view.idle())
 
@@ -290,7 +331,7 @@ class Session(Conversation):
             self._show(line, self._view.numbered(event) if kind_of(event) == "result" else event)
         self._turn.held = []
 
-    def _show(self, line: Line, event: Json) -> None:
+    def _show(self, line: HeldLine, event: Json) -> None:
         """A line that we have not changed goes out byte for byte."""
         if self._view.admits(event, self._is_busy):
             is_unchanged = line.raw and (event is line.event or event == line.event)

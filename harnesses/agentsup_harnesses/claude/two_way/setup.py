@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ...conversation import CannotRestore, ReadFiles
-from ...wire import Json
+from ...parsing.lines import Json
 from ..invocation import GRAMMAR
 from ..skills import Skills
 from .messages import as_list, as_object, as_text
-from .rules import Rules, only_restricts
+from .permissions import SessionRules, only_restricts
 
 # The requests that are sent again: the latest of each kind, or for each server or directory.
 _LASTING = (
@@ -29,7 +29,7 @@ _LEAST_BUDGET = 0.000001  # The CLI refuses 0.
 class Setup:
     def __init__(self) -> None:
         self.mode: str | None = None
-        self.rules = Rules()
+        self.rules = SessionRules()
         self.skills = Skills()
         self.lost: str | None = None  # Something that no new process can be given.
         self._model: str | None = None

@@ -1,6 +1,6 @@
 """The session as the client has been shown it, and the lines that keep that picture whole when a process dies."""
 
-from ...wire import Json
+from ...parsing.lines import Json
 from .messages import Ids, as_list, as_number, as_object, as_text, kind_of
 
 _AGENTS = ("local_agent", "local_workflow")

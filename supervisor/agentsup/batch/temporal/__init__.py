@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 if not find_spec("temporalio"):
     raise UsageError("Temporal support is not installed", "in a clone of agentsup: pip install '.[temporal]'")

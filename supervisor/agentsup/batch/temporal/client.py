@@ -8,16 +8,16 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ...engine.delivery import sole_error
 from ...result import Result
 from ...store.home import StoreError
 from .. import state
-from ..common import Listener, Standing, is_fatal, is_final, standing_of
-from ..jobs import Entry, admitted
+from ..common import JobStatus, Listener, is_fatal, is_final, standing_of
+from ..jobs import BatchEntry, admitted
 from ..options import (
-    Options,
+    KeptOptions,
     check_directory,
     checks_given,
     directory_warning,
@@ -26,9 +26,8 @@ from ..options import (
     unchecked_warnings,
     unheeded,
 )
-from .payloads import MAX_ENTRY, VERSION, Order, Progress, size
-from .remote import connected
-from .server import Server
+from .payloads import MAX_ENTRY, VERSION, JobProgress, Order, size
+from .server import Server, connected
 
 _AT_ONCE = 16  # Short requests.
 _LONG_POLLS = 50  # A server allows only so many, for all of its clients.
@@ -39,9 +38,9 @@ _LEAST_HEARTBEAT = 3
 class _Plan(Struct, frozen=True):
     """A job has ended, or it is to be started, or else it is running."""
 
-    entry: Entry
+    entry: BatchEntry
     result: Result | None = None
-    start: Progress | None = None
+    start: JobProgress | None = None
     is_known: bool = True
 
 
@@ -52,26 +51,26 @@ class Submission:
         self._heartbeat = max(heartbeat, _LEAST_HEARTBEAT)
         self._retry_failed = retry_failed
         # The server has the jobs. This has `notify`, which often holds a secret, and the ids of those that ended.
-        self._notes = state.State(home, name + state.ON_TEMPORAL)
-        self._waiting: dict[str, Entry] = {}
+        self._notes = state.BatchState(home, name + state.ON_TEMPORAL)
+        self._waiting: dict[str, BatchEntry] = {}
         self._polled: set[str] = set()
         self._giving_up = trio.Event()
 
-    async def standings(self, entries: Sequence[Entry]) -> list[Standing]:
-        found: dict[str, Standing] = {}
+    async def standings(self, entries: Sequence[BatchEntry]) -> list[JobStatus]:
+        found: dict[str, JobStatus] = {}
 
-        async def look(entry: Entry) -> None:
+        async def look(entry: BatchEntry) -> None:
             is_running = await remote.is_running(entry)
             if is_running is False:
                 found[entry.key] = standing_of(entry, _result(await remote.end(entry)))
             else:
-                found[entry.key] = Standing(entry.id, "submitted" if is_running else "pending")
+                found[entry.key] = JobStatus(entry.id, "submitted" if is_running else "pending")
 
         async with connected(self._server, self._name) as remote:
             await _for_each(entries, look, _AT_ONCE)
         return [found[entry.key] for entry in entries]
 
-    async def run(self, entries: Sequence[Entry], listener: Listener, stop: trio.Event) -> None:
+    async def run(self, entries: Sequence[BatchEntry], listener: Listener, stop: trio.Event) -> None:
         """`stop` only ends the watching: the jobs go on."""
         self._listener = listener
         with sole_error():
@@ -82,11 +81,11 @@ class Submission:
                     await self._watch()
                 nursery.cancel_scope.cancel()
 
-    async def _submit(self, entries: Sequence[Entry]) -> None:
+    async def _submit(self, entries: Sequence[BatchEntry]) -> None:
         """Every job is looked up first, so that a refusal starts nothing."""
         plans: dict[str, _Plan] = {}
 
-        async def plan(entry: Entry) -> None:
+        async def plan(entry: BatchEntry) -> None:
             plans[entry.key] = await self._plan(await trio.to_thread.run_sync(self._with_notify, entry))
 
         await _for_each(entries, plan, _AT_ONCE)
@@ -96,7 +95,7 @@ class Submission:
             if result:
                 await self._report(entry, result, earlier=True)
 
-        async def start(entry: Entry) -> None:
+        async def start(entry: BatchEntry) -> None:
             plan = plans[entry.key]
             if plan.result or (plan.start and self._giving_up.is_set()):
                 return
@@ -109,10 +108,10 @@ class Submission:
 
         await _for_each(entries, start, _AT_ONCE)
 
-    async def _plan(self, entry: Entry) -> _Plan:
+    async def _plan(self, entry: BatchEntry) -> _Plan:
         is_running = await self._remote.is_running(entry)
         if is_running is None:
-            return _Plan(_sendable(entry), start=Progress(str(entry.job.cwd)), is_known=False)
+            return _Plan(_sendable(entry), start=JobProgress(str(entry.job.cwd)), is_known=False)
         if is_running:
             order = await self._remote.order(entry)
             await self._check_directory(entry, order.progress.cwd)
@@ -130,7 +129,7 @@ class Submission:
             return _Plan(entry, result=result)
         await self._warn(overruled_warnings(entry, is_taken_up=True))
         earlier = (await self._remote.order(entry)).entry
-        stored = Options(replace(earlier.job, cwd=end.cwd), earlier.policy)
+        stored = KeptOptions(replace(earlier.job, cwd=end.cwd), earlier.policy)
         has_failed = result.status == "failed" and bool(result.attempts)
         resumed = kept(entry, stored, unfinished=bool(end.run_id) and not has_failed)
         for flag in unheeded(entry, resumed):
@@ -143,7 +142,7 @@ class Submission:
         for warning in warnings:
             await self._listener.warn(warning)
 
-    async def _check_directory(self, entry: Entry, began_in: str) -> None:
+    async def _check_directory(self, entry: BatchEntry, began_in: str) -> None:
         check_directory(entry, began_in)
         warning = directory_warning(entry, began_in)
         if warning:
@@ -166,7 +165,7 @@ class Submission:
                     if await self._remote.is_running(entry) is False:
                         await self._collect(entry)
 
-    async def _collect(self, entry: Entry) -> None:
+    async def _collect(self, entry: BatchEntry) -> None:
         if entry.key in self._polled:
             return
         self._polled.add(entry.key)
@@ -179,39 +178,39 @@ class Submission:
         await self._giving_up.wait()
         await _for_each(list(self._waiting.values()), self._remote.cancel, _AT_ONCE)
 
-    async def _report(self, entry: Entry, result: Result, earlier: bool) -> None:
+    async def _report(self, entry: BatchEntry, result: Result, earlier: bool) -> None:
         if is_fatal(entry, result):
             self._giving_up.set()
         await self._listener.finished(entry, result, earlier)
 
-    def _with_notify(self, entry: Entry) -> Entry:
+    def _with_notify(self, entry: BatchEntry) -> BatchEntry:
         with suppress(StoreError):
             saved = self._notes.load(entry.key)
             if saved and saved.notify is not None and "notify" not in entry.given:
                 return replace(entry, notify=saved.notify)
         return entry
 
-    async def _note(self, entry: Entry, result: Result | None) -> None:
+    async def _note(self, entry: BatchEntry, result: Result | None) -> None:
         verdict = Result(run_id=result.run_id, status=result.status, harness=result.harness) if result else None
-        saved = state.Saved(state.VERSION, entry.id, result.run_id if result else "", verdict, notify=entry.notify)
+        saved = state.JobRecord(state.VERSION, entry.id, result.run_id if result else "", verdict, notify=entry.notify)
         try:
             await trio.to_thread.run_sync(self._notes.save, entry.key, saved)
         except StoreError as error:
             await self._listener.warn(f"this machine will not remember the batch: {error}")
 
 
-def _sendable(entry: Entry) -> Entry:
+def _sendable(entry: BatchEntry) -> BatchEntry:
     if size(entry) > MAX_ENTRY:
         raise UsageError(f"job {entry.id} is over 1 MiB, too large for Temporal", "put its data in a file")
     return entry
 
 
-def _result(end: Progress) -> Result:
+def _result(end: JobProgress) -> Result:
     assert end.result
     return end.result
 
 
-async def _for_each(entries: Iterable[Entry], act: Callable[[Entry], Awaitable[None]], at_once: int) -> None:
+async def _for_each(entries: Iterable[BatchEntry], act: Callable[[BatchEntry], Awaitable[None]], at_once: int) -> None:
     queue = iter(entries)
 
     async def take_turns() -> None:

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from ...recovery.ledger import Ledger
+from ...events import Ledger
 from ...result import Result
 from ...store.redact import Redactor
-from ..jobs import Entry
+from ..jobs import BatchEntry
 
 VERSION = 2
 # In bytes as sent. An order has an entry and a ledger; an answer has a ledger and a result.
@@ -27,7 +27,7 @@ _SHORT = 10_000
 Record = TypeVar("Record", Ledger, Result)
 
 
-class Progress(Struct, frozen=True):
+class JobProgress(Struct, frozen=True):
     """What a job has done. It is an activity's heartbeat, and what the activity and the workflow return."""
 
     cwd: str  # Where the job began.
@@ -41,9 +41,9 @@ class Order(Struct, frozen=True):
     """The job has no environment: keys stay on the workers."""
 
     version: int
-    entry: Entry
+    entry: BatchEntry
     heartbeat: float
-    progress: Progress
+    progress: JobProgress
     whole: bool = False  # A worker of version 1 that passes an order on drops this, with the options it does not know.
 
 

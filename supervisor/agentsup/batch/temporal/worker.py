@@ -1,29 +1,123 @@
-"""Takes jobs from the queue, and keeps the server informed of each."""
+"""A worker: it takes jobs from the queue, runs each, and keeps the server informed.
+
+A session is local to its machine, so the ledger travels in the heartbeat. Whoever takes the job over can then tell a
+new session what has been done.
+"""
 
 import asyncio
 import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 
 import msgspec
+import trio
+from msgspec import Struct
 from msgspec.structs import replace
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from agentsup_harnesses.errors import UsageError
+
 from ... import aio
+from ...engine import delivery as engine
+from ...engine.delivery import Consumer
+from ...engine.loop import supervise
 from ...result import Result
-from ..common import Parked, result_of_error
+from ...store.follow import history_of
+from ...store.runs import OwnedRun, RunBusy, by_id, new_id
+from ..common import Parked, is_final, result_of_error
 from ..directories import Directories
-from .activity import Site, Visit
-from .payloads import Order, Packer, Progress, encode
+from ..jobs import BatchEntry, admitted
+from .payloads import VERSION, JobProgress, Order, Packer, encode
 from .server import Server, Unreachable
 from .workflow import ACTIVITY, JobWorkflow
+
+_ASK_AGAIN = 0.5
+
+
+class WorkerState(Struct, frozen=True):
+    """What the jobs of one worker share."""
+
+    home: Path
+    say: Callable[[str], None]
+    parked: Parked
+    directories: Directories
+
+
+class JobOnWorker:
+    """A job's time on this worker. It is made on asyncio's loop, and `work` runs on a trio loop of its own."""
+
+    def __init__(self, worker: WorkerState, order: Order) -> None:
+        self.progress = order.progress  # Kept up to date, and not yet fit to send.
+        self.changed = asyncio.Event()
+        self._worker = worker
+        self._order = order
+        self._loop = asyncio.get_running_loop()
+
+    async def work(self, _: Consumer | None) -> Result:
+        entry = await trio.to_thread.run_sync(self._admit)
+        claims = ExitStack()
+        try:
+            while True:
+                run = await trio.to_thread.run_sync(self._claim, entry, claims)
+                if run:
+                    return await self._supervise(entry, run)
+                await trio.to_thread.run_sync(claims.close)
+                await trio.sleep(_ASK_AGAIN)
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(claims.close)
+
+    def _admit(self) -> BatchEntry:
+        order = self._order
+        if order.version > VERSION:
+            raise UsageError("the job comes from a newer agentsup than this worker's", "upgrade the worker")
+        if order.version > 1 and not order.whole:
+            raise UsageError("an older worker has dropped some of the job's options", "upgrade every worker")
+        return admitted(replace(order.entry, job=replace(order.entry.job, cwd=order.progress.cwd)))
+
+    def _claim(self, entry: BatchEntry, claims: ExitStack) -> OwnedRun | None:
+        if not claims.enter_context(self._worker.directories.claim(entry)):
+            return None
+        run_id = self.progress.run_id
+        is_here = bool(run_id) and by_id(self._worker.home, run_id).begun()
+        try:
+            run = claims.enter_context(OwnedRun.create(self._worker.home, run_id if is_here else new_id()))
+        except RunBusy:
+            return None
+        if not is_here:
+            self.progress = replace(self.progress, run_id=run.id, reported=0)
+            self._loop.call_soon_threadsafe(self.changed.set)
+        self._worker.say(f"job {entry.id}: {'resuming' if is_here else 'starting'} run {run.id}")
+        return run
+
+    async def _supervise(self, entry: BatchEntry, run: OwnedRun) -> Result:
+        result = await trio.to_thread.run_sync(run.result)
+        if result and is_final(result, retry_failed=False) and len(result.attempts) > self.progress.reported:
+            history = await trio.to_thread.run_sync(history_of, run)  # Its verdict never got through.
+            self.progress = replace(self.progress, ledger=history.ledger)
+            return result
+        return await supervise(
+            run,
+            entry.job,
+            entry.policy,
+            label=str(entry.id),
+            inherited=self.progress.ledger,
+            barred=self._worker.parked,
+            on_progress=self._note,
+        )
+
+    def _note(self, snapshot: engine.Progress) -> None:
+        if snapshot.ledger != self.progress.ledger:
+            self.progress = replace(self.progress, ledger=snapshot.ledger)
+            self._loop.call_soon_threadsafe(self.changed.set)
+
 
 _BEAT = 0.5
 _THROTTLE = timedelta(milliseconds=20)  # A call that ends later than the last heartbeat is not handed over.
@@ -33,7 +127,7 @@ _TO_SHUT_DOWN = 60
 
 class Runner:
     def __init__(self, home: Path, say: Callable[[str], None]) -> None:
-        self._site = Site(home, say, Parked(), Directories())
+        self._worker = WorkerState(home, say, Parked(), Directories())
         self._packer = Packer()
         self._contact = time.monotonic()
         self._parked_until = 0.0
@@ -51,54 +145,54 @@ class Runner:
         """It returns whatever happens: a failed activity would take the run's id and its ledger with it."""
         order = msgspec.json.decode(payload, type=Order)
         if time.monotonic() > self._parked_until:
-            self._site.parked.clear()
-        visit = Visit(self._site, order)
+            self._worker.parked.clear()
+        job = JobOnWorker(self._worker, order)
         try:
-            result = await self._attend(visit, order.heartbeat)
+            result = await self._attend(job, order.heartbeat)
         except Exception as error:
-            result = result_of_error(order.entry, visit.progress.run_id, error)
+            result = result_of_error(order.entry, job.progress.run_id, error)
         if result:
             self._park(result)
-        self._site.say(f"job {order.entry.id}: {result.status if result else 'left to another worker'}")
-        packing = asyncio.create_task(asyncio.to_thread(self._pack, replace(visit.progress, result=result)))
+        self._worker.say(f"job {order.entry.id}: {result.status if result else 'left to another worker'}")
+        packing = asyncio.create_task(asyncio.to_thread(self._pack, replace(job.progress, result=result)))
         await _outlast_cancels(packing)
         return packing.result()
 
-    async def _attend(self, visit: Visit, heartbeat: float) -> Result | None:
+    async def _attend(self, job: JobOnWorker, heartbeat: float) -> Result | None:
         """None if this worker is stopped or cut off, or the batch has cancelled the job."""
-        work = asyncio.create_task(aio._bridge(visit.work, None))
-        work.add_done_callback(lambda _: visit.changed.set())
+        work = asyncio.create_task(aio._bridge(job.work, None))
+        work.add_done_callback(lambda _: job.changed.set())
         try:
             with suppress(asyncio.CancelledError):
-                await self._beat(visit, work, heartbeat)
+                await self._beat(job, work, heartbeat)
         finally:
             work.cancel()
             await _outlast_cancels(work)
         return None if work.cancelled() else work.result()
 
-    async def _beat(self, visit: Visit, work: asyncio.Task[Result], heartbeat: float) -> None:
-        visit.changed.set()
+    async def _beat(self, job: JobOnWorker, work: asyncio.Task[Result], heartbeat: float) -> None:
+        job.changed.set()
         while time.monotonic() - self._contact < heartbeat / 2:
             is_last = work.done()
-            if visit.changed.is_set():
-                visit.changed.clear()
-                payload = await asyncio.to_thread(self._pack, visit.progress)
+            if job.changed.is_set():
+                job.changed.clear()
+                payload = await asyncio.to_thread(self._pack, job.progress)
             activity.heartbeat(payload)
             if is_last:
                 return
             if not work.done():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(visit.changed.wait(), _BEAT)
+                    await asyncio.wait_for(job.changed.wait(), _BEAT)
 
-    def _pack(self, progress: Progress) -> str:
+    def _pack(self, progress: JobProgress) -> str:
         ledger = self._packer.ledger(progress.ledger) if progress.ledger else None
         result = self._packer.result(progress.result) if progress.result else None
         return encode(replace(progress, ledger=ledger, result=result))
 
     def _park(self, result: Result) -> None:
-        known = len(self._site.parked)
-        self._site.parked.learn(result)
-        if len(self._site.parked) > known:
+        known = len(self._worker.parked)
+        self._worker.parked.learn(result)
+        if len(self._worker.parked) > known:
             self._parked_until = time.monotonic() + _PARKED_FOR
 
 

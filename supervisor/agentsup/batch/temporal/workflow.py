@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from ...recovery.ledger import LOST
+from ...history.calls import LOST
 from ...result import Result, Status
-from .payloads import Order, Progress, encode
+from .payloads import JobProgress, Order, encode
 
 ACTIVITY = "agentsup-run"
 MAX_LOSSES = 10
 
 
 class _Outcome(msgspec.Struct, frozen=True):
-    progress: Progress  # The latest that is known of the job.
+    progress: JobProgress  # The latest that is known of the job.
     reason: str  # Why it has no result, if it has none.
     is_fault: bool = False  # The activity itself failed, as it would again.
 
@@ -59,16 +59,16 @@ class JobWorkflow:
         return encode(replace(progress, result=progress.result or unfinished))
 
 
-def _outcome(activity: workflow.ActivityHandle[str], before: Progress) -> _Outcome:
+def _outcome(activity: workflow.ActivityHandle[str], before: JobProgress) -> _Outcome:
     try:
-        return _Outcome(msgspec.json.decode(activity.result(), type=Progress), "its worker stopped")
+        return _Outcome(msgspec.json.decode(activity.result(), type=JobProgress), "its worker stopped")
     except (exceptions.ActivityError, asyncio.CancelledError) as error:
         cause = error.__cause__
     if cause is None or isinstance(cause, exceptions.CancelledError):
         return _Outcome(before, "cancelled")
     if isinstance(cause, exceptions.TimeoutError):
         beats = cause.last_heartbeat_details
-        return _Outcome(msgspec.json.decode(beats[0], type=Progress) if beats else before, str(cause))
+        return _Outcome(msgspec.json.decode(beats[0], type=JobProgress) if beats else before, str(cause))
     # Such a failure comes without the heartbeat, so the agent may have done anything since `before`.
     ledger = replace(before.ledger or LOST, effects=True, unreliable=True)
     return _Outcome(replace(before, ledger=ledger), str(cause)[:2000], is_fault=True)

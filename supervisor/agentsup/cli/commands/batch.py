@@ -19,29 +19,28 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ...batch import jobs
-from ...batch.common import Listener, Parked, Standing, reserve_descriptors
+from ...batch.common import JobStatus, Listener, Parked, reserve_descriptors
 from ...batch.directories import shared_by_writers
-from ...batch.jobs import Entry
+from ...batch.jobs import BatchEntry
 from ...batch.local import Batch
 from ...batch.options import overruled_warnings
 from ...batch.recall import standing
-from ...batch.state import State
+from ...batch.state import BatchState
 from ...store import home
 from .. import flags, settings
-from ..driver import Form, missing_fallbacks
-from ..signals import interruptible
+from ..driver import OutputFormat, interruptible, missing_fallbacks
 from ..summary import Summary
 from ..views import markdown, terminal
 from ..views.board import Board, print_standings
-from ..views.live import view
+from ..views.terminal import view
 
 if TYPE_CHECKING:
     from ...batch.temporal.client import Submission
 
-Runner = Callable[[Sequence[Entry], Listener, trio.Event], Awaitable[None]]
+Runner = Callable[[Sequence[BatchEntry], Listener, trio.Event], Awaitable[None]]
 _AGAIN = "run the same command again to take them up"
 
 
@@ -78,10 +77,10 @@ def _here(args: Namespace, summary: Summary) -> int:
     batch = Batch(home.default(), name, args.jobs, args.stagger, args.retry_failed, args.total_cost)
     entries = _read(args, batch.prepare)
     reserve_descriptors(min(args.jobs, len(entries)))
-    board = Board(entries, Form(json=args.json, quiet=args.quiet), batch.running)
+    board = Board(entries, OutputFormat(json=args.json, quiet=args.quiet), batch.running)
 
     def pieces() -> list[str]:
-        state = State(home.default(), name)
+        state = BatchState(home.default(), name)
         standings = [_better(board.standings[entry.id], standing(state, entry)) for entry in entries]
         return markdown.of_batch(args.file.name, standings, board.outcomes)
 
@@ -91,7 +90,7 @@ def _here(args: Namespace, summary: Summary) -> int:
     return _exit_code(board, signal)
 
 
-def _better(seen: Standing, stored: Standing) -> Standing:
+def _better(seen: JobStatus, stored: JobStatus) -> JobStatus:
     """The state has the whole cost. Only the board knows of a job that was parked or refused."""
     return seen if stored.status == "pending" else stored
 
@@ -101,14 +100,14 @@ def _on_temporal(args: Namespace, summary: Summary) -> int:
         problem = "--total-cost cannot be enforced on Temporal, which gets every job at once"
         raise UsageError(problem, "cap each job with --max-cost")
     entries = _read(args, jobs.admitted)
-    board = Board(entries, Form(json=args.json, quiet=args.quiet), running={})
+    board = Board(entries, OutputFormat(json=args.json, quiet=args.quiet), running={})
     with summary.afterwards(lambda: markdown.of_batch(args.file.name, list(board.standings.values()), board.outcomes)):
         signal = _drive(args, entries, _submission(args).run, board)
         board.close(Parked(), None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
 
 
-def _read(args: Namespace, prepare: Callable[[Entry], Entry]) -> list[Entry]:
+def _read(args: Namespace, prepare: Callable[[BatchEntry], BatchEntry]) -> list[BatchEntry]:
     given = flags.given(args)
     if args.harness:
         given["harness"] = args.harness
@@ -131,7 +130,7 @@ def _status(args: Namespace, summary: Summary) -> int:
     if args.temporal:
         standings = trio.run(_submission(args).standings, entries)
     else:
-        state = State(home.default(), jobs.batch_id(args.file))
+        state = BatchState(home.default(), jobs.batch_id(args.file))
         standings = [standing(state, entry) for entry in entries]
     with summary.afterwards(lambda: markdown.of_batch(args.file.name, standings, {})):
         if args.json:
@@ -141,7 +140,7 @@ def _status(args: Namespace, summary: Summary) -> int:
     return 0
 
 
-def _drive(args: Namespace, entries: Sequence[Entry], run: Runner, board: Board) -> int | None:
+def _drive(args: Namespace, entries: Sequence[BatchEntry], run: Runner, board: Board) -> int | None:
     """Returns the signal that interrupted it."""
     shared = shared_by_writers(entries) if args.jobs > 1 or args.temporal else None
     missing = {warning for entry in entries for warning in missing_fallbacks(entry.job)} if not args.temporal else ()

@@ -23,12 +23,11 @@ from rich.console import Console
 from rich.progress import track
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ... import __version__
-from ...bench import chart, overhead, real_turn, recovery, scale, snapshots
+from ...bench import Figure, chart, latency, overhead, recovery, scale, snapshots
 from ...bench.faults import FAULTS
-from ...bench.figures import Figure
 from ...bench.strategies import STRATEGIES
 from ...testing.apis import DIALECTS
 from .. import flags, settings
@@ -40,7 +39,7 @@ _ROWS = [*FAULTS, recovery.MIXED]
 
 def _overhead(args: Namespace) -> Iterator[Figure]:
     if args.real:
-        yield from real_turn.figures(_installed(["claude"])["claude"], args.trials or 5)
+        yield from latency.real_turn_figures(_installed(["claude"])["claude"], args.trials or 5)
     yield from overhead.figures(args.trials or 5)
 
 

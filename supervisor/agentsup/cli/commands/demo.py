@@ -17,7 +17,7 @@ from ...engine.admission import admit
 from ...job import Policy
 from ...store.runs import OwnedRun
 from ...testing import Crash, Reply, Request, Stage, Steps
-from ..driver import Form, drive
+from ..driver import OutputFormat, drive
 from ..views import terminal
 
 _CHECK = "printf 'step-%s\\n' 1 2 3 | cmp - steps.log\n"
@@ -48,7 +48,7 @@ def main(args: Namespace) -> int:
             _commit_the_project(git, stage)
         job = admit(stage.job(harness.name, steps.task, verify=["sh check.sh"], worktree=bool(git)), policy)
         with OwnedRun.create(stage.state) as run:
-            status = drive(run, job, policy, Form(verbose=True))
+            status = drive(run, job, policy, OutputFormat(verbose=True))
     terminal.out("\nThe CLI, the model and its tokens were simulated. With a real CLI:\n")
     terminal.out(f'  agentsup run {harness.name} "Fix it" --access edit --verify "make test" --worktree')
     return status

@@ -8,10 +8,10 @@ examples:
 import os
 from argparse import ArgumentParser, Namespace
 
-from agentsup_harnesses.exceptions import Error
+from agentsup_harnesses.errors import Error
 
-from ...recovery.files import Files
-from ...recovery.records import Snapshotted
+from ...history.files import Files
+from ...history.records import Snapshotted
 from ...workspace.changes import patch_file
 from .. import flags
 from ..lookup import find_run

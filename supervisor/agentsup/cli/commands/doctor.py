@@ -54,7 +54,7 @@ async def _examine() -> tuple[list[dict[str, str | None]], bool]:
 
 
 async def _output_of(argv: list[str]) -> str:
-    done = await commands.capture(tree.Orders(argv=argv, cwd="/", env=os.environ, time_limit=30))
+    done = await commands.capture(tree.Command(argv=argv, cwd="/", env=os.environ, time_limit=30))
     return done.stdout
 
 

@@ -10,7 +10,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...store import export
+from ...replay import export
 from .. import flags
 from ..lookup import find_run
 from ..views import terminal

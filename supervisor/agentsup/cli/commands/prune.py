@@ -12,7 +12,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...batch.state import forget
-from ...store import home, prune
+from ...engine import pruning
+from ...store import home
 from .. import flags, settings
 from ..views import terminal
 
@@ -20,9 +21,9 @@ from ..views import terminal
 def configure(parser: ArgumentParser) -> None:
     age = flags.typed(settings.duration)
     size = flags.typed(settings.size)
-    parser.add_argument("--older-than", type=age, default=prune.MAX_AGE, metavar="TIME", help="(default: 30d)")
+    parser.add_argument("--older-than", type=age, default=pruning.MAX_AGE, metavar="TIME", help="(default: 30d)")
     parser.add_argument(
-        "--max-size", type=size, default=prune.MAX_SIZE, metavar="SIZE", help="of the runs that stay (default: 5G)"
+        "--max-size", type=size, default=pruning.MAX_SIZE, metavar="SIZE", help="of the runs that stay (default: 5G)"
     )
     parser.add_argument("--batch", type=Path, metavar="JOBS.jsonl", help="instead, drop the state of this file's batch")
     parser.add_argument("--dry-run", action="store_true", help="only list them")
@@ -33,7 +34,7 @@ def main(args: Namespace) -> int:
         jobs = terminal.some(forget(home.default(), args.batch, args.dry_run), "job")
         terminal.out(f"{'Would drop' if args.dry_run else 'Dropped'} the state of {jobs}. The runs stay.")
         return 0
-    pruned = prune.prune(home.default(), args.older_than, args.max_size, args.dry_run, terminal.warn)
+    pruned = pruning.prune(home.default(), args.older_than, args.max_size, args.dry_run, terminal.warn)
     gone = [run.id for run in pruned]
     for run_id in gone:
         terminal.out(run_id)

@@ -15,13 +15,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ...engine.admission import check_policy
-from ...engine.replay import Replayed, WhatIf, replay
+from ...events import Launch
+from ...history.steps import Finish
 from ...job import Policy
-from ...recovery.steps import Finish, Launch
-from ...store import sources
+from ...replay import sources
+from ...replay.judge import Replayed, WhatIf, replay
 from .. import flags, settings
 from ..views import terminal
 from ..views.timeline import Timeline

@@ -12,16 +12,16 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import asdict
 
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ...batch.state import tell_batch
 from ...engine.admission import admit
 from ...store import runs
 from .. import flags, settings
-from ..driver import Form, drive
+from ..driver import OutputFormat, drive
 from ..lookup import find_run
 from ..summary import Summary
-from ..views.live import plain
+from ..views.terminal import plain
 
 _JOB_OPTIONS = ("model", "executable", "access", "trust", "allow")
 
@@ -60,7 +60,7 @@ def main(args: Namespace) -> int:
             )
         run.keep_notify_command(notify)
         try:
-            code = drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose))
+            code = drive(run, job, policy, OutputFormat(args.json, args.events, args.quiet, args.verbose))
         finally:
             result = run.result()
             if result:

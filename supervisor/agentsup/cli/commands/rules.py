@@ -9,8 +9,8 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.failures import failure
-from agentsup_harnesses.rules import ENDINGS, table
+from agentsup_harnesses.verdict.failures import failure
+from agentsup_harnesses.verdict.rules import ENDINGS, table
 
 from ..views import terminal
 

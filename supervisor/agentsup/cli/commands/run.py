@@ -14,13 +14,13 @@ import os
 from argparse import ArgumentParser, Namespace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.exceptions import UsageError
+from agentsup_harnesses.errors import UsageError
 
 from ...engine.admission import admit
 from ...store import home
 from ...store.runs import OwnedRun
 from .. import flags, settings, stdin
-from ..driver import Form, drive
+from ..driver import OutputFormat, drive
 from ..summary import Summary
 
 _DASH_HINT = "a prompt that starts with a dash goes on stdin, with - in its place"
@@ -52,7 +52,7 @@ def main(args: Namespace) -> int:
     run = OwnedRun.create(home.default())
     with summary.of_run(run, policy.prices), run:
         run.keep_notify_command(chosen.get("notify"))
-        return drive(run, job, policy, Form(args.json, args.events, args.quiet, args.verbose), unread.warn)
+        return drive(run, job, policy, OutputFormat(args.json, args.events, args.quiet, args.verbose), unread.warn)
 
 
 def _prompt(args: Namespace) -> str:

@@ -14,19 +14,19 @@ from argparse import ArgumentParser, Namespace
 
 import trio
 
+from ...decide.table import exit_code
 from ...engine.delivery import follow
-from ...recovery.table import exit_code
 from ...store.follow import Follower
 from ...store.runs import Run
 from .. import flags, settings
-from ..driver import Form, narrator
+from ..driver import OutputFormat, narrator
 from ..lookup import find_run
 from ..summary import Summary
 from ..views import page, terminal
 from ..views.listing import listed
-from ..views.live import on_stdout, plain, view
 from ..views.report import report_of
 from ..views.story import Story
+from ..views.terminal import on_stdout, plain, view
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def main(args: Namespace) -> int:
     whole = args.verbose or args.follow
     with Summary(args.summary).of_run(run, prices):
         if whole or args.events:
-            _tell(run, Form(events=args.events, quiet=for_a_program), args.follow)
+            _tell(run, OutputFormat(events=args.events, quiet=for_a_program), args.follow)
         result = run.result()
         if args.json:
             terminal.out_json(result or listed(run))
@@ -60,7 +60,7 @@ def main(args: Namespace) -> int:
     return exit_code(result) if result else 1
 
 
-def _tell(run: Run, form: Form, until_it_ends: bool) -> None:
+def _tell(run: Run, form: OutputFormat, until_it_ends: bool) -> None:
     def has_ended() -> bool:
         return not until_it_ends or run.owner() is None
 

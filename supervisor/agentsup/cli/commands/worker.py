@@ -18,7 +18,7 @@ from ...batch.common import reserve_descriptors
 from ...store import home
 from .. import flags
 from ..views import terminal
-from ..views.live import plain
+from ..views.terminal import plain
 
 
 def configure(parser: ArgumentParser) -> None:

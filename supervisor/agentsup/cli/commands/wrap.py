@@ -21,27 +21,25 @@ from typing import NoReturn
 import trio
 from msgspec.structs import replace
 
+from agentsup_harnesses.errors import Error, Unrepeatable, UsageError
 from agentsup_harnesses.events import Event
-from agentsup_harnesses.exceptions import Error, Unrepeatable, UsageError
 from agentsup_harnesses.harness import Unsupervised
 
 from ...engine.admission import admit, checked
-from ...engine.delivery import Consumer
+from ...engine.delivery import Consumer, Latest
 from ...engine.loop import supervise
-from ...engine.progress import Latest
 from ...events import AttemptEnded
 from ...job import Job, Policy
 from ...store import home
 from ...store.runs import OwnedRun
 from ...wrap import relay
 from ...wrap.command import Wrapped, take_apart
-from ...wrap.outputs import Outputs
+from ...wrap.relay import Outputs
 from .. import flags, settings, stdin
-from ..driver import Form, aside, narrator, notify
-from ..signals import Interrupt, interruptible
+from ..driver import Interrupt, OutputFormat, interruptible, narrator, notify, write_off_loop
 from ..views import terminal
-from ..views.live import plain
-from ..views.story import Line, Story
+from ..views.story import Story
+from ..views.terminal import StyledLine, plain
 
 _NO_PROMPT = "(a two-way session)"
 _ONE_WAY_ONLY = ("fallback", "rollback", *settings.CHECK_OPTIONS)
@@ -79,7 +77,7 @@ def main(args: Namespace) -> int:
     with OwnedRun.create(home.default()) as run:
         run.keep_notify_command(chosen.get("notify"))
         stand_in = _converse if wrapped.command.converse else _stand_in
-        return stand_in(wrapped, run, job, policy, Form(quiet=args.quiet, verbose=args.verbose))
+        return stand_in(wrapped, run, job, policy, OutputFormat(quiet=args.quiet, verbose=args.verbose))
 
 
 def _choose(wrapped: Wrapped, config: settings.Settings, given: settings.Settings) -> settings.Settings:
@@ -115,18 +113,18 @@ def _job(wrapped: Wrapped, chosen: settings.Settings, args: Namespace) -> tuple[
     return admit(job, policy), policy
 
 
-def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:
-    story = Story(form.verbose)
+def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output: OutputFormat) -> int:
+    story = Story(output.verbose)
     with ExitStack() as files:
         outputs = Outputs(run, files)
-        interrupt = trio.run(_supervise, wrapped, run, job, policy, outputs, narrator(story, _tell, form))
+        interrupt = trio.run(_supervise, wrapped, run, job, policy, outputs, narrator(story, _tell, output))
     result = outputs.result
     if not result or interrupt.gave_up:  # Whatever became of the turn, our output is not whole.
         return 128 + (interrupt.signal or 15)
     answer_file = wrapped.command.answer_file
     if result.status == "succeeded" and answer_file and result.attempts[-1].exit_code != 0:
         Path(answer_file).write_text(result.text, "utf-8")
-    is_worth_telling = (len(result.attempts) > 1 or form.verbose) and not form.quiet
+    is_worth_telling = (len(result.attempts) > 1 or output.verbose) and not output.quiet
     if is_worth_telling and result.session_id:
         _tell([("", f"session {result.session_id}")])
     if is_worth_telling or result.status != "succeeded":
@@ -157,24 +155,24 @@ async def _supervise(
     return interrupt
 
 
-def _converse(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, form: Form) -> int:
+def _converse(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output: OutputFormat) -> int:
     from uuid import uuid4
 
-    from ...wrap.two_way import Link
+    from ...wrap.two_way import TwoWayClient
 
     assert wrapped.command.converse
-    link = Link(wrapped.command.converse(str(uuid4())), policy, run.path, _writer(1), _writer(2))
-    story = Story(form.verbose)
+    client = TwoWayClient(wrapped.command.converse(str(uuid4())), policy, run.path, _writer(1), _writer(2))
+    story = Story(output.verbose)
     latest = Latest()
     notify_command = run.notify_command()
 
     async def converse() -> Interrupt:
-        async with interruptible(policy.grace) as interrupt, link.connected():
-            tell = narrator(story, _tell, form)
+        async with interruptible(policy.grace) as interrupt, client.connected():
+            tell = narrator(story, _tell, output)
             result = await supervise(
-                run, job, policy, stop=interrupt.stop, consume=tell, on_progress=latest, client=link, in_place=True
+                run, job, policy, stop=interrupt.stop, consume=tell, on_progress=latest, client=client, in_place=True
             )
-            link.end(result)
+            client.end(result)
             await notify(notify_command, result, _tell)
         return interrupt
 
@@ -183,21 +181,21 @@ def _converse(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, form: F
     if not result or interrupt.gave_up:
         return 128 + (interrupt.signal or 15)
     was_recovered = any(attempt.rung != "initial" for attempt in result.attempts)
-    if result.status == "failed" or ((was_recovered or result.warnings or form.verbose) and not form.quiet):
+    if result.status == "failed" or ((was_recovered or result.warnings or output.verbose) and not output.quiet):
         _tell(list(story.summary(result)))
-    code = link.exit_code(result, interrupt.signal)
+    code = client.exit_code(result, interrupt.signal)
     return (wrapped.exit_code(result, interrupt.signal) or 1) if code is None else code
 
 
 def _writer(fd: int) -> relay.Write:
     async def write(data: bytes) -> None:
         if data:
-            await aside(terminal.write, fd, data)
+            await write_off_loop(terminal.write, fd, data)
 
     return write
 
 
-def _tell(lines: Sequence[Line]) -> None:
+def _tell(lines: Sequence[StyledLine]) -> None:
     """Every line of ours is marked, since the CLI's own are among them."""
     plain(("", f"hint: {text}" if style == "hint" else text) for style, text in lines)
 

@@ -7,19 +7,18 @@ import msgspec
 import trio
 
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.failures import Failure
+from agentsup_harnesses.verdict.failures import Failure
 
-from ...batch.common import Parked, Standing, is_fatal, standing_of
-from ...batch.jobs import Entry, JobId
+from ...batch.common import JobStatus, Parked, is_fatal, standing_of
+from ...batch.jobs import BatchEntry, JobId
 from ...batch.spending import Cost, cost_of
-from ...engine.notices import Notifier
-from ...engine.progress import Latest, Progress
+from ...engine.delivery import Latest, Progress
 from ...result import Result
-from ..driver import Form, aside
+from ..driver import OutputFormat, write_off_loop
+from ..notices import Notifier
 from . import terminal, wording
-from .live import Show, plain
 from .story import seconds_until
-from .terminal import Line
+from .terminal import Show, StyledLine, plain
 
 _ROWS = 15
 _BAR = 30
@@ -30,11 +29,11 @@ _NAMED = 20  # Of the jobs that failed, and of warnings.
 class Board:
     """Tells of each job once."""
 
-    def __init__(self, entries: Sequence[Entry], form: Form, running: Mapping[JobId, Latest]) -> None:
+    def __init__(self, entries: Sequence[BatchEntry], output: OutputFormat, running: Mapping[JobId, Latest]) -> None:
         self.show: Show = plain
-        self.standings = {entry.id: Standing(entry.id, "pending") for entry in entries}
+        self.standings = {entry.id: JobStatus(entry.id, "pending") for entry in entries}
         self.outcomes: dict[JobId, str] = {}
-        self._form = form
+        self._output = output
         self._running = running
         self._total = len(entries)
         self._open = {entry.id: entry for entry in entries}
@@ -55,11 +54,11 @@ class Board:
             return
         self._warnings.add(text)
         if len(self._warnings) <= _NAMED:
-            await aside(self.show, [("yellow", terminal.one_line(f"warning: {text}", 400))])
+            await write_off_loop(self.show, [("yellow", terminal.one_line(f"warning: {text}", 400))])
 
-    async def finished(self, entry: Entry, result: Result, earlier: bool) -> None:
+    async def finished(self, entry: BatchEntry, result: Result, earlier: bool) -> None:
         async with self._writing:
-            await aside(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
+            await write_off_loop(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
         self._cost += cost_of(result.usage)
         self.standings[entry.id] = standing_of(entry, result)
         self.outcomes[entry.id] = _outcome(result)
@@ -70,14 +69,14 @@ class Board:
         if warning:
             await self.warn(warning)
 
-    def _lines(self, entry: Entry, result: Result, earlier: bool) -> list[Line]:
+    def _lines(self, entry: BatchEntry, result: Result, earlier: bool) -> list[StyledLine]:
         if is_fatal(entry, result):
             return [_failure(entry, result), ("red", terminal.one_line(f"stopping, since {entry.id} is required"))]
         if earlier:
             return []
         if result.status == "failed":
             return [_failure(entry, result)]
-        if self._form.quiet:
+        if self._output.quiet:
             return []
         attempts = terminal.some(len(result.attempts), "attempt")
         style = "green" if result.status == "succeeded" else "yellow"
@@ -85,13 +84,13 @@ class Board:
         facts = f"{attempts}, {outcome}" if outcome else attempts
         return [(style, terminal.one_line(f"{entry.id}: {result.status} ({facts})"))]
 
-    def _tell(self, entry: Entry, fields: dict[str, object], lines: Sequence[Line] = ()) -> None:
+    def _tell(self, entry: BatchEntry, fields: dict[str, object], lines: Sequence[StyledLine] = ()) -> None:
         if not self._open.pop(entry.id, None):
             return
         self._tally[str(fields["status"])] += 1
         if fields["status"] == "failed":
             self._failed.append(entry.id)
-        if self._form.json:
+        if self._output.json:
             terminal.out_json({"id": entry.id, **fields})
         self.show(lines)
 
@@ -100,7 +99,7 @@ class Board:
         for entry in list(self._open.values()):
             parked_by = parked.holds(entry)
             if parked_by:
-                self.standings[entry.id] = Standing(entry.id, "parked", usage=Usage(), reason=parked_by.message)
+                self.standings[entry.id] = JobStatus(entry.id, "parked", usage=Usage(), reason=parked_by.message)
             self._tell(entry, _unstarted(entry, parked_by))
         if len(self._warnings) > _NAMED:
             self.show([("yellow", f"{terminal.some(len(self._warnings) - _NAMED, 'more warning')} not shown")])
@@ -113,10 +112,10 @@ class Board:
         if self._earlier:
             summary += f" ({self._earlier} had ended before)"
         summary += _in_all(cost or self._cost)
-        if not self.all_succeeded or not self._form.quiet:
+        if not self.all_succeeded or not self._output.quiet:
             self.show([("green" if self.all_succeeded else "red", summary)])
 
-    def status(self) -> list[Line]:
+    def status(self) -> list[StyledLine]:
         done = self._total - len(self._open)
         running = list(self._running.items())
         bar = ("━" * (_BAR * done // self._total)).ljust(_BAR, "·")
@@ -135,7 +134,7 @@ def _outcome(result: Result) -> str:
     return ", ".join(facts)
 
 
-def _failure(entry: Entry, result: Result) -> Line:
+def _failure(entry: BatchEntry, result: Result) -> StyledLine:
     cause = result.reason
     if result.failure and (result.attempts or not result.failure.rule_id.endswith("/launch/refused")):
         cause = wording.cause(result.failure)
@@ -143,7 +142,7 @@ def _failure(entry: Entry, result: Result) -> Line:
     return "red", terminal.one_line(f"{entry.id}: failed: {cause}{where}", 400)
 
 
-def _unstarted(entry: Entry, parked_by: Failure | None) -> dict[str, object]:
+def _unstarted(entry: BatchEntry, parked_by: Failure | None) -> dict[str, object]:
     blank = Result(run_id="", status="failed", harness=entry.job.harness, failure=parked_by)
     return {**msgspec.to_builtins(blank), "run_id": None, "status": "parked" if parked_by else "pending"}
 
@@ -175,7 +174,7 @@ def dollars(cost: Cost) -> str:
     return f"{'~' if cost.is_estimate else ''}{amount}{'' if cost.is_whole else '+'}"
 
 
-def cost_of_job(standing: Standing) -> Cost:
+def cost_of_job(standing: JobStatus) -> Cost:
     return cost_of(standing.usage or Usage(complete=standing.status == "pending"))
 
 
@@ -183,7 +182,7 @@ def _in_all(cost: Cost) -> str:
     return f"; {dollars(cost)} in all" if cost.usd else ""
 
 
-def print_standings(standings: Sequence[Standing]) -> None:
+def print_standings(standings: Sequence[JobStatus]) -> None:
     """A branch is there to be copied, so it is never cut: it gets a line of its own."""
     rows = [("JOB", "STATE", "RUN", "COST")]
     total = Cost()

@@ -1,24 +1,29 @@
-"""The last lines of a run: how it ended, what it spent, and what it changed."""
+"""The last lines of a run: how it ended, what it spent, what it changed, and which `--allow` a denied command needs."""
 
-from collections.abc import Iterator, Sequence
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, groupby
 
+import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Call
 
+from ...decide.table import hint_for
 from ...events import RunStarted
 from ...job import Job, targets
-from ...recovery.table import hint_for
 from ...result import Result
-from . import denials, wording
-from .terminal import Line, one_line, some, span
+from . import wording
+from .terminal import StyledLine, one_line, redacted, some, span
 
 _OUTPUT_LINES = 8
 
 
-def closing_lines(result: Result, start: RunStarted | None, words: str, denied: Sequence[Call]) -> Iterator[Line]:
+def closing_lines(result: Result, start: RunStarted | None, words: str, denied: Sequence[Call]) -> Iterator[StyledLine]:
     job = start.job if start else None
     for warning in result.warnings:
         yield "yellow", f"warning: {one_line(warning, 700)}"
-    allow = denials.hint(result, job, denied) if job else None
+    allow = allow_hint(result, job, denied) if job else None
     hints = [("hint", hint) for hint in (hint_for(result), allow) if hint]
     missing = missing_program(result, job) if job else None
     if result.status == "succeeded":
@@ -40,7 +45,7 @@ def missing_program(result: Result, job: Job) -> str | None:
     return f"cannot find {programs[0] if programs else result.harness}: it is not installed, or not on PATH"
 
 
-def _why(result: Result, words: str, missing: str | None) -> Iterator[Line]:
+def _why(result: Result, words: str, missing: str | None) -> Iterator[StyledLine]:
     for line in wording.failed_checks(result, _OUTPUT_LINES):
         yield "", line
     if result.failure:
@@ -53,7 +58,7 @@ def _why(result: Result, words: str, missing: str | None) -> Iterator[Line]:
         yield "", f"stopped because {one_line(result.reason, 400)}"
 
 
-def _account(result: Result, start: RunStarted | None) -> Iterator[Line]:
+def _account(result: Result, start: RunStarted | None) -> Iterator[StyledLine]:
     verdict: str = result.status
     if result.status == "succeeded":
         verdict += ", verified" if result.verified else ", not verified"
@@ -73,3 +78,63 @@ def _spending(result: Result, start: RunStarted | None) -> str:
         return wording.spending(result.usage, result.attempts)
     # Only a run with a cap loads the prices, which takes up to a second.
     return wording.spending(result.usage, result.attempts, f"for the cost see `agentsup show {result.run_id}`")
+
+
+_SUGGESTED = 3
+_PLAIN_WORD = r"[\w./:+-]{1,60}"
+_OPERATORS = ("&&", "||", ";", "|", "&", "(", ")")
+# After these the next word says what is really run, so a prefix that ended here would allow far too much.
+_TAKES_A_WORD = (
+    r"git|gh|npm|npx|pnpm|yarn|bunx?|deno|node|cargo|go|make|just|uvx?|pip3?|poetry|bundle|docker|kubectl|dotnet|mvn"
+    r"|gradle|python[\d.]*|ruby|perl|php|(ba|z|da)?sh|run|exec|compose|-m"
+)
+_NEVER_SUGGESTED = ("cd", "sudo", "env", "eval", "exec", "xargs", "timeout", "nohup", "for", "do", "done", "if", "then")
+
+
+def allow_hint(result: Result, job: Job, denied: Iterable[Call]) -> str | None:
+    if job.access not in (None, "edit") or not harnesses.get(result.harness).needs_allow:
+        return None
+    commands = [call.detail for call in denied if call.kind == "shell"]
+    wanted = [prefix for command in commands for prefix in prefixes(command)]
+    if "" in commands and not job.allow:  # The CLI did not say which it was.
+        wanted.append("PREFIX")
+    new = [prefix for prefix in dict.fromkeys(wanted) if not _is_allowed(prefix, job)]
+    if not new:
+        return None
+    flags = [f"--allow {shlex.quote(prefix)}" for prefix in new[:_SUGGESTED]]
+    if not job.access:
+        flags.insert(0, "--access edit")
+    return f"a command was denied; to permit it, add `{' '.join(flags)}`"
+
+
+def prefixes(command_line: str) -> Iterator[str]:
+    """One for each command in the line that has a safe one."""
+    line = redacted(command_line).partition("\n")[0]
+    if "$(" in line or "`" in line:  # No prefix permits a substitution.
+        return
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        words = list(lexer)
+    except ValueError:  # An open quote.
+        return
+    for is_operator, command in groupby(words, lambda word: word in _OPERATORS):
+        prefix = None if is_operator else _prefix(command)
+        if prefix:
+            yield prefix
+
+
+def _prefix(command: Iterable[str]) -> str | None:
+    taken: list[str] = []
+    for word in dropwhile(lambda word: re.match(r"\w+=", word), command):
+        is_a_flag = word.startswith("-") and word != "-m"
+        if is_a_flag or not re.fullmatch(_PLAIN_WORD, word) or (not taken and word in _NEVER_SUGGESTED):
+            return None
+        taken.append(word)
+        if not re.fullmatch(_TAKES_A_WORD, os.path.basename(word)):
+            return " ".join(taken)
+    return "make" if taken == ["make"] else None
+
+
+def _is_allowed(prefix: str, job: Job) -> bool:
+    return any(f"{prefix} ".startswith(f"{allowed} ") for allowed in job.allow)

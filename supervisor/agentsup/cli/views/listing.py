@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentsup_harnesses.cuts import start_of
+from agentsup_harnesses.parsing.cuts import start_of
 
 from ...batch.state import job_id
 from ...events import AttemptStarted, RunEnded

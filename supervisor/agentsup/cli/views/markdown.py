@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...batch.common import Standing
+from ...batch.common import JobStatus
 from ...batch.jobs import JobId
 from ...batch.spending import Cost
 from . import board, terminal
-from .report import Fact, Report, Room
+from .report import Detail, Fact, Report
 
-ROOM = Room(prompt=2000, items=30, output=30)
+DETAIL = Detail(prompt=2000, items=30, output=30)
 _MAX_BLOCK = 10_000  # Characters, so that a run's summary also fits a pull request's comment.
 _FIRST = ("failed", "unreadable", "parked", "abandoned", "cancelled")
 
@@ -21,7 +21,7 @@ def of_run(report: Report) -> list[str]:
     return [f"## {report.title}\n\n", *(f"{_fact(fact)}\n\n" for fact in facts)]
 
 
-def of_batch(name: str, standings: Sequence[Standing], outcomes: Mapping[JobId, str]) -> list[str]:
+def of_batch(name: str, standings: Sequence[JobStatus], outcomes: Mapping[JobId, str]) -> list[str]:
     """The jobs that need attention come first. `outcomes` says what each job that succeeded has to show."""
     total = sum(map(board.cost_of_job, standings), Cost())
     counts = board.counts(Counter(each.status for each in standings))

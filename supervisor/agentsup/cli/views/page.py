@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from rich.cells import cell_len, chop_cells
 
 from . import terminal
-from .report import Fact, Report, Room
+from .report import Detail, Fact, Report
 
-ONE_SCREEN = Room(prompt=140, items=5, output=6)
-WHOLE = Room(prompt=2000, items=200, output=40)
+ONE_SCREEN = Detail(prompt=140, items=5, output=6)
+WHOLE = Detail(prompt=2000, items=200, output=40)
 _LABEL = 10
 _ANSWER_ROWS = 8
 _GLUE = "\0"  # Stands for a space at which a line must not break. No inert text has one.

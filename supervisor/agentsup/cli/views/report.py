@@ -7,22 +7,21 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from agentsup_harnesses.exceptions import Error
+from agentsup_harnesses.errors import Error
 
 from ...batch.state import job_id
-from ...engine.replay import replay
-from ...engine.spending import usage_of
+from ...decide import conclusions
+from ...decide.table import hint_for
 from ...events import RunStarted
+from ...history.records import Decided
+from ...history.run import History
 from ...job import Target, has_checks
-from ...recovery import conclusions
-from ...recovery.history import History
-from ...recovery.records import Decided
-from ...recovery.table import hint_for
+from ...replay.judge import replay
 from ...result import Result
-from ...store.follow import history_of
+from ...store.follow import history_of, usage_of
 from ...store.redact import excerpt
 from ...store.runs import Run
-from . import denials, terminal, wording
+from . import closing, terminal, wording
 from .closing import missing_program
 from .terminal import one_line, safe, some, span
 
@@ -45,7 +44,7 @@ class Report(Struct, frozen=True):
     answer: Fact | None
 
 
-class Room(Struct, frozen=True):
+class Detail(Struct, frozen=True):
     """The most that is told of each thing."""
 
     prompt: int  # Characters.
@@ -53,31 +52,31 @@ class Room(Struct, frozen=True):
     output: int  # Lines of each check.
 
 
-def report_of(run: Run, prices: PriceTable, room: Room) -> Report:
+def report_of(run: Run, prices: PriceTable, detail: Detail) -> Report:
     status = run.status()
     history = history_of(run)
     result = history.result or conclusions.of_run(history, None)  # As far as it has got.
     facts = [
-        *_task(run, history, result, room),
+        *_task(run, history, result, detail),
         _times(run, history, result),
-        _attempts(history, result, room),
+        _attempts(history, result, detail),
         *_why(run, history, result),
-        *_changes(history, result, room),
-        _verification(history, result, room),
+        *_changes(history, result, detail),
+        _verification(history, result, detail),
         _spending(run, history, result, prices),
     ]
     if result.warnings:
-        facts.append(Fact("Warnings", quoted=_first([one_line(each, 700) for each in result.warnings], room.items)))
+        facts.append(Fact("Warnings", quoted=_first([one_line(each, 700) for each in result.warnings], detail.items)))
     facts += [Fact("Next", hint) for hint in _next(status, history, result)]
     return Report(f"Run {run.id} {'' if history.result else 'is '}{status}", facts, _answer(result))
 
 
-def _task(run: Run, history: History, result: Result, room: Room) -> Iterator[Fact]:
+def _task(run: Run, history: History, result: Result, detail: Detail) -> Iterator[Fact]:
     job = history.start.job
     name = job_id(run)
     if name is not None:
         yield Fact("Job", quoted=(one_line(str(name)),))
-    yield Fact("Asked", quoted=(one_line(job.prompt, room.prompt),))
+    yield Fact("Asked", quoted=(one_line(job.prompt, detail.prompt),))
     yield Fact("Where", quoted=(one_line(str(job.cwd), 1000),))
     agent = [str(Target(result.harness, result.attempts[-1].model if result.attempts else job.model))]
     if job.access:
@@ -92,7 +91,7 @@ def _times(run: Run, history: History, result: Result) -> Fact:
     starts = [record.at for record in records if isinstance(record, RunStarted)]
     text = _local(starts[0])
     if history.result:
-        decisions = [record.outside.now for record in records if isinstance(record, Decided)]
+        decisions = [record.conditions.now for record in records if isinstance(record, Decided)]
         ended_at = max([*starts, *decisions, *(each.ended_at for each in result.attempts)])
         text += f", and ended {span((ended_at - starts[0]).total_seconds())} later"
     if len(starts) > 1:
@@ -104,21 +103,21 @@ def _local(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
-def _attempts(history: History, result: Result, room: Room) -> Fact:
+def _attempts(history: History, result: Result, detail: Detail) -> Fact:
     lines = []
-    for each in history.tries:
+    for each in history.attempts:
         attempt = each.attempt
         how = "finished" if attempt.succeeded else wording.outcome(attempt)
         if each.verification and each.verification.failed:
             how = "finished, but failed a check"
         launch = wording.launch(attempt.rung, Target(attempt.harness, each.asked_for))
         lines.append(one_line(f"{attempt.number}. {launch}: {how}"))
-    if history.current:
-        started = history.current.started
+    if history.running:
+        started = history.running.started
         launch = wording.launch(started.rung, Target(started.harness, started.model))
         lines.append(one_line(f"{started.number}. {launch}: not ended"))
-    if len(lines) > room.items:
-        kept = room.items - 2
+    if len(lines) > detail.items:
+        kept = detail.items - 2
         lines = [lines[0], f"… {len(lines) - kept - 1} more", *lines[-kept:]]
     return Fact("Attempts", "" if lines else "none", tuple(lines))
 
@@ -143,11 +142,11 @@ def _last_words(run: Run) -> str:
     return words
 
 
-def _changes(history: History, result: Result, room: Room) -> Iterator[Fact]:
+def _changes(history: History, result: Result, detail: Detail) -> Iterator[Fact]:
     changes = result.changes
     if changes:
-        files = [terminal.shorten(safe(line), 300) for line in changes.stat().splitlines()[:-1][: room.items]]
-        yield Fact("Changed", changes.summary(), _first(files, room.items, total=len(changes.files)))
+        files = [terminal.shorten(safe(line), 300) for line in changes.stat().splitlines()[:-1][: detail.items]]
+        yield Fact("Changed", changes.summary(), _first(files, detail.items, total=len(changes.files)))
     else:
         yield Fact("Changed", "not recorded")
     if changes and changes.branch:
@@ -157,15 +156,15 @@ def _changes(history: History, result: Result, room: Room) -> Iterator[Fact]:
         yield Fact("Worktree", quoted=(one_line(worktree.path, 1000),))
 
 
-def _verification(history: History, result: Result, room: Room) -> Fact:
+def _verification(history: History, result: Result, detail: Detail) -> Fact:
     if not has_checks(history.start.job):
         return Fact("Verified", "no, since no check was given")
     if history.result and result.verified:
         passed = [wording.check(each) for each in wording.last_checks(result)]
-        return Fact("Verified", "yes", _first(passed, room.items))
-    failed = wording.failed_checks(result, room.output)
+        return Fact("Verified", "yes", _first(passed, detail.items))
+    failed = wording.failed_checks(result, detail.output)
     if failed:
-        return Fact("Verified", "no", _first(failed, room.items * room.output))
+        return Fact("Verified", "no", _first(failed, detail.items * detail.output))
     return Fact("Verified", "no, since the work as it stands has not been through its checks")
 
 
@@ -175,7 +174,7 @@ def _spending(run: Run, history: History, result: Result, prices: PriceTable) ->
     if not is_known and (usage.input_tokens or usage.output_tokens):  # Loading the prices takes a second.
         usage = usage_of(run, prices)
     text = wording.spending(usage, result.attempts)
-    return Fact("Spent", f"{text}, so far" if history.current else text)
+    return Fact("Spent", f"{text}, so far" if history.running else text)
 
 
 def _next(status: str, history: History, result: Result) -> list[str]:
@@ -185,7 +184,7 @@ def _next(status: str, history: History, result: Result) -> list[str]:
     if status == "abandoned":
         return [] if history.start.two_way else [f"`agentsup resume {run}` finishes it"]
     denied = [entry.call for entry in history.ledger.calls if entry.outcome == "denied"]
-    hints = [None if history.start.two_way else hint_for(result), denials.hint(result, history.start.job, denied)]
+    hints = [None if history.start.two_way else hint_for(result), closing.allow_hint(result, history.start.job, denied)]
     if result.changes and result.changes.files:
         hints.append(f"`agentsup diff {run}` prints the patch")
     return [hint for hint in hints if hint] or [f"`agentsup show {run} -v` has every call"]

@@ -20,8 +20,7 @@ from ...job import Target
 from ...result import Attempt, Result
 from . import wording
 from .closing import closing_lines
-from .terminal import Line as Line
-from .terminal import one_line, some, span
+from .terminal import StyledLine, one_line, some, span
 
 _MAX_MESSAGE = 1000
 _DENIALS_KEPT = 10
@@ -38,11 +37,11 @@ class Story:
         self._usage = ev.Usage()
         self.denied: deque[ev.Call] = deque(maxlen=_DENIALS_KEPT)
         # These are told only when something follows. Otherwise they are the run's failure and its answer.
-        self._failed_checks: list[Line] = []
+        self._failed_checks: list[StyledLine] = []
         self._failed: Attempt | None = None
         self._message = ""
 
-    def tell(self, events: Sequence[ev.Event]) -> Iterator[Line]:
+    def tell(self, events: Sequence[ev.Event]) -> Iterator[StyledLine]:
         for event in events:
             # Exact types first, since there can be millions of these and `match` is slow.
             if type(event) is ev.Text:
@@ -56,7 +55,7 @@ class Story:
                 self._note(event)
                 yield from self._tell(event)
 
-    def status(self) -> list[Line]:
+    def status(self) -> list[StyledLine]:
         """For the live view."""
         if not self._start or not (self._attempt or self._waiting):
             return [("", "starting")]
@@ -76,7 +75,7 @@ class Story:
         failed = [(style, f"  {text}") for style, text in self._failed_checks if text != doing]
         return [("bold", one_line(" · ".join(facts))), ("dim", f"  {one_line(doing)}"), *failed]
 
-    def summary(self, result: Result, words: str = "", denied: Sequence[ev.Call] = ()) -> Iterator[Line]:
+    def summary(self, result: Result, words: str = "", denied: Sequence[ev.Call] = ()) -> Iterator[StyledLine]:
         """`words` are the CLI's own on the failure. `denied` calls get a hint, for a command that takes `--allow`."""
         if result.status != "succeeded":
             yield from self._held_message()
@@ -122,7 +121,7 @@ class Story:
             case CheckEnded():
                 self._doing = wording.check(event.check)
 
-    def _tell(self, event: ev.Event) -> Iterator[Line]:
+    def _tell(self, event: ev.Event) -> Iterator[StyledLine]:
         goes_on = isinstance(event, AttemptStarted | Waiting | RollingBack)
         if isinstance(event, CheckEnded) and not event.check.passed:
             yield from self._held_message()
@@ -141,7 +140,7 @@ class Story:
         if line:
             yield line
 
-    def _line(self, event: ev.Event) -> Line | None:
+    def _line(self, event: ev.Event) -> StyledLine | None:
         match event:
             case AttemptStarted() if self._verbose or event.rung != "initial":
                 launch = wording.launch(event.rung, Target(event.harness, event.model))
@@ -157,14 +156,14 @@ class Story:
         text = describe(event) if self._verbose else None
         return ("dim", f"  {text}") if text else None
 
-    def _hear(self, text: ev.Text) -> Iterator[Line]:
+    def _hear(self, text: ev.Text) -> Iterator[StyledLine]:
         if not text.delta:
             yield from self._held_message()
         if len(self._message) < _MAX_MESSAGE:
             self._message += text.text[:_MAX_MESSAGE]
         self._doing = f"says: {self._message}"
 
-    def _held_message(self) -> Iterator[Line]:
+    def _held_message(self) -> Iterator[StyledLine]:
         if self._message:
             yield "dim", f"  {describe(ev.Text(self._message))}"
         self._message = ""

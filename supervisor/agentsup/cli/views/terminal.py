@@ -1,22 +1,26 @@
-"""Writing to stdout and stderr, so that an agent's text stays text."""
+"""Writing to stdout and stderr, so that an agent's text stays text.
+
+What an agent or a tool wrote may hold escape sequences, the commands of a CI runner, and secrets. All that is meant for
+a person goes through `safe`. On a terminal, `view` keeps a few lines of status up to date beneath the others.
+"""
 
 import os
 import re
 import select
 import stat
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import msgspec
 
-from agentsup_harnesses.cuts import start_of
-from agentsup_harnesses.exceptions import Error
-from agentsup_harnesses.wire import ESCAPES
+from agentsup_harnesses.errors import Error
+from agentsup_harnesses.parsing.cuts import start_of
+from agentsup_harnesses.parsing.lines import ESCAPES
 
 _CONTROLS = rf"{ESCAPES}|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
-Line = tuple[str, str]  # A rich style, and text that is safe to print.
+StyledLine = tuple[str, str]  # A rich style, and text that is safe to print.
 
 
 class StdoutClosed(Error):
@@ -138,3 +142,45 @@ def span(seconds: float) -> str:
         return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
     minutes = int(seconds // 60)
     return f"{minutes}m{int(seconds % 60):02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+Show = Callable[[Sequence[StyledLine]], None]
+StatusLines = Callable[[], Sequence[StyledLine]]
+
+
+def on_stdout(lines: Iterable[StyledLine]) -> None:
+    for style, text in lines:
+        out(f"hint: {text}" if style == "hint" else text)
+
+
+def plain(lines: Iterable[StyledLine]) -> None:
+    for style, text in lines:
+        err(f"hint: {text}" if style == "hint" else f"agentsup: {text}")
+
+
+@contextmanager
+def view(status: StatusLines, live: bool = True, otherwise: Show = plain) -> Iterator[Show]:
+    """Gives the function that prints lines. On a terminal, `status` is kept up to date beneath them."""
+    if not live or not os.isatty(2) or os.environ.get("TERM") == "dumb":
+        yield otherwise
+        return
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    spinner = Spinner("dots", style="cyan")
+
+    def render() -> Group:
+        # Text objects, never strings, in which rich would look for markup.
+        first, *rest = [Text(text, style, no_wrap=True, overflow="ellipsis") for style, text in status()]
+        spinner.text = first
+        return Group(spinner, *rest)
+
+    def show(lines: Sequence[StyledLine]) -> None:
+        for style, text in lines:
+            console.print(Text(f"hint: {text}") if style == "hint" else Text(text, style), soft_wrap=True)
+
+    with Live(get_renderable=render, console=console, transient=True, redirect_stdout=False, refresh_per_second=8):
+        yield show

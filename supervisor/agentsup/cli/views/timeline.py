@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from agentsup_harnesses.events import Event, SessionOpened, TurnEnded, TurnStarted
 
-from ...engine.replay import Replayed
-from ...recovery.steps import Check, Finish, Launch, Listen, RollBack, Step, Wait
+from ...events import Launch
+from ...history.steps import Check, Finish, Listen, RollBack, Step, Wait
+from ...replay.judge import Replayed
 from ...result import Attempt
 from ...store.redact import excerpt
 from .story import describe

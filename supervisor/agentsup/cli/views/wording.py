@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.failures import Failure
+from agentsup_harnesses.verdict.failures import Failure
 
 from ...job import Target
 from ...result import Attempt, CheckResult, Result, Rung

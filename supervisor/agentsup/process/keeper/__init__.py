@@ -61,7 +61,7 @@ def _read_orders(line: int) -> "Fields":
 
 def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
     """Runs the tree to its end, and says how it ended."""
-    litter = [path for path in orders["litter"] if not os.path.lexists(path)]
+    placeholders = [path for path in orders["placeholders"] if not os.path.lexists(path)]
     stdin, stdout, stderr = orders["stdio"]
     try:
         os.chdir(orders["cwd"])
@@ -86,7 +86,7 @@ def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
         child.end_process_groups(groups, orders["grace"])
         empty = False
     inbox.empty_the_pipe()
-    for path in litter:
+    for path in placeholders:
         system.remove_placeholder(path)
     status = -signal.SIGKILL if child.status is None else child.status
     ending = {"exit_code": status} if status >= 0 else {"signal": -status}

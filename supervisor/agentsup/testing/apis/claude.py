@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from uuid import uuid4
 
-from agentsup_harnesses.wire import Json
+from agentsup_harnesses.parsing.lines import Json
 
 from .. import tokens
 from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, Tool, UsageLimit

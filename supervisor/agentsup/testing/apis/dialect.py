@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from agentsup_harnesses.wire import Json
+from agentsup_harnesses.parsing.lines import Json
 
 from ..script import HttpError, Part, Poisoned, Raw, UsageLimit
 

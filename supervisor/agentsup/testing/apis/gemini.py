@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentsup_harnesses.wire import Json
+from agentsup_harnesses.parsing.lines import Json
 
 from .. import tokens
 from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, UsageLimit

@@ -1,0 +1,138 @@
+"""How a rule is written, and which one decides when several fit."""
+
+import re
+from collections.abc import Collection, Mapping
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .conditions import Condition, ExitCode, ExitedCleanly, ExitedSomehow, Killed, Shows, Stopped
+from .evidence import Ending, Evidence, Exit, Sign
+from .failures import FailureClass, RuleSource
+
+if TYPE_CHECKING:
+    from ..harness import Harness
+
+
+class Strength(IntEnum):
+    """The strongest comes first. Among equals, the order of the table decides."""
+
+    CERTAIN = 1  # Structure, a code with one meaning, or the CLI's own fixed wording.
+    BROAD = 2  # A status or a code that covers several causes. Only the wording in its `unless` can overrule it.
+    DECISIVE = 3  # Wording that means one thing, whoever wrote it.
+    WEAK = 4  # Wording that could mean something else.
+    LAST_RESORT = 5  # How the process ended, when nothing says why.
+
+
+class Rule(Struct, frozen=True):
+    id: str
+    class_: FailureClass
+    when: Condition
+    strength: Strength = Strength.CERTAIN
+    unless: tuple["Rule", ...] = ()
+    retry: bool = False  # Although its class is not retryable.
+
+    @property
+    def source(self) -> RuleSource:
+        return self.when.source
+
+    @property
+    def pattern(self) -> str:
+        """Its condition, as `agentsup rules` prints it."""
+        return str(self.when)
+
+
+class Match(Struct, frozen=True):
+    rule: Rule
+    code: str  # What the condition found, if that is safe to show.
+
+
+Rules = Mapping[Ending, tuple[Rule, ...]]
+
+_OUR_LIMITS = (
+    Rule("output/cap", FailureClass.AGENT_FAILED, Stopped("output_cap")),
+    Rule("limit/looping", FailureClass.LOOPING, Stopped("looping")),
+    Rule("limit/budget", FailureClass.BUDGET_EXCEEDED, Stopped("budget")),
+)
+_TIMERS = Stopped("startup", "idle", "tool", "linger", "deadline")
+_TIMER = Rule("timer/expired", FailureClass.TIMEOUT, _TIMERS, Strength.LAST_RESORT)
+_SILENT = Rule("exit/no-terminal-event", FailureClass.INVALID_RESPONSE, ExitedCleanly(), Strength.LAST_RESORT)
+# Another attempt would print the same line again.
+_LINE_LOST = Rule("output/line-too-long", FailureClass.AGENT_FAILED, Shows(Sign.LINE_LOST))
+# A fallback would run the prompt that the hook refused.
+HOOK_SUSPECTED = Rule("result/hook-suspected", FailureClass.PERMISSION_DENIED, Shows(Sign.HOOK_SUSPECTED))
+
+# What holds for every CLI. Among rules of one strength, these stand before its own.
+_BEFORE: Rules = {
+    "stalled": _OUR_LIMITS,
+    "stuck": _OUR_LIMITS,
+    "died": (_LINE_LOST,),
+    "refused": (Rule("exit/killed-at-start", FailureClass.LAUNCH_FAILURE, Killed(), retry=True), _LINE_LOST),
+}
+_AFTER: Rules = {
+    "completed": (
+        _LINE_LOST,
+        Rule("result/sandbox-failed", FailureClass.LAUNCH_FAILURE, Shows(Sign.SANDBOX_FAILED)),
+        Rule("result/tools-denied", FailureClass.PERMISSION_DENIED, Shows(Sign.TOOLS_DENIED)),
+        Rule("result/schema-unanswered", FailureClass.INVALID_RESPONSE, Shows(Sign.SCHEMA_UNANSWERED)),
+        Rule("result/broke-off", FailureClass.INVALID_RESPONSE, Shows(Sign.BROKE_OFF)),
+        Rule("result/empty-reply", FailureClass.INVALID_RESPONSE, Shows(Sign.EMPTY_REPLY)),
+    ),
+    "failed": (),
+    "stalled": (Rule("timer/retrying", FailureClass.NETWORK, Shows(Sign.RETRYING), Strength.LAST_RESORT), _TIMER),
+    "stuck": (_TIMER,),
+    "died": (_SILENT, Rule("exit/mid-turn", FailureClass.HARNESS_CRASH, ExitedSomehow(), Strength.LAST_RESORT)),
+    "refused": (
+        _SILENT,
+        Rule("exit/not-found", FailureClass.MISSING_TOOL, ExitCode(127), Strength.LAST_RESORT),
+        Rule("exit/before-start", FailureClass.LAUNCH_FAILURE, ExitedSomehow(), Strength.LAST_RESORT),
+    ),
+}
+ENDINGS = tuple(_AFTER)
+UNCLASSIFIED = Rule("result/unclassified", FailureClass.UNKNOWN, Shows(), Strength.LAST_RESORT)
+
+# Names that the user or the agent chose. A folder called billing says nothing of the cause.
+_PATH = r"(?<![\w.])(?:/[\w.@-]+){2,}"
+_TOOL = r"\bmcp__[\w-]+"
+_PARAMETER = r"""(?i)\b(param(?:eter)?|argument|field|function|property|tool)(?:"?: ?\\?["'`]?| \\?["'`])[\w.-]+"""
+
+
+def table(rules: Rules, ending: Ending) -> tuple[Rule, ...]:
+    """A harness's rules for one ending, in the order of their precedence."""
+    every = (*_BEFORE.get(ending, ()), *rules.get(ending, ()), *_AFTER[ending])
+    return tuple(sorted(every, key=lambda rule: rule.strength))
+
+
+def rule_ids(harness: "Harness") -> list[str]:
+    """Every id that `--disable-rule` accepts for this harness. A released id must stay among them."""
+    ids = [rule.id for ending in ENDINGS for rule in table(harness.rules, ending)]
+    return [f"{harness.name}/{id}" for id in dict.fromkeys(ids)]
+
+
+def strongest(rules: Rules, ending: Ending, evidence: Evidence, exit: Exit, disabled: Collection[str]) -> Match | None:
+    """The rule that decides, or None for a success."""
+    evidence = replace(evidence, words=_without_names(evidence.words))
+
+    def first(candidates: tuple[Rule, ...]) -> Match | None:
+        for rule in candidates:
+            if rule.id in disabled:
+                continue
+            code = rule.when.find(evidence, exit)
+            if code is not None:
+                return Match(rule, code)
+        return None
+
+    candidates = table(rules, ending)
+    match = first(candidates)
+    if match:
+        return first(tuple(rule for rule in candidates if rule in match.rule.unless)) or match
+    return None if ending == "completed" else Match(UNCLASSIFIED, "")
+
+
+def _without_names(words: str) -> str:
+    if not words:
+        return words
+    words = re.sub(f"{_PATH}|{_TOOL}", "NAME", words)
+    return re.sub(_PARAMETER, r"\1 NAME", words)

@@ -1,0 +1,134 @@
+"""The public accounts of an attempt and of a run."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from agentsup_harnesses.events import Usage
+from agentsup_harnesses.protocol import Verdict
+from agentsup_harnesses.verdict.evidence import Exit
+from agentsup_harnesses.verdict.failures import FailureClass
+
+from ..history.attempts import RunningAttempt
+from ..history.run import History
+from ..history.steps import Finish
+from ..job import has_checks
+from ..result import Attempt, Result, Status
+from . import turns
+from .ladder import rung_of
+
+
+def of_attempt(running: RunningAttempt, exit: Exit, verdict: Verdict, ended_at: datetime) -> Attempt:
+    started = running.started
+    asked_for = started.launch.resume
+    opened = running.protocol.session_id
+    rung = started.rung
+    warnings = [*started.warnings, *verdict.warnings]
+    if asked_for and opened and opened != asked_for and not running.forks:
+        warnings.append(f"Session {asked_for} was asked for, but {opened} was opened.")
+        if rung not in ("initial", "repair"):
+            rung = rung_of(resumes=False, safer=started.launch.safer)
+    is_stale = verdict.failure is not None and verdict.failure.class_ is FailureClass.STALE_SESSION
+    if rung == "initial" and asked_for and is_stale:
+        warnings.append(f"Session {asked_for} could not be resumed, so the agent does not have its history.")
+    return Attempt(
+        number=started.number,
+        rung=rung,
+        harness=started.harness,
+        model=started.model or running.meter.answered_by,
+        session_id=opened,
+        state=verdict.state,
+        exit_code=exit.exit_code,
+        signal=exit.signal,
+        stopped_by=exit.stopped_by,
+        failure=verdict.failure,
+        warnings=tuple(warnings),
+        usage=running.final_usage(verdict.state),
+        started_at=started.at,
+        ended_at=max(ended_at, started.at),
+        answered_by=running.meter.answered_by,
+    )
+
+
+def of_run(history: History, finish: Finish | None) -> Result:
+    """With no `finish`, the run was cancelled."""
+    attempts = tuple(each.attempt for each in history.attempts)
+    last = history.attempts[-1] if history.attempts else None
+    status = _status(history, finish)
+    failed = finish if status == "failed" else None
+    return Result(
+        run_id=history.start.run_id,
+        status=status,
+        text=history.text,
+        harness=last.attempt.harness if last else history.start.job.harness,
+        session_id=(last.attempt.session_id or last.session) if last else None,
+        failure=(failed.failure or history.failure) if failed else None,  # A fault of ours never hides the attempt's.
+        reason=failed.reason if failed else None,
+        warnings=_warnings(history),
+        usage=total_usage(history),
+        attempts=attempts,
+        changes=history.files.changes,
+        verified=status == "succeeded" if has_checks(history.start.job) else None,
+        checks=tuple(history.checks),
+        data=last.verification.data if last and last.verification and status == "succeeded" else None,
+    )
+
+
+def total_usage(history: History) -> Usage:
+    usages = history.usages()
+    if not usages:
+        return Usage()
+    total = sum(usages[1:], usages[0])
+    # A CLI that gives a cost gives none for a process that was killed.
+    costed = {each.attempt.harness for each in history.attempts if each.usage and each.usage.cost_usd is not None}
+    for each in history.attempts:
+        if each.attempt.harness in costed and each.usage and each.usage.input_tokens and each.usage.cost_usd is None:
+            return replace(total, complete=False)
+    return total
+
+
+def _status(history: History, finish: Finish | None) -> Status:
+    if history.start.two_way:
+        if finish and finish.reason:
+            return "failed"
+        last = turns.last_turn(history)
+        return "succeeded" if finish and last and last.attempt.succeeded else "cancelled"
+    if history.succeeded:  # A cancel that comes after the work changes nothing.
+        return "succeeded"
+    return "failed" if finish else "cancelled"
+
+
+def _warnings(history: History) -> tuple[str, ...]:
+    warnings = list(history.warnings)
+    for number in history.damaged:
+        warnings.append(f"The output of attempt {number} was truncated or not saved; part may be lost.")
+    for each in history.attempts:
+        warnings += each.attempt.warnings
+    for each in history.turns:
+        if each.failure and each is not history.attempts[-1]:
+            warnings.append(f"The turn of attempt {each.attempt.number} failed: {each.failure.message}")
+    if history.has_inherited:
+        left_out = "its worktree and its usage" if history.files.worktree else "its changes and its usage"
+        warnings.append(f"An earlier run began this job, and this result leaves out {left_out}.")
+    if _has_lost_the_conversation(history):
+        warnings.append("This follow-up went on in a new session, so it has lost the earlier conversation.")
+    return tuple(dict.fromkeys(warnings))
+
+
+def _has_lost_the_conversation(history: History) -> bool:
+    if not history.start.job.resume:
+        return False
+    began = [each for each in history.attempts if each.attempt.state != "not_started"]
+    if not began:
+        return False
+    session = began[-1].attempt.session_id or began[-1].launch.resume
+    return session not in _line_of(history.start.job.resume, history)
+
+
+def _line_of(session: str, history: History) -> set[str | None]:
+    """A session and its forks."""
+    line: set[str | None] = {session}
+    for each in history.attempts:
+        if each.forked and each.launch.resume in line:
+            line.add(each.attempt.session_id)
+    return line

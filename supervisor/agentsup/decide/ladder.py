@@ -1,0 +1,265 @@
+"""Which attempt follows one that did not succeed.
+
+The table gives each class of failure an action, and each action has a remedy here, which tries the same target again.
+After a crash that is a climb up the ladder: the same session, then with safer settings, then a new session, then a new
+one with safer settings. Other failures back off, drop the session or repair the work. A remedy that has run out says
+why, and the run moves on to the next fallback, waits for a limit to reset, or ends.
+"""
+
+import re
+
+from msgspec.structs import replace
+
+from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+
+from ..events import Launch
+from ..history.attempts import AttemptRecord, Verification
+from ..history.steps import Finish
+from ..result import Rung
+from .situation import Situation
+from .table import Action
+
+# The rungs after the first attempt: whether each resumes, and whether it is safer.
+RUNGS: dict[Rung, tuple[bool, bool]] = {
+    "same_session": (True, False),
+    "safer_invocation": (True, True),
+    "fresh_session": (False, False),
+    "fresh_session_safer_invocation": (False, True),
+}
+_FIRST_FRESH = 3
+LONG_PROGRESS = 600  # Seconds of work after which a crash starts the climb again, once.
+FRUITLESS_RESUMES = 3
+_MAY_BE_THE_SESSION = (FailureClass.NETWORK, FailureClass.OVERLOADED)
+
+
+def rung_of(resumes: bool, safer: bool) -> Rung:
+    return next(rung for rung, traits in RUNGS.items() if traits == (resumes, safer))
+
+
+def decide(situation: Situation) -> Launch | Finish:
+    if not situation.attempts:
+        cooling = situation.conditions.cooling.get(situation.first.target)
+        if cooling:
+            return _move_on(situation, "an earlier run met a limit that still holds", cooling)
+        return situation.first
+    last = situation.attempts[-1]
+    failure = last.failure
+    if failure and last.action is Action.STOP and not _retries_unknown(situation, last):
+        return Finish("this kind of failure is not retried", failure)
+    dead_end = _dead_end(situation, last) if last.action is Action.REPAIR else None
+    if dead_end:
+        return dead_end
+    choice = _on_the_same_target(situation, last)
+    return choice if isinstance(choice, Launch) else _move_on(situation, choice, failure)
+
+
+def _on_the_same_target(situation: Situation, last: AttemptRecord) -> Launch | str:
+    """Another attempt, or the reason why there is none."""
+    failure = last.failure
+    if failure and last.action not in _REMEDIES and not failure.retryable:
+        return "this kind of failure is not retried"
+    is_owed_a_launch = situation.just_resumed and not last.attempt.failure
+    if situation.is_used_up(last.launch.target) and not is_owed_a_launch:
+        return f"--max-attempts allows no more than {situation.policy.max_attempts}"
+    if not failure or not last.action:
+        return _again(situation, last, "going on after a cancel")
+    return _REMEDIES.get(last.action, _back_off)(situation, last, failure.class_.value)
+
+
+def _retries_unknown(situation: Situation, last: AttemptRecord) -> bool:
+    return situation.policy.retry_unknown and last.failure is not None and last.failure.class_ is FailureClass.UNKNOWN
+
+
+def _climb(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    climbs = [each for each in situation.failures(last.launch.target) if each.action is Action.CLIMB]
+    long_ones = [each for each in climbs if each.launch.step and each.worked_for >= LONG_PROGRESS]
+    step = 1 if long_ones and long_ones[0] is last else last.launch.step + 1
+    session = _session(situation, last)
+    if not session:
+        step = max(step, _FIRST_FRESH)
+    if step > len(RUNGS):
+        return "even a new session with safer settings failed"
+    rung = list(RUNGS)[step - 1]
+    resumes, safer = RUNGS[rung]
+    return replace(
+        last.launch,
+        rung=rung,
+        reason=f"recovering from {cause}",
+        step=step,
+        resume=session if resumes else None,
+        safer=safer,
+        set_aside=None,
+        delay=situation.pause() if len(climbs) > 1 else 0.0,
+    )
+
+
+def _back_off(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    if situation.gives_way(last):
+        return f"{cause} persists"
+    delay = max(situation.stated(last), situation.backoff(last.launch.target))
+    launch = replace(_again(situation, last, f"trying again after {cause}"), delay=delay)
+    if last.launch.set_aside and not last.worked and not last.undone:  # So the session was not to blame.
+        return replace(launch, rung=rung_of(resumes=True, safer=launch.safer), resume=last.launch.set_aside)
+    if _suspects_the_session(situation, last):
+        rung = rung_of(resumes=False, safer=launch.safer)
+        reason = f"trying a new session, since every resume ends in {cause}"
+        return replace(launch, rung=rung, reason=reason, resume=None, set_aside=launch.resume)
+    return launch
+
+
+def _suspects_the_session(situation: Situation, last: AttemptRecord) -> bool:
+    failures = situation.failures(last.launch.target)
+    if situation.may_only_resume or any(each.launch.set_aside for each in failures):
+        return False
+    fruitless = [
+        each
+        for each in failures[-FRUITLESS_RESUMES:]
+        if each.launch.resume and not each.worked and each.failure and each.failure.class_ in _MAY_BE_THE_SESSION
+    ]
+    return len(fruitless) == FRUITLESS_RESUMES
+
+
+def _resume_once(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    classes = [each.failure.class_ for each in situation.failures(last.launch.target) if each.failure]
+    if classes.count(FailureClass(cause)) > 1:
+        return f"it ended in {cause} twice"
+    return _again(situation, last, f"resuming once after {cause}")
+
+
+def _resume_once_later(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    choice = _resume_once(situation, last, cause)
+    if isinstance(choice, str):
+        return choice
+    return replace(choice, delay=situation.backoff(last.launch.target))
+
+
+def _repair(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    launch = _again(situation, last, "repairing the work after a failed check")
+    return _why_no_repair(situation, last) or replace(launch, rung="repair", step=0)
+
+
+def _wait_for_program(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    waits = situation.count(last.launch.target, Action.WAIT_FOR_PROGRAM)
+    return replace(last.launch, reason="waiting for the CLI, which may be updating itself", delay=2.0 ** (waits - 1))
+
+
+def _drop_session(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    if _recurs(situation, last):
+        return f"a new session does not cure {cause}"
+    launch = _again(situation, last, f"starting a new session after {cause}")
+    if last.launch.step and last.launch.resume:  # It was climbing, and the rungs that resume are of no more use.
+        return replace(launch, step=max(launch.step, _FIRST_FRESH))
+    return launch
+
+
+def _shorten(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+    was_the_bare_task = not last.launch.resume and not last.worked
+    if _recurs(situation, last) or was_the_bare_task:
+        return f"a new session does not cure {cause}"
+    return replace(_again(situation, last, f"starting a new session after {cause}"), short=True)
+
+
+_REMEDIES = {
+    Action.CLIMB: _climb,
+    Action.BACK_OFF: _back_off,
+    Action.BACK_OFF_THEN_FALL_BACK: _back_off,
+    Action.STOP: _resume_once_later,  # Only with --retry-unknown.
+    Action.REPAIR: _repair,
+    Action.WAIT_FOR_PROGRAM: _wait_for_program,
+    Action.RESUME_ONCE: _resume_once,
+    Action.DROP_SESSION: _drop_session,
+    Action.SHORTEN: _shorten,
+}
+
+
+def _recurs(situation: Situation, last: AttemptRecord) -> bool:
+    assert last.action
+    return situation.count(last.launch.target, last.action) > 1
+
+
+def _again(situation: Situation, last: AttemptRecord, reason: str) -> Launch:
+    """The same target without climbing: its latest session if it has one, as safe as before."""
+    session = _session(situation, last)
+    rung = rung_of(resumes=bool(session), safer=last.launch.safer)
+    return replace(last.launch, rung=rung, reason=reason, resume=session, delay=0.0, set_aside=None)
+
+
+def _session(situation: Situation, last: AttemptRecord) -> str | None:
+    dropped = [each for each in situation.failures(last.launch.target) if each.spoilt_its_session]
+    if any(last.session in (each.attempt.session_id, each.launch.resume) for each in dropped):
+        return None
+    # Some CLIs save no session before the model's first reply. Once is enough to learn that.
+    if not last.worked and not last.launch.resume and any(each.launch.resume for each in dropped):
+        return None
+    return last.session
+
+
+def _move_on(situation: Situation, why: str, failure: Failure | None) -> Launch | Finish:
+    """The next target that may work; else a wait for the first limit to reset; else the end."""
+    index = situation.next_target()
+    if index is not None:
+        return Launch(rung="failover", reason=f"{why}; falling back to {situation.targets[index]}", target=index)
+    if situation.may_only_resume and len(situation.targets) > 1:
+        why += ", and --after-effects stop rules out a fallback"
+    resets = {target: situation.reset_of(target) for target in situation.open_targets()}
+    known = [(when, target) for target, when in resets.items() if when]
+    if not known or not situation.policy.wait_for_reset:
+        return Finish(why, failure)
+    when, index = min(known)
+    wait = (when - situation.conditions.now).total_seconds()
+    if wait > situation.policy.wait_for_reset:
+        return Finish(f"{why}, and the reset is later than --wait-for-reset allows", failure)
+    return _after_a_reset(situation, index, wait)
+
+
+def _after_a_reset(situation: Situation, target: int, wait: float) -> Launch:
+    reason = f"waiting for the limit on {situation.targets[target]} to reset"
+    if not situation.attempts and target == situation.first.target:
+        launch = situation.first
+    elif situation.attempts and situation.attempts[-1].launch.target == target:
+        launch = _again(situation, situation.attempts[-1], reason)
+    else:
+        launch = Launch(rung="failover", reason=reason, target=target)
+    # A clock time is cut to the minute, so the limit can outlast it.
+    least = situation.backoff(target) if situation.failures(target) else 0
+    return replace(launch, reason=reason, delay=max(wait, least))
+
+
+_CANNOT_START = (126, 127)
+
+
+def _dead_end(situation: Situation, last: AttemptRecord) -> Finish | None:
+    """Where no agent, this one or another, could help."""
+    assert last.verification
+    failed = last.verification.failed
+    if not situation.has_changed_files and any(check.exit_code in _CANNOT_START for check in failed):
+        cause = failure(FailureClass.LAUNCH_FAILURE, f"{last.attempt.harness}/check/cannot-start")
+        cause = replace(cause, message="A check could not start.")
+        return Finish("the check's command is missing or cannot be run, and no file was changed", cause)
+    if situation.access == "read" and any(check.kind != "schema" for check in failed):
+        return Finish("under --access read, the agent cannot repair the work", last.failure)
+    return None
+
+
+def _why_no_repair(situation: Situation, last: AttemptRecord) -> str | None:
+    """Why this target gets no more repairs."""
+    mine = [each for each in situation.attempts if each.launch.target == last.launch.target]
+    rounds = sum(each.launch.rung == "repair" and not each.is_being_updated for each in mine)
+    if rounds >= situation.policy.verify_rounds:
+        return f"the check fails, and --verify-rounds allows no more than {rounds}"
+    checked = [index for index, each in enumerate(mine) if each.verification]
+    if len(checked) < 2:
+        return None
+    before = mine[checked[-2]]
+    changed = any(each.changed for each in mine[checked[-2] + 1 :])
+    if not changed and _gist(before.verification) == _gist(last.verification):
+        return "a repair changed nothing, and the check fails as before"
+    return None
+
+
+def _gist(verification: Verification | None) -> list[tuple[str, int | None, str]]:
+    """Without the numbers in the output, since times and addresses differ from run to run."""
+    assert verification
+    return [
+        (check.command, check.exit_code, re.sub(r"0x[0-9a-f]+|\d+", "0", check.output)) for check in verification.failed
+    ]

@@ -1,0 +1,151 @@
+"""When to stop an attempt: its timers, the deadline, the budget, the loop breaker and the cap on its output.
+
+One timer runs at a time, by the state of the turn: for the start, for silence, for a tool, or for the exit. The budget
+holds over all the attempts of a run. At the budget, a call that has been paid for may end, but nothing more is asked.
+"""
+
+import json
+import math
+
+from msgspec import Struct
+
+from agentsup_harnesses.verdict.evidence import Standstill, StoppedBy
+
+from ..history.run import History
+from ..job import Policy
+
+_TO_ACT = 2  # At least so many seconds for the reply that crossed the budget to end the turn, or to begin its call.
+
+
+class Alarm(Struct, frozen=True):
+    limit: StoppedBy
+    seconds: float  # From now, unless something happens. At 0 or less, the limit is reached.
+
+
+class Limits:
+    def __init__(self, policy: Policy, history: History, now: float) -> None:
+        assert history.running
+        self._policy = policy
+        self._history = history
+        self._running = history.running
+        self._protocol = history.running.protocol
+        self._progress = self._protocol.progress
+        self._started_at = now
+        self._progressed_at = now
+        self._finished_at: float | None = None
+        self._over_budget_at: float | None = None
+        self._requests_paid = 0
+        self._calls_before = 0
+        self._standstill: Standstill | None = None
+        self._standstill_since = now
+
+    @property
+    def worked_for(self) -> float:
+        return self._progressed_at - self._started_at
+
+    def next_alarm(self, now: float, time_left: float, output: int, rested_at: float = 0) -> Alarm:
+        """Notes any progress, and says which limit comes first if there is no more.
+
+        No timer counts the time up to `rested_at`, when the CLI was waiting for its client.
+        """
+        if self._protocol.progress != self._progress:
+            self._progress = self._protocol.progress
+            self._progressed_at = now
+        if output > self._policy.max_output:
+            return Alarm("output_cap", 0)
+        timer, expires_at = self._timer(now, rested_at)
+        alarms = [Alarm("deadline", time_left)]
+        if timer != "linger":
+            if self._running.repeats.calls:
+                alarms.append(Alarm("looping", 0))
+            if why_over_budget(self._history, self._policy):
+                alarms.append(Alarm("budget", self._end_of_budget(now) - now))
+            alarms.append(Alarm("futile", self._end_of_patience(now) - now))
+        alarms.append(Alarm(timer, expires_at - now))
+        return min(alarms, key=lambda alarm: max(alarm.seconds, 0))
+
+    def _timer(self, now: float, rested_at: float) -> tuple[StoppedBy, float]:
+        """Each state has one."""
+        protocol = self._protocol
+        if protocol.state == "not_started":
+            return "startup", max(self._started_at, rested_at) + self._policy.startup_timeout
+        if protocol.state != "running" and not protocol.background:
+            if self._finished_at is None:
+                self._finished_at = now
+            return "linger", self._finished_at + self._policy.linger
+        self._finished_at = None
+        quiet_since = max(self._progressed_at, rested_at)
+        if protocol.background or self._running.is_in_a_call:
+            return "tool", quiet_since + self._policy.tool_timeout
+        return "idle", quiet_since + self._policy.idle_timeout
+
+    def _end_of_patience(self, now: float) -> float:
+        standstill = self._protocol.standstill()
+        if standstill != self._standstill:
+            self._standstill = standstill
+            self._standstill_since = now
+        return self._standstill_since + standstill.patience if standstill else math.inf
+
+    def _end_of_budget(self, now: float) -> float:
+        """What has been paid for may finish, but nothing new may be asked of the model."""
+        running = self._running
+        if self._over_budget_at is None:
+            self._over_budget_at = now
+            self._requests_paid = running.requests
+            self._calls_before = running.calls_ended
+        if running.requests > self._requests_paid:  # A subagent, or an agent that is quicker than we are.
+            return now
+        if running.is_in_a_call:
+            return self._over_budget_at + self._policy.settle
+        has_yet_to_act = running.replies_open and running.calls_ended == self._calls_before
+        return self._over_budget_at + max(self._policy.settle, _TO_ACT) if has_yet_to_act else now
+
+
+_CALLS_UNLOGGED = 3  # By then any CLI has logged its first request.
+
+
+def is_capped(policy: Policy) -> bool:
+    return policy.max_cost is not None or policy.max_tokens is not None
+
+
+def why_over_budget(history: History, policy: Policy) -> str | None:
+    """The cap that is reached, or why it cannot be enforced any more."""
+    if not is_capped(policy):
+        return None
+    return _reached(history, policy) or _unenforceable(history, policy)
+
+
+def ask_for_price(model: str) -> str:
+    line = f"{json.dumps(model[:200], ensure_ascii=False)} = {{ input = USD, output = USD, cached_input = USD }}"
+    return f"add `{line}` under [prices] in the config file, with the prices of a million tokens"
+
+
+def _reached(history: History, policy: Policy) -> str | None:
+    usage = history.usage_of_job()
+    if not usage:
+        return None
+    tokens = usage.input_tokens - usage.cached_input_tokens + usage.output_tokens
+    if policy.max_tokens is not None and tokens >= policy.max_tokens:
+        return f"{tokens:,} tokens are used, and --max-tokens is {policy.max_tokens:,}"
+    cost = usage.estimated_cost_usd
+    if policy.max_cost is not None and cost is not None and cost >= policy.max_cost:
+        return f"about ${cost:.4g} is spent, and --max-cost is {policy.max_cost:g}"
+    return None
+
+
+def _unenforceable(history: History, policy: Policy) -> str | None:
+    running = history.running
+    unpriced = [each.unpriced for each in history.attempts if each.unpriced]
+    if running and running.meter.logged_unpriced:  # The log has yet to name the model of the rest.
+        unpriced.append(running.meter.logged_unpriced)
+    if unpriced and policy.max_cost is not None:
+        return f"--max-cost cannot be enforced: {unpriced[0][:100]} has no price; {ask_for_price(unpriced[0])}"
+    if running and running.protocol.harness.usage_in_stream:
+        if running.protocol.usage and not running.protocol.usage.complete:
+            return "the cap cannot be enforced: the CLI does not report what its subagent has spent"
+    elif running and running.calls_ended >= _CALLS_UNLOGGED and not running.meter.requests:
+        return "the cap cannot be enforced: the CLI's session log has no request"
+    for each in history.attempts[history.before_start :]:
+        if each.worked and each.log_problem and not (each.usage and each.usage.input_tokens):
+            return f"the cap cannot be enforced: {each.log_problem}"
+    return None

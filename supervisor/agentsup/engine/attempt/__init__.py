@@ -1,0 +1,1 @@
+"""One attempt: it is launched, watched, allowed to settle if it crashes, and judged. Start at `launch`."""

@@ -1,0 +1,87 @@
+"""Puts the verdict on the current attempt on record."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import trio
+from msgspec.structs import replace
+
+from agentsup_harnesses.protocol import Verdict
+from agentsup_harnesses.verdict.evidence import Exit
+from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+
+from ...decide import conclusions
+from ...events import AttemptEnded
+from ...history.records import OutputEnded, WeakVerdict
+from ...store import recordings, sessions
+from ...store.home import StoreError
+from ..context import Context
+from .session_log import LogFollower
+from .watch import Observed
+
+_WITHIN_A_SECOND = timedelta(seconds=1)  # A keeper's note has whole seconds.
+
+
+async def judge(context: Context, case: recordings.Case, observed: Observed) -> None:
+    """On a process that we have watched."""
+    case = recordings.with_exit(case, observed.exit, observed.exit.stdout_size)
+    verdict = context.history.verdict(case, observed.stderr, case.access, context.policy)
+    was_cut_off = verdict.failure is not None and verdict.state in ("not_started", "running")
+    if observed.disk_full and was_cut_off:
+        verdict = replace(verdict, failure=_disk_full(case.harness), words="")
+    context.note(OutputEnded(case.stdout_size or 0, observed.whole))
+    await _conclude(context, case, verdict, observed.worked_for)
+
+
+async def adopt(context: Context) -> None:
+    """On a process whose supervisor died, if there is one. A turn that had finished needs no new process."""
+    running = context.history.running
+    if not running:
+        return
+    folder = context.run.attempt(running.started.number)
+    case = replace(recordings.salvage_case(folder, running.started.harness), access=context.job.access)
+    if not case.exit_is_known:
+        case = replace(case, stopped_by="cancel")
+    context.reporter.report(context.history.finish_reading())
+    await LogFollower(context, case.ended_at + _WITHIN_A_SECOND if case.ended_at else None).finish()
+    case = replace(case, ended_at=case.ended_at or datetime.now(UTC))
+    stderr = recordings.read_stderr(folder / recordings.STDERR)
+    verdict = context.history.verdict(case, stderr, case.access, context.policy)
+    # With no word from the keeper, the power may have failed, and taken the end of the output with it.
+    whole = case.stdout_size is not None or verdict.state == "completed"
+    context.note(OutputEnded(case.stdout_size or 0, whole))
+    await _conclude(context, case, verdict)
+
+
+async def refuse(context: Context, obstacle: Failure | None) -> None:
+    """On an attempt that could not be launched."""
+    assert context.history.running
+    context.reporter.words = ""
+    verdict = Verdict("not_started", obstacle)
+    attempt = conclusions.of_attempt(context.history.running, Exit(), verdict, datetime.now(UTC))
+    await context.record(AttemptEnded(attempt))
+
+
+async def _conclude(context: Context, case: recordings.Case, verdict: Verdict, worked_for: float = 0) -> None:
+    running = context.history.running
+    assert running and case.ended_at
+    with suppress(OSError):
+        recordings.write_case(context.run.attempt(running.started.number), case)
+    context.reporter.words = verdict.words
+    if verdict.weak:
+        context.note(WeakVerdict())
+    await _link_to_worktree(context, case.harness, running.protocol.session_id)
+    await context.record(AttemptEnded(conclusions.of_attempt(running, case, verdict, case.ended_at), worked_for))
+
+
+async def _link_to_worktree(context: Context, harness: str, session: str | None) -> None:
+    files = context.history.files
+    if files.worktree and session:
+        link = (context.run.home, harness, session, files.worktree, files.setup)
+        with suppress(StoreError):
+            await trio.to_thread.run_sync(sessions.remember, *link)
+
+
+def _disk_full(harness: str) -> Failure:
+    found = failure(FailureClass.LAUNCH_FAILURE, f"{harness}/store/disk-full")
+    return replace(found, message="The disk that holds the run's record is full.")

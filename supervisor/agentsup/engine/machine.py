@@ -1,0 +1,84 @@
+"""What a harness needs to know of this machine in order to build a command line."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.harness import AttemptRequest
+
+from ..decide.limits import is_capped
+from ..events import Launch
+from ..job import Job, Policy, Target
+
+
+def environment(job: Job) -> Mapping[str, str]:
+    return os.environ if job.env is None else job.env
+
+
+def locate(job: Job, target: Target) -> list[str] | None:
+    """The target's command with its program's whole path, or None if there is no such program."""
+    program, *rest = target.command
+    found = program if os.sep in program else shutil.which(program, path=environment(job).get("PATH"))
+    return [os.path.abspath(found), *rest] if found and os.path.lexists(found) else None
+
+
+def other_directory(job: Job) -> str | None:
+    """Where the native arguments make the CLI work, as they give it, if that is not the job's directory."""
+    directory = harnesses.get(job.harness).directory(job.args)
+    if not directory:
+        return None
+    is_the_same = os.path.realpath(Path(str(job.cwd), directory)) == os.path.realpath(str(job.cwd))
+    leaves_the_worktree = job.worktree and os.path.isabs(directory)
+    return directory if leaves_the_worktree or not is_the_same else None
+
+
+def request(
+    job: Job,
+    policy: Policy,
+    target: Target,
+    launch: Launch,
+    opening: bool,
+    handoff: bool = False,
+    recalled: tuple[bytes, ...] = (),
+) -> AttemptRequest:
+    asked = AttemptRequest(
+        model=target.model,
+        access=job.access,
+        trust=job.trust,
+        args=target.args,
+        resume=launch.resume,
+        opening=opening,
+        slash_command=job.prompt if handoff and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,
+        recalled=recalled,
+        safer=launch.safer,
+        allow=tuple(job.allow),
+        schema=job.schema,
+        keep_mcp=policy.keep_mcp,
+        capped=is_capped(policy),
+        root=os.geteuid() == 0,
+        cwd=str(job.cwd),
+        real_cwd=os.path.realpath(str(job.cwd)),
+        env=environment(job),
+    )
+    return replace(asked, files=read_files(harnesses.get(target.harness).config_files(asked)))
+
+
+def read_files(patterns: Sequence[str]) -> dict[str, str]:
+    files = {}
+    for pattern in patterns:
+        for path in filter(os.path.isfile, glob.glob(pattern)):  # Reading a pipe could take for ever.
+            with suppress(OSError):
+                files[path] = Path(path).read_text(errors="replace")
+    return files
+
+
+def local_zone(env: Mapping[str, str]) -> str | None:
+    """The name of the zone in which the CLI prints its times."""
+    return env.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2] or None

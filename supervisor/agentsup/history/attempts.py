@@ -1,0 +1,208 @@
+"""One attempt: while it runs, and once it has ended.
+
+Two sources tell of a running attempt. The stream is quick, but leaves out some calls and most usage. The CLI's session
+log has those, but may be ahead of the stream or behind it. `RunningAttempt` joins the two, so that nothing counts
+twice.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentsup_harnesses.calls import may_change_state
+from agentsup_harnesses.events import Call, CallEnded, CallStarted, Event, Text, Usage, UsageReported
+from agentsup_harnesses.protocol import Protocol, State
+from agentsup_harnesses.session_log import CommandFailed, LogEntry, RequestUsage, identity
+from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+
+from ..decide.table import POLICY, Action
+from ..events import AttemptStarted, Launch
+from ..result import Attempt, CheckResult
+from .calls import CallLog, Repeats
+from .usage import Meter
+
+
+class RunningAttempt:
+    """Takes in what the attempt's output and session log say, and passes the events on."""
+
+    def __init__(
+        self,
+        started: AttemptStarted,
+        argv: Sequence[str],
+        protocol: Protocol,
+        calls: CallLog,
+        meter: Meter,
+        repeats: Repeats,
+    ) -> None:
+        self.started = started
+        self.protocol = protocol
+        self.meter = meter
+        self.repeats = repeats
+        self.forks = any(flag in argv for flag in protocol.harness.fork_flags)
+        self.size = 0  # Of the output that has been read.
+        self.calls_ended = 0
+        self.had_effects = False
+        self.replies_open = 0  # The model's replies whose calls have not ended. The log can be ahead of the stream.
+        self.log_problem: str | None = None
+        self.has_weak_verdict = False
+        self._calls = calls
+        self._replies_logged = 0
+        self._replies = 0
+        self._logged: set[int] = set()
+        self._failed_early: dict[str, int] = {}  # Exit codes that the log gave before the stream ended their calls.
+        self._usage_told: Usage | None = None
+
+    @property
+    def is_in_a_call(self) -> bool:
+        return self.protocol.is_in_a_call
+
+    @property
+    def requests(self) -> int:
+        return max(self.meter.requests, self.protocol.replies)
+
+    def usage(self) -> Usage | None:
+        return self.meter.usage(self.protocol.usage_so_far)
+
+    def final_usage(self, state: State) -> Usage | None:
+        """None if it never reached the model, as far as anyone knows."""
+        usage = self.usage()
+        if state == "not_started":
+            return usage
+        if state == "running":  # A reply that was on its way is on no record.
+            is_complete = self.meter.log_is_whole and self.is_in_a_call
+        else:
+            is_complete = self.meter.log_is_whole or self.protocol.usage is not None
+        if usage:
+            return replace(usage, complete=usage.complete and is_complete)
+        return Usage() if is_complete else None
+
+    def read(self, output: bytes) -> list[Event]:
+        self.size += len(output)
+        return self._observe(self.protocol.feed(output))
+
+    def finish_reading(self) -> list[Event]:
+        return self._observe(self.protocol.close())
+
+    def not_yet_logged(self, entries: Sequence[LogEntry]) -> list[LogEntry]:
+        return [entry for entry in entries if hash(identity(entry)) not in self._logged]
+
+    def take(self, entries: Sequence[LogEntry]) -> list[Event]:
+        """From the session log."""
+        events: list[Event] = []
+        for entry in entries:
+            self._logged.add(hash(identity(entry)))
+            if isinstance(entry, RequestUsage):
+                self.meter.count(entry)
+                if not entry.aside:
+                    self._replies_logged += 1
+                events.append(UsageReported(entry.usage))
+            elif isinstance(entry, CommandFailed):
+                self._correct(entry)
+            else:
+                self.protocol.add_hidden(entry)
+                events.append(entry)
+        return self._observe(events)
+
+    def _correct(self, failed: CommandFailed) -> None:
+        if self._calls.fail(self.started.number, failed.call.id, failed.exit_code):
+            self.repeats.fail(failed.call.id)
+        else:
+            self._failed_early[failed.call.id] = failed.exit_code
+
+    def _observe(self, events: list[Event]) -> list[Event]:
+        number = self.started.number
+        for spent in self.protocol.take_requests():
+            self.meter.count(spent)
+        self.repeats.note_replies(self.protocol.repeated_replies)
+        replies = max(self._replies_logged, self.protocol.replies)
+        self.replies_open += replies - self._replies
+        self._replies = replies
+        passed_on: list[Event] = []
+        for event in events:
+            if type(event) is Text:
+                self._calls.say(event)
+            elif type(event) is CallStarted:
+                self._calls.start(number, event.call)
+            elif type(event) is CallEnded:
+                self._end_call(event)
+            elif type(event) is UsageReported:
+                usage = self.usage()  # The attempt's own, which the stream's figure may not be.
+                if not usage or usage == self._usage_told:
+                    continue
+                self._usage_told = usage
+                event = UsageReported(usage)
+            passed_on.append(event)
+        return passed_on
+
+    def _end_call(self, event: CallEnded) -> None:
+        if event.call.id in self._failed_early:
+            event = replace(event, outcome="failed", exit_code=self._failed_early.pop(event.call.id))
+        self._calls.end(self.started.number, event)
+        self.repeats.note(event)
+        self.calls_ended += 1
+        self.replies_open = max(self.replies_open - 1, 0)
+        if not self.had_effects and event.outcome != "denied":
+            self.had_effects = may_change_state(event.call)
+
+
+class Verification(Struct, frozen=True):
+    """All the checks of one finished turn."""
+
+    checks: tuple[CheckResult, ...]
+    data: Any = None
+
+    @property
+    def failed(self) -> list[CheckResult]:
+        return [check for check in self.checks if not check.passed]
+
+
+class AttemptRecord(Struct, frozen=True):
+    """An attempt, with what the run needs to know beyond its public record."""
+
+    launch: Launch
+    attempt: Attempt
+    asked_for: str | None = None  # The model.
+    forked: bool = False
+    worked: bool = False  # The agent said or did something.
+    worked_for: float = 0
+    changed: bool = False  # It changed files. Without a snapshot: it may have.
+    repeated: tuple[Call, ...] = ()
+    usage: Usage | None = None
+    unpriced: str | None = None
+    log_problem: str | None = None
+    has_weak_verdict: bool = False  # Its class rests on weak wording.
+    is_being_updated: bool = False
+    verification: Verification | None = None
+    undone: bool = False  # A rollback has begun since.
+
+    @property
+    def failure(self) -> Failure | None:
+        """Of the attempt, or of the checks that followed."""
+        if self.verification and self.verification.failed:
+            return failure(FailureClass.VERIFY_FAILED, f"{self.attempt.harness}/check/failed")
+        return self.attempt.failure
+
+    @property
+    def action(self) -> Action | None:
+        failure = self.failure
+        if not failure:
+            return None
+        if self.is_being_updated:
+            return Action.WAIT_FOR_PROGRAM
+        action = POLICY[failure.class_].action
+        if action is Action.STOP and failure.retryable:
+            return Action.CLIMB
+        return action
+
+    @property
+    def spoilt_its_session(self) -> bool:
+        return self.action in (Action.DROP_SESSION, Action.SHORTEN)
+
+    @property
+    def session(self) -> str | None:
+        """The session to go on with, unless it is known to be unusable."""
+        if self.undone or self.spoilt_its_session:
+            return None
+        return self.attempt.session_id or self.launch.resume

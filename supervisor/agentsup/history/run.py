@@ -1,0 +1,303 @@
+"""What a run has been through: its records and its output go in, its state comes out."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import asdict, replace
+
+import agentsup_harnesses as harnesses
+from agentsup_harnesses.calls import clip
+from agentsup_harnesses.events import Event, Usage
+from agentsup_harnesses.harness import Access
+from agentsup_harnesses.protocol import Protocol, Verdict
+from agentsup_harnesses.verdict.evidence import Exit
+from agentsup_harnesses.verdict.failures import Failure
+
+from ..decide.situation import is_being_updated
+from ..decide.table import Action
+from ..events import (
+    AttemptEnded,
+    AttemptStarted,
+    CheckEnded,
+    CheckStarted,
+    Ledger,
+    RolledBack,
+    RollingBack,
+    RunEnded,
+    RunStarted,
+)
+from ..job import Policy, Target, has_checks, targets
+from ..result import CheckResult, Result
+from . import records
+from .attempts import AttemptRecord, RunningAttempt, Verification
+from .calls import CallLog, Repeats
+from .files import Files
+from .steps import Listen, Step
+from .usage import Meter, Prices, prices_of
+
+
+class History:
+    """The loop, `resume`, `show` and `replay` each keep one, and feed it the same things in the same order.
+
+    It estimates costs if it is given `prices`, or the run has a cap on cost.
+    """
+
+    start: RunStarted  # The latest. It is the first record of every run.
+
+    def __init__(self, prices: Prices | None = None) -> None:
+        self.targets: list[Target] = []
+        self.attempts: list[AttemptRecord] = []
+        self.turns: list[AttemptRecord] = []  # In a two-way session, the last try of each.
+        self.first_counted_attempt = 0  # How many of the tries no longer count, since the run or a turn has begun anew.
+        self.before_start = 0  # How many came before the latest start.
+        self.just_resumed = False
+        self.has_inherited = False  # The job was begun by another run.
+        self.running: RunningAttempt | None = None
+        self.previous_step: Step | None = None  # Since the latest attempt, check or start.
+        self.rollback_failed = False
+        self.checks: list[CheckResult] = []
+        self.files = Files()
+        self.text = ""
+        self.warnings: list[str] = []
+        self.damaged: list[int] = []  # The attempts whose output is not all there.
+        self.result: Result | None = None
+        self._prices = prices
+        self._ledger = Ledger()  # Without the calls, and without the current attempt.
+        self._calls = CallLog()
+        self._round: list[CheckResult] = []
+        self._awaits_snapshot = False
+        self._inherited_usage: Usage | None = None
+        self._session_totals: dict[str | None, Usage] = {}  # As each session's stream last gave them.
+
+    @property
+    def ledger(self) -> Ledger:
+        ledger = self._ledger
+        if self.running:
+            ledger = replace(ledger, **asdict(self.running.protocol.call_summary))
+        changes = self.files.changes
+        return replace(
+            ledger,
+            effects=ledger.effects or self._ledger.effects,
+            calls=tuple(self._calls.entries),
+            omitted=self._calls.omitted,
+            files=self._calls.files(changes.files if changes else ()),
+            usage=self.usage_of_job(),
+        )
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.attempts[-1].failure if self.attempts else None
+
+    @property
+    def awaits_checks(self) -> bool:
+        last = self.attempts[-1] if self.attempts and not self.running else None
+        return bool(last and last.attempt.succeeded and not last.verification and has_checks(self.start.job))
+
+    @property
+    def succeeded(self) -> bool:
+        return (
+            bool(self.attempts) and self.attempts[-1].attempt.succeeded and not self.awaits_checks and not self.failure
+        )
+
+    def usages(self) -> list[Usage]:
+        """Of each attempt that reached the model, or may have."""
+        found = [each.usage for each in self.attempts if each.usage]
+        running = self.running.usage() if self.running else None
+        return [*found, running] if running else found
+
+    def usage_of_job(self) -> Usage | None:
+        """With what it spent on another machine."""
+        usages = [self._inherited_usage, *self.usages()] if self._inherited_usage else self.usages()
+        return sum(usages[1:], usages[0]) if usages else None
+
+    def read(self, output: bytes) -> list[Event]:
+        """The events in a piece of the current attempt's stdout."""
+        return self.running.read(output) if self.running else []
+
+    def finish_reading(self) -> list[Event]:
+        """The output has ended, perhaps without a last newline."""
+        return self.running.finish_reading() if self.running else []
+
+    def verdict(self, exit: Exit, stderr: str, access: Access | None, policy: Policy) -> Verdict:
+        """On the current attempt."""
+        assert self.running
+        return self.running.protocol.verdict(exit, stderr, access, policy.disable_rule)
+
+    def apply(self, record: records.Record, argv: Sequence[str] = ()) -> list[Event]:
+        """Returns the events that the record stands for. `argv` goes with the start of an attempt."""
+        match record:
+            case records.Logged() if self.running:
+                return self.running.take(record.entries)
+            case RunStarted():
+                self._begin(record)
+            case records.Decided():
+                self.previous_step = record.step
+                self._round = []
+                if isinstance(record.step, Listen):
+                    self._end_turn()
+            case AttemptStarted():
+                self._begin_attempt(record, argv)
+            case records.LogEnded() if self.running:
+                self.running.log_problem = record.problem
+                self.running.meter.log_is_whole = not record.problem
+            case records.OutputEnded() if self.running:
+                if not record.whole or self.running.size < record.size:
+                    self._lose_output(self.running)
+            case records.WeakVerdict() if self.running:
+                self.running.has_weak_verdict = True
+            case AttemptEnded() if self.running:
+                self._end_attempt(self.running, record)
+            case RollingBack() | RolledBack():
+                self._roll_back(is_done=isinstance(record, RolledBack))
+            case CheckStarted(kind="command"):
+                self.files.begin_check()
+            case CheckEnded():
+                self.checks.append(record.check)
+                self._round.append(record.check)
+            case records.Checked():
+                self.attempts[-1] = replace(
+                    self.attempts[-1], verification=Verification(tuple(self._round), record.data)
+                )
+                self.files.made_by_checks.update(record.made)
+                self.files.before_checks = None
+                self.previous_step = None
+            case records.Snapshotted():
+                self._compare(record)
+                self.files.apply(record)
+            case records.WorktreePlanned() if self.start.inherited or self.attempts:  # The earlier work is not in it.
+                self._ledger = replace(self._ledger, unreliable=True)
+                self.files.apply(record)
+            case records.WorktreePlanned() | records.WorktreeSetUp() | records.WorktreeSaved():
+                self.files.apply(record)
+            case records.Warned():
+                self.warnings.append(record.text)
+            case RunEnded():
+                self.result = record.result
+        return [record] if isinstance(record, Event) else []
+
+    def _begin(self, start: RunStarted) -> None:
+        if start.inherited:
+            self.has_inherited = True
+            self._ledger = replace(start.inherited, open={}, cut_short=True)
+            self._calls = CallLog(start.inherited)
+            self._inherited_usage = start.inherited.usage
+        if self.attempts or self.running:
+            self._resume(start)
+        self.start = start
+        self.targets = targets(start.job)
+        self.before_start = len(self.attempts) + bool(self.running)
+        self.just_resumed = True
+        self.previous_step = None
+        self.rollback_failed = False
+        self.warnings = []
+        self.result = None
+
+    def _resume(self, start: RunStarted) -> None:
+        last = self.attempts[-1] if self.attempts and not self.running else None
+        had_failed = self.result is not None and self.result.status == "failed"
+        # Whether a limit still holds is for the shared cooldowns to say, not for an old attempt.
+        was_limited = last is not None and last.action is Action.COOL_DOWN
+        if had_failed or was_limited or targets(start.job) != self.targets:
+            self.first_counted_attempt = len(self.attempts) + bool(self.running)
+        if self.files.before_checks:  # The user may have mended the work since its check was interrupted.
+            self.files.is_current = False
+        if not last or last.undone:  # Once its work is rolled back, a check could pass with nothing done.
+            return
+        if last.verification and (last.failure or start.job.verify != self.start.job.verify):
+            self.attempts[-1] = replace(last, verification=None)  # The user may have mended it since.
+            self.files.is_current = False
+
+    def _begin_attempt(self, started: AttemptStarted, argv: Sequence[str]) -> None:
+        harness = harnesses.get(started.harness)
+        policy = self.start.policy
+        prices = self._prices
+        if prices is None and policy.max_cost is not None:
+            prices = prices_of(policy.prices)
+        before = None
+        if harness.cumulative_tokens:
+            resumed = started.launch.resume
+            before = self._session_totals.get(resumed, Usage(complete=False)) if resumed else Usage()
+        meter = Meter(started.model, started.at, prices, before)
+        shape_is_checked = self.start.job.schema is not None
+        protocol = Protocol(harness, argv, self._ledger.call_summary(), shape_is_checked)
+        self.running = RunningAttempt(started, argv, protocol, self._calls, meter, Repeats(policy.max_repeats))
+        if self.start.two_way:  # A prompt can start a new session.
+            self.running.forks = True
+        self.files.is_current = False
+        self.files.before_checks = None
+        self.previous_step = None
+        self.just_resumed = False
+
+    def _end_attempt(self, running: RunningAttempt, ended: AttemptEnded) -> None:
+        protocol = running.protocol
+        attempt = ended.attempt
+        began = attempt.state != "not_started"
+        if began and protocol.state == "not_started":
+            self._lose_output(running)
+        log = protocol.harness.session_log
+        may_hide_calls = bool(began and running.log_problem and log and log.hides_calls)
+        ledger = self.ledger
+        self._ledger = replace(
+            ledger,
+            effects=ledger.effects or may_hide_calls,
+            cut_short=ledger.cut_short or attempt.state == "running" or may_hide_calls,
+            last_message=clip(protocol.text) or ledger.last_message,
+        )
+        if protocol.text or attempt.succeeded:
+            self.text = protocol.text
+        if protocol.usage:
+            self._session_totals[protocol.session_id] = protocol.usage
+        if not self._session_totals.get(protocol.session_id) and not running.started.launch.resume:
+            self._session_totals[protocol.session_id] = Usage()
+        usage = running.final_usage(attempt.state)
+        self.attempts.append(
+            AttemptRecord(
+                running.started.launch,
+                attempt,
+                asked_for=running.started.model,
+                forked=running.forks,
+                worked=bool(protocol.calls or protocol.text),
+                worked_for=ended.worked_for,
+                changed=running.had_effects or running.is_in_a_call or may_hide_calls,
+                repeated=running.repeats.calls,
+                usage=Usage(complete=False) if began and not usage else usage,
+                unpriced=running.meter.unpriced,
+                log_problem=running.log_problem,
+                has_weak_verdict=running.has_weak_verdict,
+                is_being_updated=is_being_updated(attempt, self.attempts[self.first_counted_attempt :]),
+            )
+        )
+        self.running = None
+        self._awaits_snapshot = self.files.first is not None
+
+    def _end_turn(self) -> None:
+        """The next has a ladder and a ledger of its own."""
+        self.turns.append(self.attempts[-1])
+        self.first_counted_attempt = len(self.attempts)
+        self._ledger = Ledger()
+        self._calls = CallLog()
+
+    def _compare(self, note: records.Snapshotted) -> None:
+        """A snapshot that follows an attempt shows what it did, whatever its calls seemed to do."""
+        before = self.files.latest
+        follows_an_attempt = self._awaits_snapshot
+        self._awaits_snapshot = False
+        if not follows_an_attempt or not before or not note.snapshot:
+            return
+        changed = note.snapshot.differs_from(before)
+        self.attempts[-1] = replace(self.attempts[-1], changed=changed)
+        if changed:
+            self._ledger = replace(self._ledger, effects=True)
+
+    def _roll_back(self, is_done: bool) -> None:
+        self.rollback_failed = not is_done
+        self.files.is_current = False
+        self.attempts = [replace(each, undone=True) for each in self.attempts]
+        self._ledger = replace(self._ledger, unreliable=True)
+        if is_done:
+            self._ledger = Ledger(rolled_back=True)
+            self._calls = CallLog()
+
+    def _lose_output(self, running: RunningAttempt) -> None:
+        """Anything may have happened in the part that is gone."""
+        self._ledger = replace(self._ledger, effects=True, unreliable=True)
+        self.damaged.append(running.started.number)
