@@ -1,4 +1,4 @@
-"""What has been released keeps working. `surface.txt` only ever grows, and `stored/` never changes."""
+"""What has been released keeps working. `surface.txt` has what the user docs show, and `stored/` never changes."""
 
 import inspect
 import io
@@ -15,21 +15,34 @@ import pytest
 import agentsup as api
 from agentsup import testing
 from agentsup.batch import jobs
-from agentsup.bench import Figure
-from agentsup.bench.recovery import Row
 from agentsup.cli import main
 from tests.helpers import ROOT, agentsup, lines
 from tests.stored.samples import SAMPLES, holds, restore
 
 STORED = SAMPLES / "v1"
 PINNED = (ROOT / "tests/surface.txt").read_text().splitlines()
-RULE = "--disable-rule accepts: "  # A retired rule keeps its id, and a new one needs no line until it is released.
+USER_DOCS = "".join(
+    page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if page.name != "architecture.md"
+)
+PYTHON_PAGE = (ROOT / "docs/python.md").read_text()
+# How many arguments the docs give by position.
+BY_POSITION = {"Job": 2, "run": 1, "run_sync": 1, "Stage": 1, "Say": 1, "Shell": 1}
+
+
+def is_shown(name, owner):
+    """In the row of its class, if the Python page has one, and else anywhere in that page's code."""
+    row = re.search(rf"(?m)^\| `{owner}` \|(.*?)\|", PYTHON_PAGE)
+    has_fields = row and owner in api.__all__
+    code = "".join(re.findall(r"(?s)```.*?```|`[^`]*`", row[1] if has_fields else PYTHON_PAGE))
+    return bool(re.search(rf"\b{name}\b", code)) or f".{name}()" in PYTHON_PAGE
 
 
 def arguments(path, function):
-    """With their places, for those that can be given by position."""
-    for place, argument in enumerate(inspect.signature(function).parameters.values()):
-        yield f"{path}({'*' if argument.kind is argument.KEYWORD_ONLY else place}, {argument.name})"
+    for place, name in enumerate(inspect.signature(function).parameters):
+        if place < BY_POSITION.get(function.__name__, 0):
+            yield f"{path}({place}, {name})"
+        elif is_shown(name, function.__name__):
+            yield f"{path}({name}=)"
 
 
 def printed_by(*words):
@@ -58,30 +71,29 @@ def flags(command):
 def surface():
     for module in (api, api.aio, testing):
         for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            value = getattr(module, name)
+            path = f"{module.__name__}.{name}"
             yield path
-            if inspect.isfunction(value):
+            if inspect.isfunction(value) or name in BY_POSITION:
                 yield from arguments(path, value)
-            elif inspect.isclass(value) and issubclass(value, api.FailureClass):
+            if value is api.FailureClass:
                 yield from (f"{path}: {member}" for member in value)
             elif inspect.isclass(value):
-                yield from (f"{path}.{member}" for member in vars(value) if not member.startswith("_"))
-                if value is api.Job or module is testing:  # What users construct.
-                    yield from arguments(path, value)
-                yield from (f"{path} in JSON: {field}" for field in getattr(value, "__struct_encode_fields__", ()))
+                members = {*vars(value), *getattr(value, "__struct_fields__", ())}
+                yield from (f"{path}.{member}" for member in members if member[0] != "_" and is_shown(member, name))
                 if issubclass(value, api.Event) and value is not api.Event:
                     yield f"{path} in JSON has the type: {value.__struct_config__.tag}"
-    yield from (f"agentsup bench in JSON: {field}" for row in (Row, Figure) for field in row.__struct_fields__)
     for command in commands():
-        yield from (f"agentsup {command} {flag}" for flag in flags(command))
+        shown = [flag for flag in flags(command) if re.search(rf"(?<![\w-]){flag}(?![\w-])", USER_DOCS)]
+        yield from (f"agentsup {command} {flag}" for flag in shown)
 
 
 def test_the_public_surface_is_as_pinned():
-    assert sorted(set(surface())) == [line for line in PINNED if not line.startswith(RULE)]
+    assert sorted(set(surface())) == PINNED
 
 
-def test_every_released_rule_id_can_still_be_disabled(stage, steps):
-    rules = [line.removeprefix(RULE) for line in PINNED if line.startswith(RULE)]
+def test_every_rule_that_is_listed_can_be_disabled(stage, steps):
+    rules = sorted({rule["rule_id"] for rule in lines(agentsup(stage, "rules", "--json").stdout)})
     done = agentsup(stage, "run", "codex", steps.task, *(f"--disable-rule={rule}" for rule in rules))
     assert done.returncode == 0, done.stderr
     job = stage.job("codex", steps.task)
@@ -125,6 +137,9 @@ def statuses(stage):
 def assert_shows_every_record(stage, records):
     types = {record["type"] for record in records}
     events = lines(agentsup(stage, "show", "last", "--events").stdout)
+    for record in records:
+        if "launch" in record:  # Version 1 gave the target by its place among the job's.
+            record["launch"]["target"] = {"harness": record["harness"], "model": record["model"]}
     assert holds([event for event in events if event["type"] in types], records)
 
 

@@ -10,10 +10,11 @@ import pytest
 import agentsup as api
 import agentsup_harnesses as harnesses
 from agentsup import testing
-from agentsup.cli import COMMANDS, settings
-from agentsup.decide.table import POLICY
+from agentsup.cli import COMMANDS
+from agentsup.decide.table import CLASSES, failure_from
+from agentsup.options import OPTIONS
 from agentsup.testing import Crash, Say, Shell
-from agentsup_harnesses.verdict.failures import failure
+from agentsup_harnesses.verdict.failures import Finding
 from tests.helpers import ROOT, agentsup, git, in_turn, lines
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
@@ -109,19 +110,19 @@ def test_the_example_jobs_and_config_are_accepted(stage):
 def test_the_table_of_classes():
     expected = {
         cls: [f.message[:-1], "yes" if f.retryable else "no", response.action.value, str(response.exit_code)]
-        for cls, response in POLICY.items()
-        if (f := failure(cls, ""))
+        for cls, response in CLASSES.items()
+        if (f := failure_from(Finding(cls, "")))
     }
     assert table("recovery.md", "Class") == expected
 
 
 def test_the_tables_of_commands_and_options():
     assert list(table("commands.md", "Command")) == list(COMMANDS)
-    options = {flag[2:].replace("-", "_"): row[0] for flag, row in table("commands.md", "Option").items()}
-    assert list(options) == list(settings.OPTIONS)
+    defaults = {flag[2:].replace("-", "_"): row[0] for flag, row in table("commands.md", "Option").items()}
+    assert sorted(defaults) == sorted(name for name, option in OPTIONS.items() if option.section)
     for name in api.Policy.__struct_fields__:
         if default := getattr(api.Policy(), name):
-            assert settings.OPTIONS[name].convert(options[name]) == default
+            assert OPTIONS[name].kind.parse(defaults[name]) == default
 
 
 def test_the_python_page_has_the_whole_api():

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .events import Call, CallKind, Outcome
-from .parsing.cuts import after_cut, before_cut, start_of
+from .parsing.cuts import ends_of, start_of
 
 MAX_DETAIL = 2000
 MAX_OUTPUT = 4000
@@ -32,13 +32,8 @@ _SANDBOX_FAILED = (
 
 
 def clip(output: str) -> str:
-    """The start and the end of a call's output."""
-    if len(output) <= MAX_OUTPUT:
-        return output
-    half = MAX_OUTPUT // 2
-    start = before_cut(output[:half])
-    end = after_cut(output[-half:])
-    return f"{start}\n[{len(output) - len(start) - len(end)} characters left out]\n{end}"
+    """As much of a call's output as an event holds."""
+    return ends_of(output, MAX_OUTPUT)
 
 
 def sandbox_failed(call: Call, output: str) -> bool:
@@ -63,13 +58,6 @@ def may_change_state(call: Call) -> bool:
     parts = [part.strip() for part in re.findall(_PART, command) if part.strip()]
     only_reads = all(re.match(rf"(?:{_READERS})(?:\s|$)", part) for part in parts)
     return not only_reads or bool(re.search(f"{_WRITES}|{_HIDES_QUOTES}", command))
-
-
-class RepeatedReplies(Struct, frozen=True):
-    """The calls of the latest reply, and how many replies in a row have made just those, with the same results."""
-
-    calls: tuple[Call, ...] = ()
-    times: int = 0
 
 
 class CallSummary(Struct, frozen=True):

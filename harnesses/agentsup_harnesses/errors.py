@@ -23,10 +23,11 @@ class Unrepeatable(UsageError):
     """A command line that would work once, but not on a second attempt. `wrap` runs it unchanged."""
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
+def unknown(what: str, name: str, known: Iterable[str], listed_by: str | None = None) -> UsageError:
+    """`listed_by` is the command to name, if there are too many choices for a hint."""
     from difflib import get_close_matches
 
     choices = list(known)
+    hint = f"`{listed_by}` lists them" if listed_by else f"choose from {', '.join(choices)}"
     close = get_close_matches(name[:100], choices, 1)
-    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
-    return UsageError(f"unknown {what} {name[:100]!r}", hint)
+    return UsageError(f"unknown {what} {name[:100]!r}", f"did you mean {close[0]!r}?" if close else hint)

@@ -103,10 +103,3 @@ class UsageReported(Event, frozen=True):
 
 class TurnEnded(Event, frozen=True):
     ok: bool
-
-
-class Working(Event, frozen=True):
-    """Progress with nothing to report, such as reasoning. It feeds the watchdog and goes no further."""
-
-
-WORKING = (Working(),)

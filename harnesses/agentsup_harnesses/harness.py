@@ -1,25 +1,38 @@
 """What the supervisor needs to know of a CLI. A new CLI fills in one `Harness`."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from pathlib import PurePath
+from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from .calls import RepeatedReplies
 from .conversation import Conversation
 from .errors import Unrepeatable, UsageError
-from .events import Call, Event, Usage
+from .events import Call
 from .parsing.command_lines import Args
 from .parsing.lines import Json
-from .session_log import RequestUsage, SessionLog
-from .verdict.evidence import Ending, Evidence, Exit, Standstill, StoppedBy, is_generic, last_error, stated_in, without
-from .verdict.rules import Rules
+from .reader import Reader
+from .session_log import SessionLog
+from .verdict.evidence import StoppedBy
+from .verdict.rules import ENDINGS, Rule, Rules, table
 
 Access = Literal["read", "edit", "full"]
 _MAX_PREFIX = 200
+
+
+class Home(Struct, frozen=True):
+    """The folder in which a CLI keeps its settings."""
+
+    usual: str  # Below the user's home.
+    variable: str  # The one that moves it.
+    below_variable: str = ""
+
+    def path(self, env: Mapping[str, str], cwd: str) -> PurePath:
+        """A CLI takes a relative path to start at its working directory."""
+        if env.get(self.variable):
+            return PurePath(cwd, env[self.variable], self.below_variable)
+        return PurePath(cwd, env.get("HOME", ""), self.usual)
 
 
 class AttemptRequest(Struct, frozen=True, kw_only=True):
@@ -62,61 +75,6 @@ class Invocation(Struct, frozen=True):
     files: Mapping[
         str, str
     ] = {}  # The text of those that the arguments name, by their name in `AttemptRequest.folder`.
-
-
-class Reader(ABC):
-    """Turns one process's lines into events, and gathers the evidence for its verdict."""
-
-    wire: ClassVar[Any]  # A union of tagged structs, in which every field has a default.
-    filler: ClassVar[tuple[bytes, ...]] = ()  # How the many lines start that only show work. They are not decoded.
-    chores: ClassVar[tuple[str, ...]] = ()  # The tools that only plan or delegate. Their success is no work.
-    noise: ClassVar[str] = "(?i:warn)"  # How the lines on stderr start that never say why the CLI ended.
-    error_start: ClassVar[str] = "Error: "  # How its own error lines on stderr start.
-
-    def __init__(self, args: Sequence[str], open_calls: Mapping[str, Call]) -> None:
-        self.args = args
-        self.open_calls = open_calls  # By id; the protocol keeps it up to date.
-        self.report = Evidence()  # What the latest terminal event or retry notice said.
-        self.warnings: list[str] = []
-        # For a stream that shows a reply before the session log does: how many, and a lower bound of their usage.
-        self.replies = 0
-        self.at_least = Usage()
-        self.answered_itself = False  # A command of the CLI's own did the work, so the model owes no answer.
-        self.shape_is_checked = False  # By the caller, for whom an answer of the wrong shape still ends a turn.
-        self.may_be_in_a_call = False  # For a CLI that reports a call only once it has ended.
-        self.repeated_replies = RepeatedReplies()  # For a CLI that goes round in circles even though its calls succeed.
-        self.requests: list[RequestUsage] = []  # With `usage_in_stream`: those that nobody has taken yet.
-
-    @abstractmethod
-    def read(self, line: Any) -> Sequence[Event]: ...
-
-    def lost_line(self) -> None:  # noqa: B027
-        """A line was too long to read."""
-
-    def hear_stderr(self, stderr: str) -> None:  # noqa: B027
-        """stderr has grown while the CLI runs. This is its start and its end."""
-
-    def standstill(self) -> Standstill | None:
-        return None
-
-    def owes_a_turn(self, exit: Exit) -> bool:
-        """Whether the agent left the rest of its work to a later turn, which never came."""
-        return False
-
-    def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
-        if ending == "failed" and is_generic(self.report.words):
-            return self._explained_by(last_error(self.error_start, stderr))
-        if ending in ("completed", "failed", "stalled"):
-            return self.report
-        return Evidence(words=without(self.noise, stderr))
-
-    def _explained_by(self, error: str) -> Evidence:
-        """The report, with the cause that it did not give."""
-        if not error:
-            return self.report
-        cause = stated_in(error)
-        status = self.report.status or cause.status
-        return replace(self.report, words=cause.words, status=status, codes=self.report.codes + cause.codes)
 
 
 class Unsupervised(Exception):
@@ -166,6 +124,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     programs: tuple[str, ...]  # Its names on PATH; the first is the one that is run.
     package: str | None = None  # On npm.
     tested: str | None = None  # The version that the live tests drive.
+    home: Home | None = None
     invoke: Callable[[AttemptRequest], Invocation]
     reader: type[Reader]
     rules: Rules = {}
@@ -182,6 +141,13 @@ class Harness(Struct, frozen=True, kw_only=True):
     session_log: SessionLog | None = None
     usage_in_stream: bool = False  # The stream has each request's, so a cap on spending needs no session log.
     call_process: CallProcess | None = None  # Without it, a crash ends the calls in flight too.
+
+    def rule_id(self, rule: Rule) -> str:
+        """As a failure names it, and as `--disable-rule` takes it."""
+        return f"{self.name}/{rule.id}"
+
+    def rule_ids(self) -> list[str]:
+        return list(dict.fromkeys(self.rule_id(rule) for ending in ENDINGS for rule in table(self.rules, ending)))
 
 
 def is_configured(request: AttemptRequest, pattern: str) -> bool:

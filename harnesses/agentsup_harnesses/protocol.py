@@ -11,14 +11,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from . import events as ev
-from .calls import CallSummary, RepeatedReplies, sandbox_failed
+from .calls import CallSummary, sandbox_failed
 from .harness import Access, Harness
+from .parsing.cuts import ends_of
 from .parsing.lines import MAX_LINE, Lines, decode_lines
-from .session_log import RequestUsage
-from .verdict.evidence import Ending, Evidence, Exit, Sign, Standstill, ends_of, past_gateway
-from .verdict.failures import Failure, FailureClass, failure
+from .reader import WORKING, AnsweredItself, CallMayBeOpen, Hint, ReplyBegan, Reported, Working
+from .verdict.evidence import MAX_WORDS, Ending, Evidence, Exit, Sign, Standstill, past_gateway
+from .verdict.failures import FailureClass, Finding
 from .verdict.resets import reset_time, zone_of_process
-from .verdict.rules import Strength, strongest
+from .verdict.rules import Strength, strongest, table
 
 State = Literal["not_started", "running", "completed", "failed"]
 
@@ -38,10 +39,10 @@ _MAX_CALLS_KEPT = 500
 
 
 class Verdict(Struct, frozen=True):
-    """No failure in any state but `completed` means that the attempt was cancelled."""
+    """With no finding, the turn has succeeded if it is `completed`, and was cancelled otherwise."""
 
     state: State
-    failure: Failure | None
+    finding: Finding | None
     warnings: tuple[str, ...] = ()
     words: str = ""  # The CLI's own, unredacted. They are never stored.
     weak: bool = False  # The class rests on wording that could mean something else, so it sets no cooldown.
@@ -67,12 +68,17 @@ class Protocol:
         self.session_id: str | None = None
         self.usage: ev.Usage | None = None
         self.progress = 0  # It grows whenever there is a sign of work going on.
-        self.calls = 0
+        self.has_calls = False
+        self.replies = 0  # If the stream tells them apart.
         self.background = 0  # Tasks and wakeups, each of which leads to another turn.
         self.skipped = 0  # Unknown events, and lines that are not JSON.
         self._call_summary = earlier
-        self._reader = harness.reader(args, self.open_calls)
-        self._reader.shape_is_checked = shape_is_checked
+        self._shape_is_checked = shape_is_checked
+        self._reader = harness.reader(args, self.open_calls, shape_is_checked)
+        self._report = Evidence()
+        self._usage_at_least = ev.Usage()
+        self._answered_itself = False
+        self._call_may_be_open = False
         self._lines = Lines()
         self._message = StringIO()
         self._message_open = False
@@ -92,14 +98,9 @@ class Protocol:
         return self._message.getvalue()
 
     @property
-    def replies(self) -> int:
-        """How many the stream has shown, if it tells them apart."""
-        return self._reader.replies
-
-    @property
     def usage_so_far(self) -> ev.Usage | None:
         """The latest report or, during a turn, as much as the stream has shown."""
-        at_least = self._reader.at_least
+        at_least = self._usage_at_least
         if at_least.input_tokens <= (self.usage.input_tokens if self.usage else 0):
             return self.usage
         reported = self.usage or ev.Usage()
@@ -111,28 +112,18 @@ class Protocol:
         call_summary = self._call_summary
         for call in (*self.open_calls.values(), *self.hidden_calls.values()):
             call_summary = call_summary.after(call, "unknown")
-        return replace(call_summary, effects=True) if self._reader.may_be_in_a_call else call_summary
+        return replace(call_summary, effects=True) if self._call_may_be_open else call_summary
 
     @property
     def is_in_a_call(self) -> bool:
-        """Or may be."""
-        return bool(self.open_calls or self.hidden_calls or self._reader.may_be_in_a_call)
-
-    @property
-    def repeated_replies(self) -> RepeatedReplies:
-        return self._reader.repeated_replies
+        """Whether a call is open, or may be."""
+        return bool(self.open_calls or self.hidden_calls or self._call_may_be_open)
 
     def standstill(self) -> Standstill | None:
         return self._reader.standstill()
 
     def hear_stderr(self, stderr: str) -> None:
         self._reader.hear_stderr(stderr)
-
-    def take_requests(self) -> list[RequestUsage]:
-        """Those that the stream has told of since the last time."""
-        requests = self._reader.requests
-        self._reader.requests = []
-        return requests
 
     def feed(self, chunk: bytes) -> list[ev.Event]:
         skipped_before = self._lines.skipped
@@ -149,7 +140,7 @@ class Protocol:
             self.hidden_calls.pop(event.call.id, None)
             self._end_call(event)
         else:
-            self.calls += 1
+            self.has_calls = True
             self.hidden_calls[event.call.id] = event.call
         self.progress += 1
 
@@ -168,11 +159,14 @@ class Protocol:
                     self.skipped += 1
                     continue
                 events = self._reader.read(line)
-                if events is ev.WORKING:
+                if events is WORKING:
                     self._advance()
                     continue
                 for event in events:
-                    self._apply(event)
+                    if isinstance(event, Hint):
+                        self._take_hint(event)
+                    else:
+                        self._apply(event)
                 batch += events
         return batch
 
@@ -180,6 +174,20 @@ class Protocol:
         self._latest = "event"
         if not self._insisting:
             self.progress += 1
+
+    def _take_hint(self, hint: Hint) -> None:
+        if type(hint) is ReplyBegan:
+            self.replies += 1
+            self._usage_at_least += hint.usage
+            self._advance()
+        elif type(hint) is Working:
+            self._advance()
+        elif type(hint) is Reported:
+            self._report = hint.evidence
+        elif type(hint) is CallMayBeOpen:
+            self._call_may_be_open = hint.is_possible
+        elif type(hint) is AnsweredItself:
+            self._answered_itself = True
 
     def _apply(self, event: ev.Event) -> None:
         if type(event) is ev.Retrying:
@@ -213,7 +221,7 @@ class Protocol:
         self._advance()
 
     def _start_call(self, call: ev.Call) -> None:
-        self.calls += 1
+        self.has_calls = True
         self._message_open = False
         self._answered = False
         self._insisting = (call.name, call.detail) in self._denied
@@ -224,7 +232,7 @@ class Protocol:
 
     def _end_call(self, event: ev.CallEnded) -> None:
         call = event.call
-        self.calls += 1
+        self.has_calls = True
         self.open_calls.pop(call.id, None)
         is_a_chore = event.outcome == "ok" and call.name in self._reader.chores
         if not is_a_chore:
@@ -261,14 +269,14 @@ class Protocol:
         if state == "completed" and not exit.lives_on and self._reader.owes_a_turn(exit):
             state = "running"
         verdict = self._judge(state, exit, stderr, access, disabled)
-        if exit.stopped_by and verdict.failure and verdict.failure.class_ is FailureClass.INTERRUPTED:
+        if exit.stopped_by and verdict.finding and verdict.finding.class_ is FailureClass.INTERRUPTED:
             verdict = self._judge("running", exit, stderr, access, disabled)  # The signal was ours.
         if exit.stopped_by == "cancel" and verdict.state in ("not_started", "running"):
             verdict = Verdict(verdict.state, None)
-        warnings = list(self._reader.warnings)
+        warnings = []
         if self._lines.skipped:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
-        if verdict.state == "completed" and not verdict.failure:
+        if verdict.state == "completed" and not verdict.finding:
             warnings += self._reservations(exit, stderr)
         return replace(verdict, warnings=tuple(warnings))
 
@@ -277,8 +285,7 @@ class Protocol:
     ) -> Verdict:
         ending = _ENDINGS[state, exit.stopped_by is not None]
         evidence = self._evidence(ending, exit, stderr, access)
-        prefix = f"{self.harness.name}/"
-        off = {rule.removeprefix(prefix) for rule in disabled}
+        off = {rule.id for rule in table(self.harness.rules, ending) if self.harness.rule_id(rule) in disabled}
         match = strongest(self.harness.rules, ending, evidence, exit, off)
         if not match:
             return Verdict(state, None)
@@ -288,16 +295,13 @@ class Protocol:
             resets_at = evidence.resets_at
             if not resets_at and exit.ended_at:
                 resets_at = reset_time(evidence.words, exit.ended_at, zone_of_process(exit.timezone))
-        found = failure(
-            rule.class_, prefix + rule.id, rule.source, code=match.code, resets_at=resets_at, retry=rule.retry
-        )
+        found = Finding(rule.class_, self.harness.rule_id(rule), rule.when.source, match.code, resets_at, rule.retry)
         return Verdict(state, found, words=evidence.words, weak=rule.strength is Strength.WEAK)
 
     def _evidence(self, ending: Ending, exit: Exit, stderr: str, access: Access | None) -> Evidence:
-        reported = self._reader.evidence(ending, exit, stderr)
         retrying = self._latest == "retry notice"
-        if ending == "stalled" and reported is self._reader.report and not retrying:
-            reported = Evidence()  # The CLI got past whatever it last complained of.
+        has_got_past_it = ending == "stalled" and not retrying
+        reported = self._reader.evidence(ending, exit, Evidence() if has_got_past_it else self._report, stderr)
         signs = set(reported.signs)
         if retrying:
             signs.add(Sign.RETRYING)
@@ -305,9 +309,9 @@ class Protocol:
             signs |= self._hollow(reported, access)
         elif self._lines.skipped and not exit.signal and (self._latest == "lost line" or not exit.exit_code):
             signs.add(Sign.LINE_LOST)
-        if self._reader.shape_is_checked:
+        if self._shape_is_checked:
             signs.discard(Sign.SCHEMA_UNANSWERED)
-        words = ends_of(reported.words)
+        words = ends_of(reported.words, MAX_WORDS)
         return replace(reported, words=words, status=past_gateway(reported.status, words), signs=frozenset(signs))
 
     def _hollow(self, reported: Evidence, access: Access | None) -> set[Sign]:
@@ -323,7 +327,7 @@ class Protocol:
             signs.add(Sign.SANDBOX_FAILED)
         if not self._answered and self.open_calls and not self._turn_promised:
             signs.add(Sign.BROKE_OFF)
-        if not self._answered and not self._succeeded and not self._reader.answered_itself:
+        if not self._answered and not self._succeeded and not self._answered_itself:
             signs.add(Sign.EMPTY_REPLY)
         if self._lines.skipped and Sign.SCHEMA_UNANSWERED in reported.signs:
             signs.add(Sign.LINE_LOST)
@@ -331,7 +335,7 @@ class Protocol:
 
     def _reservations(self, exit: Exit, stderr: str) -> list[str]:
         warnings = []
-        signs = self._reader.evidence("completed", exit, stderr).signs
+        signs = self._reader.evidence("completed", exit, self._report, stderr).signs
         if self._call_summary.denied or Sign.CALL_DENIED in signs:
             warnings.append("Some tool calls were denied.")
         if self._sandbox_failed or Sign.CALL_UNSTARTED in signs:

@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from glob import escape
-from pathlib import PurePath
 from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
@@ -121,8 +119,8 @@ class SessionLog(Struct, frozen=True, kw_only=True):
     """Where a CLI logs a session, and how to read that. Files are given as glob patterns."""
 
     parser: type[LogParser]
-    # From the environment, the working directory and a session's id. They are searched until one is found.
-    files: Callable[[Mapping[str, str], str, str], Sequence[str]]
+    # From a session's id, and relative to the CLI's home. They are searched until one is found.
+    files: Callable[[str], Sequence[str]]
     # From a session's id: files that can appear at any time, relative to the folder of the one that was found.
     beside: Callable[[str], Sequence[str]] = lambda session_id: ()
     # From the native arguments and the environment: the flag or variable that keeps the CLI from logging.
@@ -130,8 +128,3 @@ class SessionLog(Struct, frozen=True, kw_only=True):
     # Whether a name stands for a model that only the log will name, so that its price cannot be known up front.
     is_alias: Callable[[str], bool] = lambda model: False
     hides_calls: bool  # The stream omits some calls, so without the log something may have happened.
-
-
-def folder_pattern(cwd: str, *parts: str) -> str:
-    """A pattern for just this folder. A CLI takes a relative one to start at its working directory."""
-    return escape(str(PurePath(cwd, *parts)))

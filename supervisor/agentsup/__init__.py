@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         Usage,
         UsageReported,
     )
-    from agentsup_harnesses.verdict.failures import Failure, FailureClass
+    from agentsup_harnesses.verdict.failures import FailureClass
 
     from . import aio
     from .api import run, run_sync
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
         RunStarted,
         Waiting,
     )
-    from .job import Job, Policy
-    from .result import Attempt, ChangedFile, Changes, CheckResult, Result, RunFailed
+    from .options import Job, Policy
+    from .result import Attempt, ChangedFile, Changes, CheckResult, Failure, Result, RunFailed
     from .store.home import StoreError
 else:
 
@@ -50,7 +50,7 @@ else:
             return import_module(".aio", __name__)
         if name in __all__:
             shared = [f"agentsup_harnesses.{module}" for module in ("errors", "events", "verdict.failures")]
-            for module in (*shared, ".job", ".result", ".events", ".store.home", ".api"):
+            for module in (*shared, ".options", ".result", ".events", ".store.home", ".api"):
                 names = vars(import_module(module, __name__))
                 if name in names:
                     return names[name]

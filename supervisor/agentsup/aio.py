@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from .api import Handover, OnEvent, RunThread, Work, call_each, new_run
-from .job import Job, Policy
+from .options import Job, Policy
 from .result import Result
 
 __all__ = ["run"]

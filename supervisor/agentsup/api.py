@@ -22,7 +22,7 @@ from agentsup_harnesses.events import Event
 from .engine.admission import admit
 from .engine.delivery import Consumer
 from .engine.loop import supervise
-from .job import Job, Policy
+from .options import Job, Policy
 from .result import Result
 from .store import home
 from .store.runs import OwnedRun

@@ -1,6 +1,5 @@
 """What the supervisor itself reports. These events are also records of a run's journal."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct, field
@@ -9,16 +8,17 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.calls import CallSummary
 from agentsup_harnesses.events import Call, Event, Outcome, Usage
 
-from .job import Job, Policy, Target
+from .job import Target
+from .options import Job, Policy
 from .result import Attempt, CheckKind, CheckResult, Result, Rung
 
 
 class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
-    """Make an attempt."""
+    """The step that makes an attempt."""
 
     rung: Rung
     reason: str
-    target: int = 0  # 0 is the job's own; the fallbacks follow.
+    target: Target
     step: int = 0  # How far up its ladder this target is.
     resume: str | None = None
     safer: bool = False
@@ -26,9 +26,10 @@ class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
     delay: float = 0.0
     set_aside: str | None = None  # A session to go back to, unless this new one does better.
 
-    def keeps_history(self, targets: Sequence[Target]) -> bool:
+    @property
+    def keeps_history(self) -> bool:
         """Whether the agent is sure to have its session's earlier messages."""
-        return bool(self.resume) and harnesses.get(targets[self.target].harness).resume_is_sure
+        return bool(self.resume) and harnesses.get(self.target.harness).resume_is_sure
 
 
 class RecordedCall(Struct, frozen=True, gc=False, tag="call_ended"):

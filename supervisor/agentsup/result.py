@@ -3,13 +3,13 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.protocol import State
 from agentsup_harnesses.verdict.evidence import StoppedBy
-from agentsup_harnesses.verdict.failures import Failure
+from agentsup_harnesses.verdict.failures import FailureClass, RuleSource
 
 Status = Literal["succeeded", "failed", "cancelled"]
 Rung = Literal[
@@ -23,6 +23,34 @@ Rung = Literal[
 ]
 CheckKind = Literal["command", "protect", "schema"]
 FileStatus = Literal["added", "modified", "deleted"]
+
+# What agentsup itself has met, where a failure does not come from a CLI's output.
+Obstacle = Literal[
+    "not_found",
+    "session_held",
+    "refused",
+    "workspace",
+    "setup",
+    "session_lost",
+    "check_cannot_start",
+    "disk_full",
+    "cooling",
+    "no_price",
+    "no_usage",
+]
+
+
+class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Why an attempt or a run failed. It holds no output of the CLI's, so it is safe to post anywhere."""
+
+    class_: FailureClass = field(name="class")
+    message: str
+    retryable: bool
+    resets_at: datetime | None
+    code: str | None
+    rule_id: str
+    source: RuleSource
+    obstacle: Obstacle | None = None
 
 
 class Attempt(Struct, frozen=True, kw_only=True):

@@ -6,8 +6,7 @@ import msgspec
 import pytest
 import trio
 
-from agentsup import CheckStarted, Policy, UsageError, run_sync
-from agentsup.cli import settings
+from agentsup import CheckStarted, Policy, UsageError, run_sync, values
 from agentsup.engine.admission import admit
 from agentsup.engine.loop import supervise
 from agentsup.engine.work import schemas
@@ -219,13 +218,13 @@ def test_a_bad_schema_is_refused_before_anything_starts(stage, schema, problem):
 def test_a_malformed_schema_file_is_refused_with_the_place_and_a_remedy(tmp_path, content, problem, hint):
     (tmp_path / "schema.json").write_text(content)
     with pytest.raises(UsageError, match=problem) as caught:
-        schemas.described(settings.schema(str(tmp_path / "schema.json")))
+        schemas.described(values.SCHEMA.parse(str(tmp_path / "schema.json")))
     assert hint in caught.value.hint
 
 
 def test_a_schema_in_place_of_its_file_is_refused_as_such():
     with pytest.raises(UsageError, match="name of a file"):
-        settings.schema(json.dumps(SCHEMA))
+        values.SCHEMA.parse(json.dumps(SCHEMA))
 
 
 def answering(stage, answer):

@@ -96,3 +96,9 @@ def test_a_clock_at_the_end_of_time_is_refused(stage, ended_at):
     case.write_text(json.dumps(json.loads(case.read_text()) | {"ended_at": ended_at}))
     done = agentsup(stage, "replay", "case")
     assert done.returncode == 2 and "ended_at" in done.stderr
+
+
+def test_replay_takes_the_id_of_a_job_as_show_does(stage, steps):
+    (stage.project / "jobs.jsonl").write_text(json.dumps({"id": "lint", "harness": "codex", "prompt": steps.task}))
+    assert agentsup(stage, "batch", "jobs.jsonl").returncode == 0
+    assert json.loads(agentsup(stage, "replay", "lint", "--json").stdout)["text"] == steps.answer

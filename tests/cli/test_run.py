@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentsup import UsageError
-from agentsup.cli import COMMANDS, settings
+from agentsup import UsageError, options, values
+from agentsup.cli import COMMANDS
+from agentsup.options import OPTIONS
 from agentsup.testing import Crash, HttpError, Say, UsageLimit
 from tests.helpers import (
     AGENTSUP,
@@ -194,7 +195,7 @@ def test_a_mistyped_key_is_named_with_the_nearest(stage):
     ("text", "seconds"), [("90", 90), ("90s", 90), ("15m", 900), ("1h30m", 5400), ("1.5H", 5400), ("20ms", 0.02)]
 )
 def test_durations(text, seconds):
-    assert settings.duration(text) == seconds
+    assert values.TIME.parse(text) == seconds
 
 
 VALUES = st.recursive(
@@ -202,10 +203,10 @@ VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from(list(settings.OPTIONS)), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from(list(OPTIONS)), VALUES, max_size=2))
 def test_any_setting_is_taken_or_named(raw):
     try:
-        assert settings.convert(raw, "here").keys() <= raw.keys()
+        assert options.convert(raw, "here", OPTIONS).keys() <= raw.keys()
     except UsageError as error:
         assert any(key in str(error) for key in raw)
 

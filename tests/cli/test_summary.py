@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from agentsup.batch.common import JobStatus
+from agentsup.batch.outcomes import JobStatus
 from agentsup.cli.summary import Summary
 from agentsup.cli.views import markdown
 from agentsup.cli.views.report import Fact, Report

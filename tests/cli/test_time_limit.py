@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agentsup.job import Policy
+from agentsup.options import Policy
 from agentsup.testing import Crash
 from agentsup.wrap.command import TimeLimit, without_timeouts
 from agentsup_harnesses.harness import Unsupervised

@@ -11,13 +11,13 @@ import agentsup_harnesses as harnesses
 from agentsup import Attempt, CheckResult, Job, Policy, Result, Usage, events
 from agentsup.cli.views import closing, wording
 from agentsup.cli.views.story import Story
-from agentsup.decide.table import hint_for
+from agentsup.decide.table import hint_for, own_failure
 from agentsup.engine.machine import request
 from agentsup.events import Launch
+from agentsup.history.usage import cost_of_run
 from agentsup.job import Target
 from agentsup.testing import HttpError, Say, Shell
 from agentsup_harnesses.events import Call, CallEnded, UsageReported
-from agentsup_harnesses.verdict.failures import FailureClass, failure
 from tests.helpers import FIXTURES, agentsup, finish, in_turn, script, start, until_busy
 
 NOW = datetime.now(UTC)
@@ -29,7 +29,7 @@ def attempt(usage):
 
 def story_of(job):
     story = Story(verbose=False)
-    launch = Launch(rung="initial", reason="")
+    launch = Launch(rung="initial", reason="", target=Target("codex"))
     started = events.AttemptStarted(number=1, rung="initial", harness=job.harness, model=None, at=NOW, launch=launch)
     list(story.tell([events.RunStarted(version=2, run_id="r", at=NOW, job=job, policy=Policy()), started]))
     return story
@@ -93,7 +93,7 @@ def test_the_cost_is_unknown_only_once_an_estimate_has_been_tried():
     ],
 )
 def test_a_cost_says_how_sure_it_is(usages, expected):
-    assert wording.cost(sum(usages[1:], usages[0]), [attempt(usage) for usage in usages]) == expected
+    assert wording.cost(cost_of_run(sum(usages[1:], usages[0]), [attempt(usage) for usage in usages])) == expected
 
 
 def test_the_live_view_adds_up_the_attempts_and_shows_a_check():
@@ -161,7 +161,7 @@ def test_a_hint_fits_a_failure_that_is_not_the_clis(stage, repository, options, 
 
 
 def test_a_cap_that_cannot_be_enforced_is_not_to_be_raised():
-    stopped = failure(FailureClass.BUDGET_EXCEEDED, "codex/limit/budget")
+    stopped = own_failure("no_price", "codex")
     reason = "--max-cost cannot be enforced: mine has no price"
     hint = hint_for(Result(run_id="r", status="failed", harness="codex", failure=stopped, reason=reason))
     assert "add that price" in hint
@@ -214,8 +214,8 @@ def test_doctor_fits_80_columns(stage):
 def test_only_what_was_configured_is_said_to_be_switched_off(stage, harness, path, setting):
     def switched_off():
         job = stage.job(harness, "Go.")
-        launch = Launch(rung="safer_invocation", reason="", safer=True)
-        return harnesses.get(harness).invoke(request(job, Policy(), Target(harness), launch, False)).switched_off
+        launch = Launch(rung="safer_invocation", reason="", target=Target(harness), safer=True)
+        return harnesses.get(harness).invoke(request(job, Policy(), launch, False)).switched_off
 
     assert not switched_off()
     (stage.home / path).parent.mkdir(exist_ok=True)

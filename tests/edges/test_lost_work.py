@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from agentsup import cli as command_line
-from agentsup.cli.commands import runs as runs_command
+from agentsup.cli.commands import stored as stored_commands
 from agentsup.store import runs
 from agentsup.store.follow import history_of
 from agentsup.store.home import StoreError
@@ -66,7 +66,7 @@ def test_a_disk_that_stays_full_is_named_and_its_loss_is_on_record(stage, small_
     result = json.loads(done.stdout)
     assert (done.returncode, result["failure"]["rule_id"], launches(stage)) == (78, "codex/store/disk-full", 1)
     assert any("attempt 1" in warning and "lost" in warning for warning in result["warnings"])
-    assert history_of(runs.find(small_disk / "state", "last")).ledger.unreliable
+    assert history_of(runs.every(small_disk / "state")[0]).ledger.unreliable
     (small_disk / "filler").unlink()
     assert agentsup(stage, "resume", "last").stdout == "Done.\n"
 
@@ -112,7 +112,7 @@ def test_every_error_of_a_group_is_told(monkeypatch, capfd):
         inner = ExceptionGroup("inner", [StoreError("the second", "mend it"), OSError("the third")])
         raise ExceptionGroup("outer", [UsageError("the first", "type it anew"), inner, KeyError("a bug")])
 
-    monkeypatch.setattr(runs_command, "main", fail)
+    monkeypatch.setattr(stored_commands, "runs_command", fail)
     with pytest.RaisesGroup(KeyError):
         command_line.main(["runs"])
     told = capfd.readouterr().err

@@ -130,4 +130,7 @@ def test_replay_gives_the_steps_in_a_journal_of_version_1(stage, sample):
         shutil.copytree(SAMPLES / sample, stage.state)
     else:
         restore(stage, sample)
-    assert holds(steps_replayed(stage), steps_taken(stage))
+    taken = steps_taken(stage)
+    for launch in (step for after in taken for kind, step in after if kind == "launch"):
+        assert launch.pop("target") == 0  # Version 1 gave the target by its place. These jobs have no fallback.
+    assert holds(steps_replayed(stage), taken)

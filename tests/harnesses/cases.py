@@ -6,16 +6,24 @@ from datetime import UTC, datetime
 import msgspec
 
 import agentsup_harnesses as harnesses
+from agentsup.decide.table import failure_from
 from agentsup.history.calls import CallLog
 from agentsup.store import recordings
 from agentsup_harnesses.calls import CallSummary
 from agentsup_harnesses.events import CallEnded, CallStarted
-from agentsup_harnesses.protocol import Protocol
+from agentsup_harnesses.protocol import Protocol, Verdict
 from agentsup_harnesses.verdict.evidence import Exit
 from tests.helpers import FIXTURES
 
 NAMES = sorted(f"{path.parent.name}/{path.name}" for path in FIXTURES.glob("*/*") if path.is_dir())
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
+
+
+class Judged(Verdict, frozen=True):
+    @property
+    def failure(self):
+        """As a run would report it."""
+        return self.finding and failure_from(self.finding)
 
 
 def case(name):
@@ -36,7 +44,8 @@ def judge(harness, data, stderr="", *, chunk=2**18, args=(), access=None, disabl
     for start in range(0, len(data), chunk):
         protocol.feed(data[start : start + chunk])
     protocol.close()
-    return protocol, protocol.verdict(Exit(**{"ended_at": NOW, "timezone": "UTC"} | exit), stderr, access, disabled)
+    verdict = protocol.verdict(Exit(**{"ended_at": NOW, "timezone": "UTC"} | exit), stderr, access, disabled)
+    return protocol, Judged(**msgspec.structs.asdict(verdict))
 
 
 def replayed(name, data=None, **options):

@@ -11,6 +11,8 @@ from agentsup.history.calls import Repeats
 from agentsup.testing import Crash, Shell, UsageLimit
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.harness import AttemptRequest, Unsupervised
+from agentsup_harnesses.protocol import Protocol
+from agentsup_harnesses.reader import RepeatedReplies
 from tests.harnesses.cases import NOW, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import agentsup, classes, in_turn, lines
 
@@ -116,7 +118,9 @@ def edit(old):
 )
 def test_only_the_same_calls_with_the_same_results_are_a_loop(steps, is_looping):
     repeats = Repeats(3)
-    repeats.note_replies(follow(*(event for step in steps for event in step)).repeated_replies)
+    for hint in Protocol(OPENCODE).feed(jsonl(*(event for step in steps for event in step))):
+        if isinstance(hint, RepeatedReplies):
+            repeats.note_replies(hint)
     assert bool(repeats.calls) is is_looping
 
 

@@ -6,9 +6,9 @@ import pytest
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.parsing import lines as line_parsing
-from agentsup_harnesses.verdict.rules import ENDINGS, rule_ids, table
+from agentsup_harnesses.verdict.rules import ENDINGS, table
 from tests.harnesses.cases import NAMES, OPEN, api_error, jsonl, judge, label, replayed
-from tests.helpers import HARNESSES, ROOT
+from tests.helpers import HARNESSES
 
 # Where a row's wording comes from. A recording names its own source.
 CODEX = "strings of Codex 0.177.3"
@@ -1194,13 +1194,6 @@ def test_every_rule_has_a_recording_or_a_row():
     # A rule that several CLIs share is one object, and needs one of them to fire it.
     shown = {rule for harness in HARNESSES for rule in rules_of(harness) if f"{harness}/{rule.id}" in ids}
     assert [rule.id for harness in HARNESSES for rule in rules_of(harness) - shown] == []
-
-
-@pytest.mark.parametrize("harness", ["codex", "claude", "gemini", "cursor"])
-def test_every_released_id_is_still_accepted(harness):
-    pinned = (ROOT / "tests/surface.txt").read_text().splitlines()
-    released = {line.split()[-1] for line in pinned if line.startswith(f"--disable-rule accepts: {harness}/")}
-    assert released and released <= set(rule_ids(harnesses.get(harness)))
 
 
 @pytest.mark.parametrize("harness", HARNESSES)

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from agentsup.decide.table import failure_from
 from agentsup_harnesses.calls import CallSummary, may_change_state
 from agentsup_harnesses.events import Call
-from agentsup_harnesses.verdict.failures import FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass, Finding
 from tests.harnesses.cases import OPEN, api_error, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
 
@@ -130,9 +131,9 @@ def test_a_failure_holds_none_of_the_clis_words(harness):
 
 
 def test_a_rule_cannot_make_a_limit_retryable():
-    assert not failure(FailureClass.USAGE_LIMIT, "r", retry=True).retryable
-    assert not failure(FailureClass.BILLING, "r", retry=True).retryable
-    assert failure(FailureClass.AUTH, "r", retry=True).retryable
+    assert not failure_from(Finding(FailureClass.USAGE_LIMIT, "r", retry=True)).retryable
+    assert not failure_from(Finding(FailureClass.BILLING, "r", retry=True)).retryable
+    assert failure_from(Finding(FailureClass.AUTH, "r", retry=True)).retryable
 
 
 def test_a_disabled_rule_gives_way_to_the_next():

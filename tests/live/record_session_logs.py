@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from agentsup.testing import Say, Tool
-from agentsup.testing.apis import DIALECTS
+from agentsup.testing.api import DIALECTS
 from tests.helpers import ROOT, wait_for
 from tests.live.subagents import CODE_MODE, DELEGATE, shell, with_subagent
 from tests.live.test_session_logs import BUSY, FAILING, STOPPED, kill_when_busy, stopped_unreported

@@ -8,8 +8,8 @@ from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM
 
 from agentsup.testing import Drop, HttpError, Poisoned, Raw, Say, Shell, Stall, Tool, UsageLimit
-from agentsup.testing.apis import DIALECTS
-from agentsup.testing.apis.dialect import sse
+from agentsup.testing.api import DIALECTS
+from agentsup.testing.apis import sse
 
 DONE = Say("Done.")
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from agentsup.testing import Say, Shell, Tool
-from agentsup.testing.apis.dialect import sse
+from agentsup.testing.apis import sse
 
 BRIEF = "You are the subagent."
 DELEGATE = object()  # Among the agent's replies: start the subagent, and wait for it.

@@ -29,7 +29,7 @@ def run_with_a_hidden_command(stage, **policy):
         assert "charged" in (stage.project / "log").read_text()
         if command not in (stage.state / f"runs/{result.run_id}/attempt-1/stdout.jsonl").read_text():
             return command, result
-    pytest.skip("the machine is so busy that Codex reported every command")
+    pytest.fail("Codex reported every command")
 
 
 def test_a_command_that_codexs_sandbox_stopped_is_in_the_handoff(stage):

@@ -7,7 +7,7 @@ import pytest
 
 from agentsup import Policy, run_sync
 from agentsup.testing import HttpError, Raw, Say, Shell, Stall, Tool, UsageLimit
-from agentsup.testing.apis import DIALECTS
+from agentsup.testing.api import DIALECTS
 from tests.helpers import HANG, agentsup, classes, finish, git, in_turn, lines, rungs, start, with_faults
 
 QUICK = Policy(backoff=0)

@@ -7,7 +7,7 @@ import pytest
 import agentsup_harnesses as harnesses
 from agentsup import Policy, run_sync
 from agentsup.testing import Crash, HttpError, Poisoned, Raw, Say, Shell, Stall, Tool, UsageLimit
-from agentsup.testing.apis import DIALECTS
+from agentsup.testing.api import DIALECTS
 from tests.helpers import (
     HANG,
     agentsup,

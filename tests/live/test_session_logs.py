@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from agentsup.batch.spending import cost_of
+from agentsup.history.usage import cost_of
 from agentsup.testing import Crash, HttpError, Say, Shell, Tool, UsageLimit, tokens
 from agentsup_harnesses.events import CallEnded, UsageReported
 from tests.helpers import in_turn, wait_for
@@ -13,7 +13,7 @@ from tests.session_logs.launching import Launch, ended, is_complete, requests, s
 
 FAILING = "echo child >> log; echo oops; exit 2"
 # The sandbox protects `.git`. There are several, since Codex does report one that a busy machine slows down.
-STOPPED = [f"echo charged >> log; touch .git/{number}" for number in range(6)]
+STOPPED = [f"echo charged >> log; touch .git/{number}" for number in range(20)]
 BUSY = "touch busy; sleep 300"
 each_codex_model = pytest.mark.parametrize("model", [None, CODE_MODE], ids=["direct", "scripts"])
 
@@ -30,8 +30,7 @@ def stopped_unreported(stage, launch):
     reported = [call.detail for call in launch.reported]
     hidden = [command for command in STOPPED if command not in reported]
     assert len(started(launch.entries)) == len(hidden)
-    if not hidden:
-        pytest.skip("the machine is so busy that Codex reported every command")
+    assert hidden, "Codex reported every command"
     return hidden
 
 

@@ -43,7 +43,7 @@ class Launch:
     def events(self):
         """What the stream has said so far."""
         calls = {}
-        reader = self.harness.reader((), calls)
+        reader = self.harness.reader((), calls, shape_is_checked=False)
         events = []
         for raw in self._stdout.read_bytes().split(b"\n"):
             line = salvage(raw, reader.wire)

@@ -1,17 +1,19 @@
 """Text that is cut before it is redacted, with the cut at every place in a secret."""
 
-import io
 import json
+import os
+import tempfile
 from datetime import UTC, datetime
 
 import pytest
 
 from agentsup import Attempt, AttemptEnded, AttemptStarted, Call, Text
-from agentsup.cli.views.listing import print_runs
+from agentsup.cli.commands.stored import print_runs
 from agentsup.cli.views.terminal import one_line
 from agentsup.events import Launch
 from agentsup.history.calls import MAX_SAID, CallLog
-from agentsup.store import recordings
+from agentsup.job import Target
+from agentsup.process import spool
 from agentsup.store.redact import Redactor
 from agentsup_harnesses.calls import MAX_DETAIL, MAX_OUTPUT, clip, describe
 from tests.supervisor.paper import PaperRun
@@ -31,7 +33,7 @@ def filler(length):
 
 def last_message(text):
     history = PaperRun().history
-    launch = Launch(rung="initial", reason="")
+    launch = Launch(rung="initial", reason="", target=Target("codex"))
     history.apply(AttemptStarted(number=1, rung="initial", harness="codex", model=None, at=NOW, launch=launch))
     item = {"id": "1", "type": "agent_message", "text": text}
     history.read(json.dumps({"type": "item.completed", "item": item}).encode() + b"\n")
@@ -51,7 +53,9 @@ def command(text):
 
 
 def output_of_a_check(text):
-    return recordings.ends_of(io.BytesIO(text.encode()))
+    with tempfile.TemporaryFile() as file:
+        os.write(file.fileno(), text.encode())
+        return spool.read_ends(file.fileno(), 400)
 
 
 @pytest.mark.parametrize(
@@ -64,8 +68,7 @@ def output_of_a_check(text):
         (output_of_a_check, 200),
     ],
 )
-def test_no_part_of_a_secret_outlives_a_cut(cut, kept, monkeypatch):
-    monkeypatch.setattr(recordings, "STDERR_KEPT", 200)
+def test_no_part_of_a_secret_outlives_a_cut(cut, kept):
     redact = Redactor().secrets
     for secret in SECRETS:
         for place in range(1, len(secret), 3):

@@ -15,7 +15,8 @@ import agentsup_harnesses
 from agentsup import Policy, run_sync
 from agentsup.store import cooldowns
 from agentsup.testing import Crash, Drop, HttpError, Poisoned, Say, Stall, UsageLimit
-from agentsup_harnesses.harness import Harness, Invocation, Reader
+from agentsup_harnesses.harness import Harness, Invocation
+from agentsup_harnesses.reader import Reader
 from tests.helpers import FIXTURES, HANG, HARNESSES, classes, in_turn, rungs, script, with_faults
 
 QUICK = Policy(backoff=0)

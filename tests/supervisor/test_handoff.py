@@ -34,7 +34,7 @@ def test_short_outputs_and_the_latest_calls_stay_whole_and_a_cut_is_said():
     long = [shell(f"build {n}", output=f"start-{n} {'x' * 3000} end-{n}") for n in range(20)]
     text = record(shell("open-ticket", output="PROJ-1234"), *long)
     assert '"PROJ-1234"' in text and long[-1].output in text
-    assert re.search(r"start-0 x+ \[… cut …\] x+ end-0", text)
+    assert re.search(r"start-0 x+\\n\[\d+ characters left out\]\\nx+ end-0", text)
     assert text.index("PROJ-1234") < text.index("start-0") < text.index("start-19")
 
 

@@ -10,6 +10,7 @@ from agentsup.decide.limits import Alarm, Limits
 from agentsup.events import Launch
 from agentsup.history.records import Logged
 from agentsup.history.run import History
+from agentsup.job import Target
 from agentsup_harnesses.events import Call
 from agentsup_harnesses.session_log import CommandFailed, RequestUsage
 from tests.supervisor.paper import EPOCH
@@ -26,7 +27,7 @@ END = b'{"type":"turn.completed"}\n'
 def attempt(harness="codex"):
     history = History()
     history.apply(RunStarted(version=0, run_id="", at=EPOCH, job=Job("codex", "Go."), policy=POLICY))
-    launch = Launch(rung="initial", reason="")
+    launch = Launch(rung="initial", reason="", target=Target("codex"))
     history.apply(AttemptStarted(number=1, rung="initial", harness=harness, model=None, at=EPOCH, launch=launch))
     return history, Limits(POLICY, history, now=100)
 

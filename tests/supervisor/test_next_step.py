@@ -2,17 +2,20 @@
 
 import re
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentsup import FailureClass
-from agentsup.decide.table import POLICY, Action
-from agentsup.history.steps import Finish
-from agentsup.prompts import task
+from agentsup import FailureClass, prompts
+from agentsup.decide.situation import action_after
+from agentsup.decide.table import CLASSES, Action, failure_from
+from agentsup.events import Launch
+from agentsup.history.records import Finish, Listen
+from agentsup.job import Target
 from agentsup.prompts.handoff import Quoter
-from agentsup_harnesses.verdict.failures import failure
+from agentsup_harnesses.verdict.failures import Finding
 from tests.supervisor.paper import EPOCH, End, PaperRun
 
 CRASH = "harness_crash"
@@ -20,7 +23,7 @@ SAME, SAFER, FRESH, FRESH_SAFER = "same_session", "safer_invocation", "fresh_ses
 
 
 def play(*ends, **options):
-    """The tries, and the finish unless it is a success."""
+    """The attempts, and the finish unless it is a success."""
     run = PaperRun(**options)
     last = run.play(*ends)[-1]
     return run.history.attempts, last if last.reason else None
@@ -31,8 +34,8 @@ def kinds(steps):
 
 
 def after(*ends, **options):
-    tries, stop = play(*ends, **options)
-    return [t.launch.rung for t in tries[1:]] + ["stop"] * bool(stop)
+    attempts, stop = play(*ends, **options)
+    return [t.launch.rung for t in attempts[1:]] + ["stop"] * bool(stop)
 
 
 EARLY = End(CRASH, session=False, worked=False)
@@ -70,7 +73,7 @@ def test_the_rungs(ends, expected):
 
 
 def test_every_class_has_a_policy():
-    assert set(POLICY) == set(FailureClass)
+    assert set(CLASSES) == set(FailureClass)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +95,8 @@ def test_every_class_has_a_policy():
     ],
 )
 def test_where_a_failure_falls_back_to(ends, target):
-    assert play(*ends, targets=["codex", "codex:small", "claude"])[0][-1].launch.target == target
+    names = ["codex", "codex:small", "claude"]
+    assert str(play(*ends, targets=names)[0][-1].launch.target) == names[target]
 
 
 def delays(*ends, **options):
@@ -115,14 +119,15 @@ def test_a_reset_is_waited_for_only_within_the_allowance():
 
 def test_the_earliest_reset_of_any_target_is_waited_for():
     ends = End("usage_limit", resets_in=3600), End("usage_limit", resets_in=400_000)
-    tries, _ = play(*ends, targets=["codex", "claude"], wait_for_reset=7200)
-    assert [t.launch.target for t in tries] == [0, 1, 0]
+    attempts, _ = play(*ends, targets=["codex", "claude"], wait_for_reset=7200)
+    assert [str(t.launch.target) for t in attempts] == ["codex", "claude", "codex"]
 
 
 def test_a_cooling_target_is_skipped():
-    cooling = {0: failure(FailureClass.USAGE_LIMIT, "rule", resets_at=EPOCH + timedelta(hours=1))}
-    assert play(cooling=cooling) == ([], Finish("an earlier run met a limit that still holds", cooling[0]))
-    assert play(cooling=cooling, targets=["codex", "claude"])[0][0].launch.target == 1
+    limit = failure_from(Finding(FailureClass.USAGE_LIMIT, "rule", resets_at=EPOCH + timedelta(hours=1)))
+    cooling = ((Target("codex"), limit),)
+    assert play(cooling=cooling) == ([], Finish("an earlier run met a limit that still holds", limit))
+    assert play(cooling=cooling, targets=["codex", "claude"])[0][0].launch.target == Target("claude")
 
 
 def test_after_effects_stop_allows_only_a_sure_resume():
@@ -132,7 +137,7 @@ def test_after_effects_stop_allows_only_a_sure_resume():
     assert after(EARLY, after_effects="stop") == [FRESH]
 
 
-RETRYABLE = [cls for cls in FailureClass if failure(cls, "").retryable]
+RETRYABLE = [cls for cls in FailureClass if failure_from(Finding(cls, "")).retryable]
 OF_ATTEMPTS = [cls for cls in FailureClass if cls != "verify_failed"]
 ENDS = st.builds(
     End,
@@ -150,14 +155,14 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
     names = ["codex", "cursor", "codex:small"][:targets]
     run = PaperRun(targets=names, max_attempts=max_attempts, wait_for_reset=wait)
     stop = run.play(*ends)[-1]
-    tries = run.history.attempts
+    attempts = run.history.attempts
     assert stop and stop.failure
-    for index, this in enumerate(tries):
-        mine = [t for t in tries[:index] if t.launch.target == this.launch.target]
+    for index, this in enumerate(attempts):
+        mine = [t for t in attempts[:index] if t.launch.target == this.launch.target]
         assert len(mine) < max_attempts
-        assert all(t.attempt.failure.retryable or (wait and t.action is Action.COOL_DOWN) for t in mine)
-        assert not any(t.action is Action.STOP for t in tries[:index])
-        dropped = [t for t in mine if t.action in (Action.DROP_SESSION, Action.SHORTEN)]
+        assert all(t.attempt.failure.retryable or (wait and action_after(t) is Action.COOL_DOWN) for t in mine)
+        assert not any(action_after(t) is Action.STOP for t in attempts[:index])
+        dropped = [t for t in mine if action_after(t) in (Action.DROP_SESSION, Action.SHORTEN)]
         assert not any(this.launch.resume == (t.attempt.session_id or t.launch.resume or "") for t in dropped)
         assert this.launch.resume in (None, *(t.attempt.session_id for t in mine))
 
@@ -166,7 +171,7 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
 @given(st.lists(ENDS, min_size=8, max_size=8))
 def test_every_prompt_has_the_task_and_all_that_was_done(ends):
     def check(launch):
-        prompt = task.prompt(run.history, launch, (), Quoter(str))
+        prompt = prompts.prompt(run.history, launch, (), Quoter(str))
         done = [f'"deploy {each.attempt.number}"' for each in run.history.attempts if each.worked]
         assert all(part in prompt for part in ("The task.", *done))
 
@@ -194,7 +199,7 @@ LIMITED_BY = {
         ([EARLY], {"rollback": "undo"}, ["initial", "RollBack", FRESH, "Finish"]),
         ([End("network", session=False)], {"rollback": "undo"}, ["initial", "Wait", "RollBack", FRESH, "Finish"]),
         ([EARLY], {"rollback": "false"}, ["initial", "RollBack", "Finish"]),
-        ([EARLY], {"rollback": "undo", "missing": (0,)}, ["initial", FRESH, "Finish"]),
+        ([EARLY], {"rollback": "undo", "missing": (Target("codex"),)}, ["initial", FRESH, "Finish"]),
         (["network"], {"deadline": 5}, ["initial", "Finish"]),
         ([End("timeout", stopped_by="deadline")], {"deadline": 60}, ["initial", "Finish"]),
         # The wait takes longer than it should, as on a machine that is suspended.
@@ -232,7 +237,8 @@ def test_launches_never_exceed_the_bound_and_access_never_widens(ends, max_attem
     run = PaperRun(targets=names, max_attempts=max_attempts, access=access, rollback=rollback, wait_for_reset=6000)
     assert run.play(*ends)[-1].reason
     launches = [each.launch for each in run.history.attempts]
-    for target, name in enumerate(names):
+    for name in names:
+        target = Target(name)
         assert sum(launch.target == target for launch in launches) <= max_attempts
         for launch in launches:
             if launch.target == target:
@@ -240,9 +246,69 @@ def test_launches_never_exceed_the_bound_and_access_never_widens(ends, max_attem
                 assert LIMITED_BY[name, access] in args and not re.search("(?i)danger|bypass|yolo", args)
 
 
+FINISHED = st.builds(End, st.just("ok"), check_exits=st.sampled_from([1, 2, 1, 0, 127]), lives=st.booleans())
+
+
+def test_only_work_that_passed_its_check_succeeds_and_repairs_are_bounded():
+    reached = set()
+
+    @settings(max_examples=200)
+    @given(st.lists(FINISHED | ENDS, min_size=20, max_size=20), st.integers(1, 6), st.integers(0, 3), st.booleans())
+    def holds(ends, max_attempts, rounds, has_fallback):
+        def tells_of_the_failing_check(launch):
+            checked = [each for each in run.history.attempts if each.verification]
+            prompt = prompts.prompt(run.history, launch, (), Quoter(str))
+            assert ("This command must exit with 0" in prompt) == bool(checked)
+
+        names = ["codex", "claude"] if has_fallback else ["codex"]
+        run = PaperRun(targets=names, verify=["check"], max_attempts=max_attempts, verify_rounds=rounds)
+        run.on_launch = tells_of_the_failing_check
+        steps = kinds(run.play(*ends))
+        result = run.history.result
+        attempts = run.history.attempts
+        assert steps.count("Check") == sum(each.attempt.succeeded for each in attempts)
+        has_passed = any(check.passed for check in result.checks if check.attempt == len(attempts))
+        assert result.verified == (result.status == "succeeded") == has_passed
+        for before, after in pairwise(attempts):
+            if after.launch.rung == "repair" and not before.is_being_updated:
+                assert before.failed_checks and after.launch.resume == before.attempt.session_id
+        for name in names:
+            launches = [each.launch for each in attempts if each.launch.target == Target(name)]
+            assert len(launches) <= max_attempts and sum(launch.rung == "repair" for launch in launches) <= rounds
+        reached.update(steps, [result.status, result.failure and result.failure.class_])
+
+    holds()
+    assert reached >= {"Check", "repair", "failover", "succeeded", "verify_failed"}
+
+
+def test_a_two_way_session_stays_in_its_conversation_and_each_turn_has_its_own_bound():
+    reached = set()
+    failures = st.builds(End, st.sampled_from([*RETRYABLE, "auth"]), worked=st.booleans(), lives=st.booleans())
+
+    @settings(max_examples=200)
+    @given(st.lists(FINISHED | failures, min_size=20, max_size=20), st.integers(1, 4), st.integers(1, 4))
+    def holds(ends, max_attempts, turns):
+        run = PaperRun(turns=turns, max_attempts=max_attempts)
+        steps = run.play(*ends)
+        launches_of_turn = 0
+        for step in steps:
+            launches_of_turn = 0 if isinstance(step, Listen) else launches_of_turn + isinstance(step, Launch)
+            assert launches_of_turn <= max_attempts
+        attempts = run.history.attempts
+        for place, each in enumerate(attempts):
+            begun = [earlier for earlier in attempts[:place] if earlier.worked]
+            assert not begun or each.launch.resume == begun[0].attempt.session_id
+        if run.history.result.status == "succeeded":
+            assert len(run.history.turns) == turns
+        reached.update(kinds(steps), [run.history.result.status, len(run.history.turns)])
+
+    holds()
+    assert reached >= {"Listen", "Wait", SAME, SAFER, "succeeded", "failed", 4}
+
+
 def test_a_session_that_was_not_to_blame_is_taken_up_again():
-    tries, _ = play("network", *[RESET] * 4)
-    assert [each.launch.resume for each in tries] == [None, "s1", "s1", "s1", None, "s1"]
+    attempts, _ = play("network", *[RESET] * 4)
+    assert [each.launch.resume for each in attempts] == [None, "s1", "s1", "s1", None, "s1"]
 
 
 def test_an_unknown_failure_is_resumed_once_on_request_and_then_falls_back():

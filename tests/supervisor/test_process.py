@@ -143,7 +143,7 @@ def test_a_cli_is_told_to_stop_before_its_tool_is(stage):
     if "AGENTSUP_NO_SUBREAPER" in stage.env:  # Groups are signalled whole. The real CLIs give a tool its own.
         tool = f"setsid {tool}"
     cli = script(stage, f"trap 'sleep 0.2; echo cli >> order; exit' TERM; begin; {tool} & wait")
-    stage.when((stage.project / "busy").exists, lambda: runs.find(stage.state, "last").ask_to_stop())
+    stage.when((stage.project / "busy").exists, lambda: runs.every(stage.state)[0].ask_to_stop())
     run_sync(stage.job("codex", "Go.", executable=cli), policy=Policy(grace=60))
     assert (stage.project / "order").read_text().split() == ["cli", "tool"]
 

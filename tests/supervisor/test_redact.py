@@ -117,7 +117,7 @@ def test_the_environments_secrets_and_the_home_go(monkeypatch):
     assert Redactor()(json.dumps(['quoted"value', "some body", "/srv/me/a"])) == (
         '["[redacted]", "some body", "/home/user/a"]'
     )
-    assert excerpt(f"bad\n{BODY} in /srv/me/a {'x ' * 9}", 24) == "bad [redacted] in ~/a x …"
+    assert excerpt(f"bad\n{BODY} in /srv/me/a {'x ' * 9}", 25) == "bad [redacted] in ~/a x …"
 
 
 PIECES = ["password", "token", "--secret ", "=", ":", " ", '"', "'", "\\", "\n", ",", "{", "}", "abc123", "1", "é"]

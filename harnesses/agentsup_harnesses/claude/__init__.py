@@ -10,6 +10,7 @@ HARNESS = Harness(
     programs=("claude",),
     package="@anthropic-ai/claude-code",
     tested="2.1.358",
+    home=invocation.HOME,
     invoke=invocation.invoke,
     config_files=invocation.config_files,
     recalls=skills.may_tell_of_one,

@@ -15,6 +15,7 @@ from ..events import Call
 from ..harness import (
     AttemptRequest,
     CallProcess,
+    Home,
     Invocation,
     access_flags,
     allowed_prefixes,
@@ -26,6 +27,8 @@ from ..parsing.command_lines import Grammar
 from ..parsing.lines import Json, dump
 from ..parsing.schemas import no_native_schema, portable
 from .skills import Skills
+
+HOME = Home(".claude", "CLAUDE_CONFIG_DIR")
 
 GRAMMAR = Grammar(
     none="--print|-p --verbose --continue|-c --fork-session --dangerously-skip-permissions --bare --brief"
@@ -123,7 +126,7 @@ def directory(args: Sequence[str]) -> str | None:
 
 def config_files(request: AttemptRequest) -> list[str]:
     skills = Skills(request.recalled)
-    return _settings_files(request) + (skills.files(request.env) if skills.called else [])
+    return _settings_files(request) + (skills.files(HOME.path(request.env, request.cwd)) if skills.called else [])
 
 
 def _command_again(request: AttemptRequest) -> str | None:
@@ -139,12 +142,8 @@ def _settings_files(request: AttemptRequest) -> list[str]:
     if not request.safer:
         return []
     project = PurePath(request.cwd)
-    home = PurePath(request.env.get("HOME", ""))
-    moved = request.env.get("CLAUDE_CONFIG_DIR")
-    if moved:
-        paths = [project / moved / ".claude.json", project / moved / "settings.json"]
-    else:
-        paths = [home / ".claude.json", home / ".claude/settings.json"]
+    home = HOME.path(request.env, request.cwd)
+    paths = [(home if request.env.get(HOME.variable) else home.parent) / ".claude.json", home / "settings.json"]
     paths += [project / ".claude/settings.json", project / ".claude/settings.local.json"]
     paths += [folder / ".mcp.json" for folder in (project, *project.parents)]
     paths += [project / value for value in GRAMMAR.scan(request.args).values("--settings")]

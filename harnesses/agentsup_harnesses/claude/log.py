@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ..session_log import Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog, folder_pattern
+from ..session_log import Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog
 from .invocation import GRAMMAR
 
 
@@ -88,10 +88,9 @@ def _spent(request_id: str, model: str, reply: Message, at: datetime, aside: boo
     )
 
 
-def _files(env: Mapping[str, str], cwd: str, session_id: str) -> list[str]:
-    folder = env.get("CLAUDE_CONFIG_DIR") or f"{env.get('HOME', '')}/.claude"
-    # A project's folder is named for the directory in which the session began, which need not be this one.
-    return [f"{folder_pattern(cwd, folder)}/projects/*/{session_id}.jsonl"]
+def _files(session_id: str) -> list[str]:
+    """A project's folder is named for the directory in which the session began, which need not be the job's."""
+    return [f"projects/*/{session_id}.jsonl"]
 
 
 def _beside(session_id: str) -> list[str]:

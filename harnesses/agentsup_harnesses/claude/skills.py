@@ -7,12 +7,12 @@ block is the skill's slash command does.
 
 import re
 from collections.abc import Iterable, Mapping
+from glob import escape
 from pathlib import PurePath
 
 from ..conversation import CannotRestore
-from ..parsing.lines import Json, parse
-from ..session_log import folder_pattern
-from .two_way.messages import as_list, as_object, as_text, kind_of
+from ..parsing.lines import Json, as_list, as_object, as_text, parse
+from .two_way.messages import kind_of
 
 _FILES = ("skills/*/SKILL.md", "commands/*.md", "commands/*/*.md", "commands/*/*/*.md")
 _FOLDER = "Base directory for this skill: "
@@ -78,15 +78,15 @@ class Skills:
         self.lost |= self._used
         self._used = set()
 
-    def files(self, env: Mapping[str, str]) -> list[str]:
+    def files(self, home: PurePath) -> list[str]:
         """Glob patterns for the definitions."""
         cwd = as_text(self._init.get("cwd"))
         added = map(as_text, as_list(self._init.get("additional_directories")))
         roots = [f"{folder}/.claude" for folder in (cwd, *PurePath(cwd).parents, *added)]
-        roots.append(env.get("CLAUDE_CONFIG_DIR") or f"{env.get('HOME', '')}/.claude")
+        roots.append(str(home))
         roots += [as_text(as_object(plugin).get("path")) for plugin in as_list(self._init.get("plugins"))]
-        patterns = [f"{folder_pattern(cwd, root)}/{file}" for root in roots for file in _FILES]
-        return patterns + [folder_pattern(cwd, folder, "SKILL.md") for folder in sorted(self._folders)]
+        patterns = [f"{escape(str(PurePath(cwd, root)))}/{file}" for root in roots for file in _FILES]
+        return patterns + [escape(str(PurePath(cwd, folder, "SKILL.md"))) for folder in sorted(self._folders)]
 
     def command_again(self, own: str | None, files: Mapping[str, str]) -> str | None:
         """The one that a prompt must end with, to go on with the turn. `own` is the one that began it."""

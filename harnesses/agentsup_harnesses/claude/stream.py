@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from .. import events as ev
 from ..calls import clip, describe
 from ..events import Usage
-from ..harness import Reader
 from ..parsing.lines import Json, dump
+from ..reader import WORKING, AnsweredItself, Reader, ReplyBegan, Reported
 from ..verdict.evidence import Evidence, Exit, Sign, stated_in
 from ..verdict.resets import from_epoch
 from . import lines
@@ -73,8 +73,8 @@ class ClaudeReader(Reader):
     noise = r"(?i:warn)|\[claude-code:"
     error_start = r"(?:API )?Error\b(?!.*\b(?:MCP|hook)\b)"
 
-    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
-        super().__init__(args, open_calls)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
+        super().__init__(args, open_calls, shape_is_checked)
         self._owes_schema = any(arg.partition("=")[0] == "--json-schema" for arg in args)
         self._answered_schema = False
         self._offered: Json = {}  # The latest answer for the schema, whether or not it was accepted.
@@ -103,7 +103,7 @@ class ClaudeReader(Reader):
             return self._user(line)
         match line:
             case lines.Delta():
-                return ev.WORKING
+                return WORKING
             case lines.System():
                 return self._system(line)
             case lines.Result():
@@ -149,11 +149,10 @@ class ClaudeReader(Reader):
         if synthetic:
             return ()
         self._model_replied = True
+        events = self._open_session(line.session_id)
         begun = self._tally.of_new_reply(message)
         if begun:
-            self.replies += 1
-            self.at_least += begun
-        events = self._open_session(line.session_id)
+            events.append(ReplyBegan(begun))
         for block in message.content:
             if block.type == "tool_use":
                 arguments = block.input or {}
@@ -166,18 +165,18 @@ class ClaudeReader(Reader):
             elif block.type == "text" and ours:
                 self._last_text = block.text
                 events.append(ev.Text(block.text))
-        return events or ev.WORKING
+        return events or WORKING
 
     def _user(self, line: lines.User) -> Sequence[ev.Event]:
         if not line.message:
-            return ev.WORKING
+            return WORKING
         if isinstance(line.message.content, str):
             if line.message.content.startswith(_COMMAND_STDERR):
                 self._command_error = line.message.content
-            return ev.WORKING
+            return WORKING
         events: list[ev.Event] = []
         for block in line.message.content:
-            call = self.open_calls.get(block.tool_use_id)
+            call = self._open_calls.get(block.tool_use_id)
             # A call that went to the background is answered at once, and ends with its task.
             if not call or call.id in self._background_calls:
                 continue
@@ -185,7 +184,7 @@ class ClaudeReader(Reader):
             sets_wakeup = self._wakeup_calls.pop(call.id, None)
             if sets_wakeup is not None and not block.is_error:
                 events += self._set_wakeup(sets_wakeup)
-        return events or ev.WORKING
+        return events or WORKING
 
     def _ended(self, call: ev.Call, block: lines.ToolResult, metas: Sequence[lines.ResultMeta]) -> ev.CallEnded:
         content = block.content
@@ -206,23 +205,22 @@ class ClaudeReader(Reader):
             case "init":
                 return self._init(line)
             case "api_retry":
-                self.report = Evidence(status=line.error_status, codes=(line.error or "",))
-                return (ev.Retrying(),)
+                return Reported(Evidence(status=line.error_status, codes=(line.error or "",))), ev.Retrying()
             case "background_tasks_changed":
                 self._tasks = len(line.tasks)
                 return (self._background(),)
-            case "task_started" if line.is_backgrounded and line.tool_use_id in self.open_calls:
+            case "task_started" if line.is_backgrounded and line.tool_use_id in self._open_calls:
                 self._background_calls.add(line.tool_use_id)
             case "task_notification" if line.tool_use_id in self._background_calls:
                 self._background_calls.remove(line.tool_use_id)
-                if line.tool_use_id in self.open_calls:
+                if line.tool_use_id in self._open_calls:
                     outcome = _TASK_OUTCOMES.get(line.status, "unknown")
-                    return (ev.CallEnded(self.open_calls[line.tool_use_id], outcome),)
-            case "permission_denied" if line.tool_use_id in self.open_calls:
+                    return (ev.CallEnded(self._open_calls[line.tool_use_id], outcome),)
+            case "permission_denied" if line.tool_use_id in self._open_calls:
                 self._denied.add(line.tool_use_id)
             case "informational" if line.prevent_continuation:
                 self._prompt_blocked = True
-        return ev.WORKING
+        return WORKING
 
     def _init(self, line: lines.System) -> Sequence[ev.Event]:
         if "StructuredOutput" in line.tools:
@@ -235,7 +233,7 @@ class ClaudeReader(Reader):
         return events
 
     def _result(self, line: lines.Result) -> Sequence[ev.Event]:
-        if self.shape_is_checked and line.subtype == "error_max_structured_output_retries":
+        if self._shape_is_checked and line.subtype == "error_max_structured_output_retries":
             line = replace(line, subtype="success", is_error=False, structured_output=self._offered)
         ok = not self._failed(line)
         # A session that could not be started or resumed has an id too.
@@ -248,7 +246,7 @@ class ClaudeReader(Reader):
         if ok:
             events += self._answer(line)
         else:
-            self.report = self._complaint(line)
+            events.append(Reported(self._complaint(line)))
         self._error = None
         self._own_text = ""
         self._command_error = ""
@@ -275,11 +273,9 @@ class ClaudeReader(Reader):
     def _answer(self, line: lines.Result) -> list[ev.Event]:
         unasked = self._why_unasked(line)
         if unasked:
-            self.report = unasked
-            return []
+            return [Reported(unasked)]
         answer = line.result or ""
-        if line.local_command:
-            self.answered_itself = True
+        events: list[ev.Event] = [AnsweredItself()] if line.local_command else []
         if line.structured_output not in (UNSET, None):
             self._answered_schema = True
             answer = dump(line.structured_output)
@@ -289,11 +285,12 @@ class ClaudeReader(Reader):
         waiting = self._tasks or self._last_tool in _ENDS_A_TURN
         if line.stop_reason in ("tool_use", "pause_turn") and not (waiting or self._answered_schema):
             signs.add(Sign.BROKE_OFF)
-        self.report = Evidence(codes=(line.terminal_reason or "", line.stop_reason or ""), signs=frozenset(signs))
-        if not answer or answer == self._last_text or answer in _NO_ANSWER:
-            return []
-        self._last_text = answer
-        return [ev.Text(answer)]
+        codes = (line.terminal_reason or "", line.stop_reason or "")
+        events.append(Reported(Evidence(codes=codes, signs=frozenset(signs))))
+        if answer and answer != self._last_text and answer not in _NO_ANSWER:
+            self._last_text = answer
+            events.append(ev.Text(answer))
+        return events
 
     def _why_unasked(self, line: lines.Result) -> Evidence | None:
         """What kept the prompt from the model, unless a command of the CLI's own answered it."""

@@ -9,6 +9,7 @@ HARNESS = Harness(
     programs=("codex",),
     package="@openai/codex",
     tested="0.177.3",
+    home=invocation.HOME,
     invoke=invocation.invoke,
     probe=invocation.probe,
     config_files=invocation.config_files,

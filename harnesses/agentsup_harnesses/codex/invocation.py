@@ -8,10 +8,12 @@ from pathlib import PurePath
 from typing import Any
 
 from ..errors import UsageError
-from ..harness import AttemptRequest, Invocation, access_flags, is_configured, no_new_worktree, repeated_caps
+from ..harness import AttemptRequest, Home, Invocation, access_flags, is_configured, no_new_worktree, repeated_caps
 from ..parsing.command_lines import Args, Grammar
 from ..parsing.lines import Json, dump
 from ..parsing.schemas import no_native_schema, parts, portable
+
+HOME = Home(".codex", "CODEX_HOME")
 
 GRAMMAR = Grammar(
     none="--json|--experimental-json --skip-git-repo-check --trust --ephemeral --oss --cloud --strict-config"
@@ -119,7 +121,7 @@ def probe(request: AttemptRequest) -> tuple[str, ...] | None:
 def config_files(request: AttemptRequest) -> list[str]:
     """Only the configuration tells of hooks, of required servers, and of a cap that a recovery repeats."""
     native = GRAMMAR.scan(request.args)
-    home = PurePath(request.cwd, request.env.get("CODEX_HOME") or PurePath(request.env.get("HOME", ""), ".codex"))
+    home = HOME.path(request.env, request.cwd)
     project = PurePath(request.cwd, native.value("--cd") or "")
     layers = [home, *(folder / ".codex" for folder in (project, *project.parents))]
     paths = [layer / name for layer in layers for name in ("config.toml", "hooks.json")]

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from ..calls import clip, describe
 from ..events import Call, CallEnded, CallStarted, Outcome
-from ..parsing.lines import parse
-from ..session_log import Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog, folder_pattern
+from ..parsing.lines import as_object, parse
+from ..session_log import Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog
 from .errors import is_denial
 from .invocation import GRAMMAR
 
@@ -285,7 +285,7 @@ def _completed_call(item: Item) -> Call | None:
         case "FileChange":
             return describe(item.id, "write", "patch", {"path": "\n".join(item.changes)})
         case "McpToolCall":
-            arguments = item.arguments if isinstance(item.arguments, dict) else {}
+            arguments = as_object(item.arguments)
             return describe(item.id, "other", f"{item.server}/{item.tool}", arguments)
     return None
 
@@ -335,9 +335,8 @@ def _only_ending(call: Call, heading: str, printed: str) -> CallEnded | None:
     return None
 
 
-def _files(env: Mapping[str, str], cwd: str, thread_id: str) -> list[str]:
-    folder = folder_pattern(cwd, env.get("CODEX_HOME") or f"{env.get('HOME', '')}/.codex")
-    return [f"{folder}/sessions/{day}/rollout-*-{thread_id}.jsonl" for day in _days(thread_id)]
+def _files(thread_id: str) -> list[str]:
+    return [f"sessions/{day}/rollout-*-{thread_id}.jsonl" for day in _days(thread_id)]
 
 
 def _days(thread_id: str) -> list[str]:

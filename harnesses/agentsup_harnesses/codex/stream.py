@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from .. import events as ev
 from ..calls import MAX_DETAIL, clip, describe
-from ..harness import Reader
-from ..parsing.lines import Json
+from ..parsing.lines import Json, as_object
+from ..reader import WORKING, Reader, Reported
 from ..verdict.evidence import Ending, Evidence, Exit, Sign, is_generic, stated_in
 from .errors import is_denial, refusals_in
 
@@ -103,11 +103,12 @@ class CodexReader(Reader):
     noise = r"WARNING|- To |(\S+ +)?(ERROR|WARN|INFO|DEBUG) +\w+(::|:)"
     error_start = r"(?:Error|ERROR): |\S+ +ERROR codex_(?:api|login|core::(?:auth|client|codex|compact|session))"
 
-    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
-        super().__init__(args, open_calls)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
+        super().__init__(args, open_calls, shape_is_checked)
         self._has_schema = any(arg.partition("=")[0] == "--output-schema" for arg in args)
         self._is_resumed = "resume" in args
         self._heard_model = False
+        self._notice = Evidence()  # The latest, in this turn.
         self._has_just_complained = False
         self._answer = ""  # The latest message, unless a call began after it.
 
@@ -123,29 +124,29 @@ class CodexReader(Reader):
             case TurnStarted():
                 return (ev.TurnStarted(),)
             case Notice():
-                self.report = stated_in(line.message)
-                return (ev.Retrying(),) if re.search(RETRY, line.message) else ()
+                self._notice = stated_in(line.message)
+                return (Reported(self._notice), ev.Retrying()) if re.search(RETRY, line.message) else ()
             case TurnFailed():
                 return self._turn_failed(line)
             case TurnCompleted():
                 return self._turn_completed(line)
-        return ev.WORKING
+        return WORKING
 
-    def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
+    def evidence(self, ending: Ending, exit: Exit, report: Evidence, stderr: str) -> Evidence:
         if ending == "completed":
             refused = refusals_in(stderr)
-            signs = self.report.signs | refused.signs
+            signs = report.signs | refused.signs
             if exit.stop_hooks and not self._heard_model:
                 signs |= {Sign.HOOK_SUSPECTED}
             return Evidence(words=refused.words, signs=signs)
         if ending == "stalled" and self._has_just_complained:  # It has not got past that, whatever it calls it.
-            return replace(self.report, signs=self.report.signs | {Sign.RETRYING})
-        return super().evidence(ending, exit, stderr)
+            return replace(self._notice, signs=self._notice.signs | {Sign.RETRYING})
+        return super().evidence(ending, exit, report, stderr)
 
     def _started(self, item: Item) -> Sequence[ev.Event]:
         call = _call(item)
         if not call:
-            return ev.WORKING
+            return WORKING
         self._answer = ""
         return (ev.CallStarted(call),)
 
@@ -156,30 +157,29 @@ class CodexReader(Reader):
         if item.type == "agent_message":
             self._answer = item.text
             return (ev.Text(item.text),)
-        if item.id in self.open_calls:
-            return (_ended(self.open_calls[item.id], item),)
+        if item.id in self._open_calls:
+            return (_ended(self._open_calls[item.id], item),)
         call = _call(item)
         if not call:
-            return ev.WORKING
+            return WORKING
         self._answer = ""
         return (ev.CallStarted(call), _ended(call, item))  # Some calls are reported only when they end.
 
     def _turn_failed(self, line: TurnFailed) -> Sequence[ev.Event]:
         message = line.error if isinstance(line.error, str) else line.error.message
-        if not (is_generic(message) and self.report.words):  # Else the notice before it says more.
-            self.report = stated_in(message)
-        return (ev.TurnEnded(ok=False),)
+        notice_says_more = is_generic(message) and self._notice.words
+        return Reported(self._notice if notice_says_more else stated_in(message)), ev.TurnEnded(ok=False)
 
     def _turn_completed(self, line: TurnCompleted) -> Sequence[ev.Event]:
-        self.report = Evidence()
-        if self._has_schema and not _is_json(self._answer):  # Codex does not check the answer.
-            self.report = Evidence(signs=frozenset({Sign.SCHEMA_UNANSWERED}))
+        self._notice = Evidence()
+        is_unanswered = self._has_schema and not _is_json(self._answer)  # Codex does not check the answer.
+        report = Reported(Evidence(signs=frozenset({Sign.SCHEMA_UNANSWERED} if is_unanswered else ())))
         if not line.usage:
-            return (ev.TurnEnded(ok=True),)
+            return report, ev.TurnEnded(ok=True)
         if line.usage.input_tokens and not self._is_resumed:  # After a resume, they include the earlier turns'.
             self._heard_model = True
         usage = ev.Usage(line.usage.input_tokens, line.usage.cached_input_tokens, line.usage.output_tokens or 0)
-        return (ev.UsageReported(usage), ev.TurnEnded(ok=True))
+        return report, ev.UsageReported(usage), ev.TurnEnded(ok=True)
 
 
 def _is_json(text: str) -> bool:
@@ -212,7 +212,7 @@ def _call(item: Item) -> ev.Call | None:
         case "file_change":
             return describe(item.id, "write", "patch", {"path": "\n".join(change.path for change in item.changes)})
         case "mcp_tool_call" | "collab_tool_call":
-            arguments = item.arguments if isinstance(item.arguments, dict) else {}
+            arguments = as_object(item.arguments)
             return describe(item.id, "other", f"{item.server}/{item.tool}".lstrip("/"), arguments)
         case "web_search":
             return describe(item.id, "read", "web_search", {})

@@ -10,6 +10,7 @@ HARNESS = Harness(
     name="cursor",
     title="Cursor",
     programs=("cursor-agent", "agent"),  # Other vendors install an `agent` too.
+    home=invocation.HOME,
     invoke=invocation.invoke,
     config_files=invocation.config_files,
     directory=lambda args: invocation.GRAMMAR.scan(args).value("--workspace"),

@@ -1,21 +1,21 @@
 """Cursor's failures. It prints a refusal on stderr in place of a result, which has the shape of a crash."""
 
 from ..verdict import wording
-from ..verdict.conditions import Says
+from ..verdict.conditions import says
 from ..verdict.failures import FailureClass
 from ..verdict.rules import Rule, Rules, Strength
 from ..verdict.statuses import API_ERRORS
 
-_NO_MODEL = Says(r"Named models unavailable|Cannot use this model|is not included in your")
-_RETRIABLE = Says(r"^(Error: )?(RetriableError|ConnectError|T):|\[unavailable\]")
-_REFUSED = Says(r"^(Error: )?(ActionRequired|NonRetriable)Error:")
+_NO_MODEL = says(r"Named models unavailable|Cannot use this model|is not included in your")
+_RETRIABLE = says(r"^(Error: )?(RetriableError|ConnectError|T):|\[unavailable\]")
+_REFUSED = says(r"^(Error: )?(ActionRequired|NonRetriable)Error:")
 
 _FATAL = (
-    Rule("stderr/untrusted", FailureClass.PERMISSION_DENIED, Says(r"Workspace Trust Required")),
-    Rule("stderr/aborted", FailureClass.INTERRUPTED, Says(r"Aborting operation")),
+    Rule("stderr/untrusted", FailureClass.PERMISSION_DENIED, says(r"Workspace Trust Required")),
+    Rule("stderr/aborted", FailureClass.INTERRUPTED, says(r"Aborting operation")),
     Rule("stderr/model", FailureClass.MODEL_UNAVAILABLE, _NO_MODEL),
-    Rule("stderr/chat-in-use", FailureClass.SESSION_BUSY, Says(r"Chat .{0,60}may still be running")),
-    Rule("stderr/looping", FailureClass.AGENT_FAILED, Says(r"Looping Detected")),
+    Rule("stderr/chat-in-use", FailureClass.SESSION_BUSY, says(r"Chat .{0,60}may still be running")),
+    Rule("stderr/looping", FailureClass.AGENT_FAILED, says(r"Looping Detected")),
     *API_ERRORS,
     Rule("stderr/retriable", FailureClass.NETWORK, _RETRIABLE, Strength.WEAK),
     Rule("stderr/refusal", FailureClass.UNKNOWN, _REFUSED, Strength.WEAK),
@@ -28,8 +28,8 @@ RULES: Rules = {
     "refused": (
         wording.BAD_USAGE,
         # Parallel launches rewrite one file.
-        Rule("stderr/config-race", FailureClass.LAUNCH_FAILURE, Says(r"ENOENT.*\brename '"), retry=True),
-        Rule("stderr/no-sandbox", FailureClass.LAUNCH_FAILURE, Says(r"Sandbox mode is enabled but")),
+        Rule("stderr/config-race", FailureClass.LAUNCH_FAILURE, says(r"ENOENT.*\brename '"), retry=True),
+        Rule("stderr/no-sandbox", FailureClass.LAUNCH_FAILURE, says(r"Sandbox mode is enabled but")),
         *_FATAL,
     ),
 }

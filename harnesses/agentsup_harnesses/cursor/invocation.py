@@ -5,8 +5,10 @@ from glob import escape
 from pathlib import PurePath
 
 from ..errors import UsageError
-from ..harness import AttemptRequest, Invocation, access_flags, no_new_worktree
+from ..harness import AttemptRequest, Home, Invocation, access_flags, no_new_worktree
 from ..parsing.command_lines import Grammar
+
+HOME = Home(".cursor", "CURSOR_CONFIG_DIR")
 
 GRAMMAR = Grammar(
     none="--print|-p --force|-f|--yolo --trust --approve-mcps --stream-partial-output --continue --plan"
@@ -47,7 +49,7 @@ def invoke(request: AttemptRequest) -> Invocation:
 def config_files(request: AttemptRequest) -> list[str]:
     if request.access != "edit":
         return []
-    folders = [request.env.get("CURSOR_CONFIG_DIR") or f"{request.env.get('HOME', '')}/.cursor"]
+    folders = [str(HOME.path(request.env, cwd=""))]
     if "XDG_CONFIG_HOME" in request.env:
         folders.append(f"{request.env['XDG_CONFIG_HOME']}/cursor")
     return [escape(str(PurePath(request.cwd, folder, "cli-config.json"))) for folder in folders]

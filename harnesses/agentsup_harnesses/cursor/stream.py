@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from .. import events as ev
 from ..calls import clip, describe
-from ..harness import Reader
-from ..parsing.lines import Json
+from ..parsing.lines import Json, as_object
+from ..reader import WORKING, Reader, Reported
 from ..verdict.evidence import Ending, Evidence, Exit, is_generic, stated_in, without
 
 
@@ -96,8 +96,8 @@ class CursorReader(Reader):
     wire = Line
     chores = ("updateTodos",)
 
-    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
-        super().__init__(args, open_calls)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
+        super().__init__(args, open_calls, shape_is_checked)
         self._spoke = False
         self._opened = False
 
@@ -119,29 +119,28 @@ class CursorReader(Reader):
                 return ()
             case Result():
                 return self._result(line)
-        return ev.WORKING
+        return WORKING
 
     def _tool_call(self, line: ToolCall) -> Sequence[ev.Event]:
         key = next((key for key in line.tool_call if key.endswith("ToolCall")), "function")
         name = key.removesuffix("ToolCall")
-        body = _object(line.tool_call.get(key))
-        arguments = _object(body.get("args")) or {field: value for field, value in body.items() if field != "result"}
+        body = as_object(line.tool_call.get(key))
+        arguments = as_object(body.get("args")) or {field: value for field, value in body.items() if field != "result"}
         call = describe(line.call_id, _KINDS.get(name, "other"), name, arguments)
         if line.subtype == "started":
             return (ev.CallStarted(call),)
         if line.subtype != "completed":
-            return ev.WORKING
-        result = _object(body.get("result"))
-        if call.id in self.open_calls:  # The end of a call may leave out its arguments.
-            return (_ended(self.open_calls[call.id], result),)
+            return WORKING
+        result = as_object(body.get("result"))
+        if call.id in self._open_calls:  # The end of a call may leave out its arguments.
+            return (_ended(self._open_calls[call.id], result),)
         return (ev.CallStarted(call), _ended(call, result))
 
     def _result(self, line: Result) -> Sequence[ev.Event]:
         ok = not line.is_error and not line.subtype.startswith("error")
         # `result` is all the messages glued together, so once there are any it says nothing new.
         news = "" if self._spoke else line.result
-        self.report = Evidence() if ok else stated_in(line.error or news)
-        events: list[ev.Event] = []
+        events: list[ev.Event] = [Reported(Evidence() if ok else stated_in(line.error or news))]
         if line.session_id and not self._opened:
             events.append(ev.SessionOpened(line.session_id))
         if ok and news:
@@ -152,22 +151,22 @@ class CursorReader(Reader):
             events.append(ev.UsageReported(ev.Usage(sent, tokens.cache_read_tokens, tokens.output_tokens)))
         return [*events, ev.TurnEnded(ok)]
 
-    def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
+    def evidence(self, ending: Ending, exit: Exit, report: Evidence, stderr: str) -> Evidence:
         if ending == "died" and exit.signal:
             return Evidence()
-        if ending == "died" or (ending == "failed" and is_generic(self.report.words)):
+        if ending == "died" or (ending == "failed" and is_generic(report.words)):
             text = without(self.noise, stderr)
             starts = [found.start() for found in re.finditer(_FATAL, text)]
             if starts:
                 return stated_in(text[starts[-1] :])
-            return Evidence() if ending == "died" else self.report
-        return super().evidence(ending, exit, stderr)
+            return Evidence() if ending == "died" else report
+        return super().evidence(ending, exit, report, stderr)
 
 
 def _ended(call: ev.Call, result: Json) -> ev.CallEnded:
     """A result has one object, whose key is the outcome: `success`, `failure`, `writePermissionDenied` and so on."""
     key = next((key for key, value in result.items() if isinstance(value, dict)), "")
-    body = _object(result.get(key))
+    body = as_object(result.get(key))
     outcome: ev.Outcome = "failed"
     if "success" in result:
         outcome = "ok"
@@ -177,7 +176,3 @@ def _ended(call: ev.Call, result: Json) -> ev.CallEnded:
     output = "\n".join(text for text in texts if text and isinstance(text, str))
     exit_code = body.get("exitCode")
     return ev.CallEnded(call, outcome, clip(output), exit_code if isinstance(exit_code, int) else None)
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}

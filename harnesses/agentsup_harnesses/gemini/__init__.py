@@ -1,7 +1,7 @@
 """Google's Gemini CLI: `gemini --output-format stream-json`."""
 
 from ..harness import Harness
-from . import errors, invocation, log, stream, wrap
+from . import errors, invocation, log, policies, stream, wrap
 
 HARNESS = Harness(
     name="gemini",
@@ -9,6 +9,7 @@ HARNESS = Harness(
     programs=("gemini",),
     package="@google/gemini-cli",
     tested="0.72.0",
+    home=policies.HOME,
     invoke=invocation.invoke,
     config_files=invocation.config_files,
     reader=stream.GeminiReader,

@@ -76,8 +76,8 @@ def _in_settings(request: AttemptRequest, pattern: str) -> bool:
 
 def config_files(request: AttemptRequest) -> list[str]:
     patterns = []
-    for folder in (policies.home_of(request), request.cwd):
-        own = escape(f"{folder}/.gemini")
+    for folder in (policies.HOME.path(request.env, request.cwd), f"{request.cwd}/.gemini"):
+        own = escape(str(folder))
         patterns.append(f"{own}/settings.json")
         patterns += [f"{own}/extensions/*/{name}" for name in ("hooks/hooks.json", ".gemini-extension-install.json")]
         if request.safer:

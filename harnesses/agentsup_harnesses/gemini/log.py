@@ -1,7 +1,7 @@
 """Gemini CLI's chat files: the usage of each request, the calls of subagents, and which commands failed."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from ..calls import clip, describe
 from ..events import Call, CallEnded, CallStarted, Outcome
-from ..session_log import CommandFailed, Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog, folder_pattern
+from ..session_log import CommandFailed, Count, LogEntry, LogParser, Moment, RequestUsage, SessionLog
 from .stream import KINDS
 
 
@@ -144,9 +144,8 @@ def _command_ended(call: Call, told: str, shown: object) -> CallEnded:
     return CallEnded(call, "failed" if exit_code else "ok", output, exit_code)
 
 
-def _files(env: Mapping[str, str], cwd: str, session_id: str) -> list[str]:
-    home = env.get("GEMINI_CLI_HOME") or env.get("HOME", "")
-    return [f"{folder_pattern(cwd, home)}/.gemini/tmp/*/chats/{_chats(session_id)}"]
+def _files(session_id: str) -> list[str]:
+    return [f"tmp/*/chats/{_chats(session_id)}"]
 
 
 def _chats(session_id: str) -> str:

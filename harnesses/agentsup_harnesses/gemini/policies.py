@@ -10,8 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from ..errors import UsageError
-from ..harness import AttemptRequest, allowed_prefixes
+from ..harness import AttemptRequest, Home, allowed_prefixes
 from ..parsing.command_lines import Args
+
+HOME = Home(".gemini", "GEMINI_CLI_HOME", below_variable=".gemini")
 
 SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 LINKED = r'"type"\s*:\s*"link"'  # An extension whose files are out of our sight.
@@ -19,10 +21,6 @@ _SHELL = "run_shell_command"
 _NAMES_THE_SHELL = rf"""{_SHELL}|ShellTool|["']\*["']"""
 _DENYING = "deny.toml"
 _ALLOWING = "allow.toml"
-
-
-def home_of(request: AttemptRequest) -> PurePath:
-    return PurePath(request.cwd, request.env.get("GEMINI_CLI_HOME") or request.env.get("HOME", ""))
 
 
 def limits(request: AttemptRequest, native: Args) -> tuple[list[str], dict[str, str]]:
@@ -36,7 +34,7 @@ def limits(request: AttemptRequest, native: Args) -> tuple[list[str], dict[str, 
     _check_user_tier(request, native)
     flags = _flag("--admin-policy", PurePath(request.folder, _DENYING))
     if not native.has("--policy"):  # The flag replaces the user's folder. Of two equal rules, the first wins.
-        flags += _flag("--policy", home_of(request) / ".gemini/policies")
+        flags += _flag("--policy", HOME.path(request.env, request.cwd) / "policies")
     flags += _flag("--policy", PurePath(request.folder, _ALLOWING))
     denying = [_rule(toolName=["enter_plan_mode", "exit_plan_mode"], decision="deny", priority=999)]
     for pattern in _other_commands(prefixes):

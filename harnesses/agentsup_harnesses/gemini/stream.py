@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from .. import events as ev
 from ..calls import clip, describe, sandbox_failed
-from ..harness import Reader
 from ..parsing.lines import Json
+from ..reader import WORKING, Reader, Reported
 from ..verdict.evidence import Ending, Evidence, Exit, Sign, stated_in, without
 
 
@@ -92,8 +92,8 @@ class GeminiReader(Reader):
         r"|(?:TerminalQuota|RetryableQuota|ModelNotFound)Error: |Attempt \d+ failed.*Max attempts reached"
     )
 
-    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
-        super().__init__(args, open_calls)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
+        super().__init__(args, open_calls, shape_is_checked)
         self._replied = False  # Since the last tool result.
         self._heard_model = False
         self._notice = ""
@@ -101,7 +101,7 @@ class GeminiReader(Reader):
     def read(self, line: Line) -> Sequence[ev.Event]:
         if type(line) is Message:
             if line.role != "assistant":
-                return ev.WORKING
+                return WORKING
             if not self._replied and (line.content is None or line.content.strip()):  # Not known to be blank.
                 self._replied = True
             self._heard_model = True
@@ -113,11 +113,11 @@ class GeminiReader(Reader):
                 self._notice = ""
                 kind = KINDS.get(line.tool_name, "other")
                 return (ev.CallStarted(describe(line.tool_id, kind, line.tool_name, line.parameters)),)
-            case ToolResult() if line.tool_id in self.open_calls:
+            case ToolResult() if line.tool_id in self._open_calls:
                 self._replied = False
                 if line.error and line.error.type == "stop_execution":  # It prints no notice, and reports success.
                     self._notice = "Agent execution stopped by a hook"
-                return (_ended(self.open_calls[line.tool_id], line),)
+                return (_ended(self._open_calls[line.tool_id], line),)
             case Init():
                 return (ev.SessionOpened(line.session_id), ev.TurnStarted())
             case Notice():
@@ -131,13 +131,13 @@ class GeminiReader(Reader):
 
     def _result(self, line: Result) -> Sequence[ev.Event]:
         ok = line.status == "success" or not (line.status or line.error)
-        self.report = self._report(line, ok)
+        report = Reported(self._report(line, ok))
         stats = line.stats
         if not stats:
-            return (ev.TurnEnded(ok),)
+            return report, ev.TurnEnded(ok)
         with_thinking = (stats.total_tokens or 0) - stats.input_tokens
         usage = ev.Usage(stats.input_tokens, stats.cached, max(stats.output_tokens, with_thinking))
-        return (ev.UsageReported(usage), ev.TurnEnded(ok))
+        return report, ev.UsageReported(usage), ev.TurnEnded(ok)
 
     def _report(self, line: Result, ok: bool) -> Evidence:
         if line.error:
@@ -153,8 +153,8 @@ class GeminiReader(Reader):
         unsent = line.stats and line.stats.total_tokens == 0 and not self._heard_model
         return Evidence(words=notice, signs=frozenset({Sign.REQUEST_UNSENT if unsent else Sign.EMPTY_REPLY}))
 
-    def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
-        reported = super().evidence(ending, exit, stderr)
+    def evidence(self, ending: Ending, exit: Exit, report: Evidence, stderr: str) -> Evidence:
+        reported = super().evidence(ending, exit, report, stderr)
         if ending == "failed":
             return replace(reported, status=_status(exit) or reported.status)
         # A hook's `continue: false` is in no event, and leaves the stream of an overflow or of an empty reply.

@@ -9,6 +9,7 @@ HARNESS = Harness(
     programs=("opencode",),
     package="opencode-ai",
     tested="1.19.5",
+    home=config.HOME,
     invoke=invocation.invoke,
     probe=invocation.probe,
     config_files=config.files,

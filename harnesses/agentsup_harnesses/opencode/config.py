@@ -1,18 +1,20 @@
 """How the user has set opencode up: its flags, and its config files. Ours is added through OPENCODE_CONFIG_CONTENT."""
 
 import json
-import re
 from contextlib import suppress
 from glob import escape
 from os.path import normpath
 from pathlib import PurePath
 
+import jsonc
 from msgspec import Struct
 
 from ..errors import UsageError
-from ..harness import AttemptRequest
+from ..harness import AttemptRequest, Home
 from ..parsing.command_lines import Grammar
-from ..parsing.lines import Json
+from ..parsing.lines import Json, as_object
+
+HOME = Home(".config/opencode", "XDG_CONFIG_HOME", below_variable="opencode")
 
 GRAMMAR = Grammar(
     none="--continue|-c --fork --auto|--yolo|--dangerously-skip-permissions --pure --thinking --print-logs --share"
@@ -31,9 +33,6 @@ _MANAGED = [f"{folder}/opencode/{name}" for folder in ("/etc", "/Library/Applica
 _NESTED = ("*.md", "*/*.md", "*/*/*.md")
 _AGENTS = {"agent": _NESTED, "agents": _NESTED, "mode": ("*.md",), "modes": ("*.md",)}
 _REPOSITORY = (".git", ".git/HEAD")  # The first is a file in a worktree.
-_STRING = r'("(?:[^"\\]|\\.)*+")'
-_COMMENT = r"//[^\n]*|/\*.*?\*/"
-_LAST_COMMA = r",(?=\s*[\]}])"
 
 
 class ConfigSource(Struct, frozen=True):
@@ -73,7 +72,7 @@ def _places(request: AttemptRequest) -> list[tuple[PurePath | None, str]]:
     """Glob patterns. One for Markdown files comes with the folder from which they are named."""
     env = request.env
     home = PurePath(request.cwd, env.get("HOME", ""))
-    own = PurePath(request.cwd, env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
+    own = HOME.path(env, request.cwd)
     project = _project(request)
     paths = [own / name for name in ("config.json", *_NAMES)]
     if env.get("OPENCODE_CONFIG"):
@@ -117,8 +116,7 @@ def environment(request: AttemptRequest, ours: Json) -> dict[str, str]:
 def section(config: Json, *path: str) -> Json:
     """Empty if it is missing, or is no object."""
     for key in path:
-        found = config.get(key)
-        config = found if isinstance(found, dict) else {}
+        config = as_object(config.get(key))
     return config
 
 
@@ -139,10 +137,8 @@ def _inline(request: AttemptRequest) -> Json:
 
 def parse(text: str) -> Json:
     """JSON that may have comments and trailing commas."""
-    for extra in (_COMMENT, _LAST_COMMA):
-        text = re.sub(f"{_STRING}|{extra}", r"\1", text, flags=re.DOTALL)
     try:
-        config = json.loads(text.removeprefix("\ufeff").strip() or "{}")
+        config = jsonc.loads(text.removeprefix("\ufeff").strip() or "{}")
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(config, dict):

@@ -11,7 +11,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from ..verdict import wording
-from ..verdict.conditions import Code, Says, Shows, Stopped
+from ..verdict.conditions import code, says, shows, stopped
 from ..verdict.evidence import Evidence, Exit, Sign, without
 from ..verdict.failures import FailureClass
 from ..verdict.rules import Rule, Rules, Strength, strongest
@@ -21,22 +21,22 @@ from ..verdict.statuses import API_ERRORS, broad
 _DATABASE = Rule(
     "database/locked",
     FailureClass.SESSION_BUSY,
-    Says(r"database is locked|SQLITE_BUSY|^(\w*Error: )?Failed (query:|to execute statement)"),
+    says(r"database is locked|SQLITE_BUSY|^(\w*Error: )?Failed (query:|to execute statement)"),
 )
-_OVERFLOW = Rule("error/context-overflow", FailureClass.CONTEXT_OVERFLOW, Code("ContextOverflowError"))
-_UNLIMITED = Rule("stderr/access-lost", FailureClass.LAUNCH_FAILURE, Shows(Sign.ACCESS_LOST))
+_OVERFLOW = Rule("error/context-overflow", FailureClass.CONTEXT_OVERFLOW, code("ContextOverflowError"))
+_UNLIMITED = Rule("stderr/access-lost", FailureClass.LAUNCH_FAILURE, shows(Sign.ACCESS_LOST))
 _BAD_CONFIG = Rule(
     "stderr/bad-config",
     FailureClass.LAUNCH_FAILURE,
-    Says(r"^(Error: )?(Config file at|Configuration is invalid)|^Config\w+Error"),
+    says(r"^(Error: )?(Config file at|Configuration is invalid)|^Config\w+Error"),
 )
 # A provider with no key counts as unknown, and the suggestions then have the very model that was asked for.
-_NO_KEY = Says(r"Model not found: [^/\s]+/(\S+)\. Did you mean: (\S+, )*\1[,?]")
+_NO_KEY = says(r"Model not found: [^/\s]+/(\S+)\. Did you mean: (\S+, )*\1[,?]")
 _WHILE_WAITING = (
     _UNLIMITED,
     *API_ERRORS,
     # Only a server's `retry-after` makes it wait for so long.
-    Rule("log/asleep", FailureClass.RATE_LIMIT, Stopped("futile"), Strength.LAST_RESORT),
+    Rule("log/asleep", FailureClass.RATE_LIMIT, stopped("futile"), Strength.LAST_RESORT),
 )
 
 RULES: Rules = {
@@ -47,25 +47,25 @@ RULES: Rules = {
         _DATABASE,
         _BAD_CONFIG,
         Rule("log/no-key", FailureClass.AUTH, _NO_KEY),
-        Rule("error/auth", FailureClass.AUTH, Code("ProviderAuthError")),
-        Rule("error/aborted", FailureClass.INTERRUPTED, Code("MessageAbortedError")),
-        Rule("step/refused", FailureClass.AGENT_FAILED, Code("content-filter", "ContentFilterError")),
-        Rule("step/output-limit", FailureClass.INVALID_RESPONSE, Code("length", "MessageOutputLengthError")),
-        broad("log/no-model", FailureClass.MODEL_UNAVAILABLE, Code("ProviderModelNotFoundError")),
+        Rule("error/auth", FailureClass.AUTH, code("ProviderAuthError")),
+        Rule("error/aborted", FailureClass.INTERRUPTED, code("MessageAbortedError")),
+        Rule("step/refused", FailureClass.AGENT_FAILED, code("content-filter", "ContentFilterError")),
+        Rule("step/output-limit", FailureClass.INVALID_RESPONSE, code("length", "MessageOutputLengthError")),
+        broad("log/no-model", FailureClass.MODEL_UNAVAILABLE, code("ProviderModelNotFoundError")),
         *API_ERRORS,
-        Rule("step/unfinished", FailureClass.INVALID_RESPONSE, Shows(Sign.NO_ERROR_GIVEN), Strength.LAST_RESORT),
+        Rule("step/unfinished", FailureClass.INVALID_RESPONSE, shows(Sign.NO_ERROR_GIVEN), Strength.LAST_RESORT),
     ),
     "stalled": (
-        Rule("loop/compaction", FailureClass.CONTEXT_OVERFLOW, Shows(Sign.COMPACTION_LOOP)),
-        Rule("loop/unfinished-replies", FailureClass.INVALID_RESPONSE, Shows(Sign.REPLY_LOOP)),
+        Rule("loop/compaction", FailureClass.CONTEXT_OVERFLOW, shows(Sign.COMPACTION_LOOP)),
+        Rule("loop/unfinished-replies", FailureClass.INVALID_RESPONSE, shows(Sign.REPLY_LOOP)),
         *_WHILE_WAITING,
     ),
     "stuck": _WHILE_WAITING,
-    "died": (_OVERFLOW, Rule("step/rejected", FailureClass.PERMISSION_DENIED, Shows(Sign.TOOLS_DENIED))),
+    "died": (_OVERFLOW, Rule("step/rejected", FailureClass.PERMISSION_DENIED, shows(Sign.TOOLS_DENIED))),
     "refused": (
         _BAD_CONFIG,
         # For a flag that it does not know, it prints its help and nothing else.
-        Rule("stderr/help", FailureClass.LAUNCH_FAILURE, Says(r"^opencode run \[message")),
+        Rule("stderr/help", FailureClass.LAUNCH_FAILURE, says(r"^opencode run \[message")),
         _DATABASE,
         *wording.REFUSALS,
     ),

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ..calls import MAX_DETAIL, clip, describe
 from ..events import Call, CallEnded, CallKind
+from ..parsing.cuts import start_of
 from ..session_log import Count
 
 
@@ -150,7 +151,7 @@ def _describe(id: str, tool: str, arguments: dict[str, object]) -> Call:
     kind = _KINDS.get(tool, "other")
     patched = re.findall(_PATCHED, str(arguments.get("patchText", "")))
     if kind == "write" and patched:
-        return Call(id, kind, tool, "\n".join(patched)[:MAX_DETAIL])
+        return Call(id, kind, tool, start_of("\n".join(patched), MAX_DETAIL))
     if kind != "other" and "filePath" in arguments:
         arguments = {"path": arguments["filePath"]}
     return describe(id, kind, tool, arguments)

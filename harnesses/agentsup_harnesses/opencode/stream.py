@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from .. import events as ev
-from ..calls import RepeatedReplies
 from ..events import Call
-from ..harness import Reader
 from ..parsing.lines import Json, dump
+from ..reader import WORKING, Billed, CallMayBeOpen, Reader, RepeatedReplies, Reported, explained_by
 from ..session_log import RequestUsage
 from ..verdict.evidence import Ending, Evidence, Exit, Sign, Standstill, is_generic, stated_in
 from . import errors, lines
@@ -31,8 +30,8 @@ class OpencodeReader(Reader):
     wire = lines.Line
     chores = ("todoread", "todowrite", "skill")
 
-    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call]) -> None:
-        super().__init__(args, open_calls)
+    def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
+        super().__init__(args, open_calls, shape_is_checked)
         self._model = GRAMMAR.scan(args).value("--model") or ""
         self._session_id = ""
         self._usage = ev.Usage()
@@ -45,6 +44,8 @@ class OpencodeReader(Reader):
         self._calling_message: str | None = None  # A reply that is retried keeps its id.
         self._replied_at = 0.0
         self._heard_at = 0.0
+        self._error_report = Evidence()  # Of this step. One failure can take two events.
+        self._step_is_open = False
         self._ref = ""
         self._retry: errors.PendingRetry | None = None
         self._access_lost = False
@@ -60,7 +61,7 @@ class OpencodeReader(Reader):
         self._heard_at = line.timestamp
         match line:
             case lines.StepStart():
-                self._start_step(line)
+                events += self._start_step(line)
             case lines.Text():
                 events += self._text(line.part)
             case lines.ToolUse():
@@ -69,17 +70,18 @@ class OpencodeReader(Reader):
                 events += self._finish_step(line)
             case lines.Error():
                 events += self._error(line.error)
-        return events or ev.WORKING
+        return events or WORKING
 
     def lost_line(self) -> None:
         self._answered = True  # It may have been the answer.
 
-    def _start_step(self, line: lines.StepStart) -> None:
-        self.may_be_in_a_call = not self._compacting
-        self.report = Evidence()
+    def _start_step(self, line: lines.StepStart) -> list[ev.Event]:
+        self._step_is_open = not self._compacting
+        self._error_report = Evidence()
         self._answered = False
         self._rejected = False
         self._replied_at = line.timestamp
+        return [CallMayBeOpen(self._step_is_open), Reported(Evidence()), *WORKING]
 
     def _text(self, part: lines.Part) -> list[ev.Event]:
         if part.synthetic:  # Its own prompt, after a compaction.
@@ -107,21 +109,20 @@ class OpencodeReader(Reader):
     def _finish_step(self, line: lines.StepFinish) -> list[ev.Event]:
         reason = line.part.reason
         has_called = line.part.message_id == self._calling_message
-        self.may_be_in_a_call = False
-        self._loops.note_step(is_unfinished=reason in _GOES_ON and not has_called)
-        self.repeated_replies = self._loops.repeated_replies
-        counted = self._count(line)
+        self._step_is_open = False
+        repeated = self._loops.note_step(is_unfinished=reason in _GOES_ON and not has_called)
+        events = [CallMayBeOpen(False), repeated, *self._count(line)]
         self._just_compacted = self._compacting and reason == "stop"
         self._compacting = False
         if has_called or self._just_compacted or reason in _GOES_ON:
-            return [counted]
+            return events
         if reason != "stop":
-            self.report = Evidence(codes=(reason,), signs=frozenset({Sign.NO_ERROR_GIVEN}))
+            events.append(Reported(Evidence(codes=(reason,), signs=frozenset({Sign.NO_ERROR_GIVEN}))))
         elif not self._answered:
-            self.report = Evidence(signs=frozenset({Sign.EMPTY_REPLY}))
-        return [counted, self._end_turn(ok=reason == "stop")]
+            events.append(Reported(Evidence(signs=frozenset({Sign.EMPTY_REPLY}))))
+        return [*events, self._end_turn(ok=reason == "stop")]
 
-    def _count(self, line: lines.StepFinish) -> ev.UsageReported:
+    def _count(self, line: lines.StepFinish) -> list[ev.Event]:
         tokens = line.part.tokens
         spent = RequestUsage(
             request_id=line.part.id,
@@ -133,25 +134,27 @@ class OpencodeReader(Reader):
             output_tokens=tokens.output + tokens.reasoning,
             cost_usd=line.part.cost or None,  # It gives 0 for a model whose price it does not know.
         )
-        self.requests.append(spent)
         self._usage += replace(spent.usage, cost_usd=spent.cost_usd)
-        return ev.UsageReported(self._usage)
+        return [Billed(spent), ev.UsageReported(self._usage)]
 
     def _error(self, error: lines.Problem) -> list[ev.Event]:
         data = error.data
-        earlier = self.report  # One failure can take two events.
+        earlier = self._error_report
         if earlier.codes[:1] == (_OVERFLOW,) and error.name != _OVERFLOW:  # The compaction has a failure of its own.
             earlier = Evidence()
         words = "\n".join(text for text in (earlier.words, data.message, data.response_body) if text)
         stated = stated_in(errors.without_quotes(words))
-        self.report = replace(stated, status=data.status_code or stated.status, codes=(error.name, *stated.codes))
+        self._error_report = replace(
+            stated, status=data.status_code or stated.status, codes=(error.name, *stated.codes)
+        )
         self._ref = data.ref
-        self.may_be_in_a_call = False
+        self._step_is_open = False
+        events: list[ev.Event] = [CallMayBeOpen(False), Reported(self._error_report), *WORKING]
         if error.name == _OVERFLOW and not self._compacting:
             self._compacting = True
             self._loops.note_compaction()
-            return []
-        return [ev.UsageReported(self._usage), self._end_turn(ok=False)]
+            return events
+        return [*events, ev.UsageReported(self._usage), self._end_turn(ok=False)]
 
     def _end_turn(self, ok: bool) -> ev.TurnEnded:
         self._turn_is_open = False
@@ -188,21 +191,21 @@ class OpencodeReader(Reader):
     def owes_a_turn(self, exit: Exit) -> bool:
         return exit.stopped_by == "futile"  # In a loop of compactions, every summary looks like an answer.
 
-    def evidence(self, ending: Ending, exit: Exit, stderr: str) -> Evidence:
+    def evidence(self, ending: Ending, exit: Exit, report: Evidence, stderr: str) -> Evidence:
         self.hear_stderr(stderr)
         if self._access_lost:
             return Evidence(signs=frozenset({Sign.ACCESS_LOST}))
         if ending in ("stalled", "stuck"):
             return self._held_up_by()
         if ending == "died":
-            return self._ended_by(exit)
+            return self._ended_by(exit, report)
         if ending == "refused":
             return Evidence(words=errors.complaints(stderr))
         if ending == "failed" and self._ref:  # The event's own words say only that the log has more.
-            return self._explained_by(errors.cause_of(self._ref, stderr) or "Unknown error")
-        if ending == "failed" and is_generic(self.report.words):
-            return self._explained_by(errors.cause_of("", stderr))
-        return self.report
+            return explained_by(errors.cause_of(self._ref, stderr) or "Unknown error", report)
+        if ending == "failed" and is_generic(report.words):
+            return explained_by(errors.cause_of("", stderr), report)
+        return report
 
     def _held_up_by(self) -> Evidence:
         if self._loops.sign:
@@ -212,13 +215,13 @@ class OpencodeReader(Reader):
             return replace(stated_in(retry.words), signs=frozenset({Sign.RETRYING}))
         return Evidence()
 
-    def _ended_by(self, exit: Exit) -> Evidence:
+    def _ended_by(self, exit: Exit, report: Evidence) -> Evidence:
         """It exits by itself after a rejected call, and after an overflow if compaction is switched off."""
-        if exit.signal or exit.exit_code not in (None, 0, 1) or self.may_be_in_a_call:
+        if exit.signal or exit.exit_code not in (None, 0, 1) or self._step_is_open:
             return Evidence()
         if self._rejected:
             return Evidence(signs=frozenset({Sign.TOOLS_DENIED}))
-        return self.report
+        return report
 
 
 _MAX_COMPACTIONS = 3
@@ -229,7 +232,7 @@ class Loops:
     """opencode can send request after request, so that no timer sees it, and it has no limit of its own."""
 
     def __init__(self) -> None:
-        self.repeated_replies = RepeatedReplies()
+        self._repeated = RepeatedReplies()
         self._compactions = 0  # Since the latest call.
         self._unfinished = 0  # Replies in a row that had neither a call nor a reason for their end.
         self._calls: dict[int, Call] = {}  # Of this step, by a hash of their whole input and output.
@@ -250,11 +253,11 @@ class Loops:
         arguments = {name: value for name, value in state.input.items() if name != "description"}
         self._calls[hash((part.tool, dump(arguments), state.output, state.error))] = call
 
-    def note_step(self, is_unfinished: bool) -> None:
+    def note_step(self, is_unfinished: bool) -> RepeatedReplies:
         self._unfinished = self._unfinished + 1 if is_unfinished else 0
-        if not self._calls:
-            return
-        times = self.repeated_replies.times + 1 if self._calls.keys() == self._calls_before else 1
-        self.repeated_replies = RepeatedReplies(tuple(self._calls.values()), times)
-        self._calls_before = set(self._calls)
-        self._calls = {}
+        if self._calls:
+            times = self._repeated.times + 1 if self._calls.keys() == self._calls_before else 1
+            self._repeated = RepeatedReplies(tuple(self._calls.values()), times)
+            self._calls_before = set(self._calls)
+            self._calls = {}
+        return self._repeated

@@ -78,6 +78,22 @@ def dump(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_number(value: object) -> float:
+    return value if isinstance(value, int | float) else 0
+
+
 def parse(line: bytes) -> Json | None:
     """The object on a line, despite a BOM, colour codes, bad UTF-8, lone surrogates or deep nesting."""
     if b"{" not in line:

@@ -1,166 +1,98 @@
 """What can make a rule fire."""
 
 import re
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .evidence import Evidence, Exit, Sign, StoppedBy
 from .failures import RuleSource
 
+# A shell or a launcher reports its child's SIGABRT, SIGKILL, SIGSEGV or SIGTERM as 128 + n.
+_KILLED_BY_LAUNCHER = (134, 137, 139, 143)
 
-class Condition(ABC):
+
+class Condition(Struct, frozen=True):
+    """`find` gives None if it does not hold. Otherwise the failure's code, which may be empty and is never CLI text."""
+
+    find: Callable[[Evidence, Exit], str | None]
+    description: str  # As `agentsup rules` prints it.
     source: RuleSource = "structure"
 
-    @abstractmethod
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        """None if it does not hold. Otherwise the failure's code, which may be empty and is never the CLI's text."""
 
-    @abstractmethod
-    def __str__(self) -> str: ...
-
-
-class Says(Condition):
+def says(*patterns: str) -> Condition:
     """The CLI's error text has one of these patterns, in any case."""
+    pattern = "|".join(patterns)
 
-    source = "text"
+    def find(evidence: Evidence, exit: Exit) -> str | None:
+        return "" if evidence.words and re.search(pattern, evidence.words, re.IGNORECASE | re.MULTILINE) else None
 
-    def __init__(self, *patterns: str) -> None:
-        self._pattern = "|".join(patterns)
-
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        if evidence.words and re.search(self._pattern, evidence.words, re.IGNORECASE | re.MULTILINE):
-            return ""
-        return None
-
-    def __str__(self) -> str:
-        return self._pattern
+    return Condition(find, pattern, "text")
 
 
-class Code(Condition):
+def code(*names: str) -> Condition:
     """The CLI or the API gave one of these names to what happened."""
 
-    source = "code"
+    def find(evidence: Evidence, exit: Exit) -> str | None:
+        return next((name for name in names if name in evidence.codes), None)
 
-    def __init__(self, *names: str) -> None:
-        self._names = names
-
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        return next((name for name in self._names if name in evidence.codes), None)
-
-    def __str__(self) -> str:
-        return f"code {', '.join(self._names)}"
+    return Condition(find, f"code {', '.join(names)}", "code")
 
 
-class HttpStatus(Condition):
-    """The API answered with one of these HTTP statuses."""
+def http_status(*statuses: int) -> Condition:
+    def find(evidence: Evidence, exit: Exit) -> str | None:
+        return str(evidence.status) if evidence.status in statuses else None
 
-    source = "code"
-
-    def __init__(self, *statuses: int) -> None:
-        self._statuses = statuses
-
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        return str(evidence.status) if evidence.status in self._statuses else None
-
-    def __str__(self) -> str:
-        return f"status {', '.join(map(str, self._statuses))}"
+    return Condition(find, f"status {', '.join(map(str, statuses))}", "code")
 
 
-class ServerError(HttpStatus):
-    def __init__(self) -> None:
-        super().__init__(*range(500, 600))
-
-    def __str__(self) -> str:
-        return "status 5xx"
+def shows(*signs: Sign) -> Condition:
+    return Condition(lambda evidence, exit: None if evidence.signs.isdisjoint(signs) else "", ", ".join(signs))
 
 
-class Shows(Condition):
-    def __init__(self, *signs: Sign) -> None:
-        self._signs = signs
-
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        return None if evidence.signs.isdisjoint(self._signs) else ""
-
-    def __str__(self) -> str:
-        return ", ".join(self._signs)
-
-
-class Stopped(Condition):
+def stopped(*reasons: StoppedBy) -> Condition:
     """We ended the process, for one of these reasons."""
 
-    def __init__(self, *reasons: StoppedBy) -> None:
-        self._reasons = reasons
+    def find(evidence: Evidence, exit: Exit) -> str | None:
+        return exit.stopped_by if exit.stopped_by in reasons else None
 
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        return exit.stopped_by if exit.stopped_by in self._reasons else None
-
-    def __str__(self) -> str:
-        return f"stopped by {', '.join(self._reasons)}"
+    return Condition(find, f"stopped by {', '.join(reasons)}")
 
 
-class ExitCode(Condition):
-    def __init__(self, *codes: int) -> None:
-        self._codes = codes
-
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        return _describe(exit) if exit.exit_code in self._codes else None
-
-    def __str__(self) -> str:
-        return f"exit {', '.join(map(str, self._codes))}"
+def exit_code(*codes: int, source: RuleSource = "code") -> Condition:
+    """Its source is `code` where the CLI itself gives it a meaning."""
+    return _exited(lambda exit: exit.exit_code in codes, f"exit {', '.join(map(str, codes))}", source)
 
 
-class OwnExitCode(ExitCode):
-    """An exit code to which this CLI gives a meaning."""
-
-    source = "code"
-
-
-class ExitedCleanly(Condition):
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        return None if exit.exit_code or exit.signal else _describe(exit)
-
-    def __str__(self) -> str:
-        return "exit 0, or unknown"
-
-
-class ExitedSomehow(Condition):
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        return _describe(exit) or None
-
-    def __str__(self) -> str:
-        return "any exit code or signal"
-
-
-class Killed(Condition):
-    # A shell or a launcher reports its child's SIGABRT, SIGKILL, SIGSEGV or SIGTERM as 128 + n.
-    _BY_LAUNCHER = (134, 137, 139, 143)
-
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        code = exit.exit_code or 0
-        if exit.signal or code < 0 or code in self._BY_LAUNCHER:  # Python's `returncode` is minus the signal.
-            return _describe(exit)
-        return None
-
-    def __str__(self) -> str:
-        return f"a signal, or exit {', '.join(map(str, self._BY_LAUNCHER))}"
-
-
-class Either(Condition):
+def either(*conditions: Condition) -> Condition:
     """A CLI has several ways to give the same code."""
 
-    source = "code"
+    def find(evidence: Evidence, exit: Exit) -> str | None:
+        codes = (condition.find(evidence, exit) for condition in conditions)
+        return next((found for found in codes if found is not None), None)
 
-    def __init__(self, *conditions: Condition) -> None:
-        self._conditions = conditions
+    return Condition(find, "; or ".join(condition.description for condition in conditions), "code")
 
-    def find(self, evidence: Evidence, exit: Exit) -> str | None:
-        codes = (condition.find(evidence, exit) for condition in self._conditions)
-        return next((code for code in codes if code is not None), None)
 
-    def __str__(self) -> str:
-        return "; or ".join(map(str, self._conditions))
+def _exited(holds: Callable[[Exit], object], description: str, source: RuleSource = "structure") -> Condition:
+    return Condition(lambda evidence, exit: _describe(exit) if holds(exit) else None, description, source)
 
 
 def _describe(exit: Exit) -> str:
     if exit.exit_code is not None:
         return f"exit {exit.exit_code}"
     return "" if exit.signal is None else f"signal {exit.signal}"
+
+
+def _was_killed(exit: Exit) -> bool:
+    status = exit.exit_code or 0
+    return (
+        bool(exit.signal) or status < 0 or status in _KILLED_BY_LAUNCHER
+    )  # Python's `returncode` is minus the signal.
+
+
+SERVER_ERROR = replace(http_status(*range(500, 600)), description="status 5xx")
+EXITED_CLEANLY = _exited(lambda exit: not exit.exit_code and not exit.signal, "exit 0, or unknown")
+EXITED_SOMEHOW = _exited(_describe, "any exit code or signal")
+KILLED = _exited(_was_killed, f"a signal, or exit {', '.join(map(str, _KILLED_BY_LAUNCHER))}")

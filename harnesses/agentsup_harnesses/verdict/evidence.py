@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..parsing.cuts import ends_of
 from ..parsing.lines import ESCAPES
 
 StoppedBy = Literal[
@@ -98,12 +99,12 @@ _GENERIC = (
     r"|undefined|null|codex|claude|gemini)\b"
 )
 _UPSTREAM_REFUSALS = (401, 402, 403, 404, 413)
-_MAX_WORDS = 8000
+MAX_WORDS = 8000  # As much of a text as a rule reads.
 
 
 def stated_in(words: str) -> Evidence:
     """An error's text, with the status and the codes that it states."""
-    words = ends_of(words)
+    words = ends_of(words, MAX_WORDS)
     status = next(iter(_statuses(words)), None)
     codes = tuple(in_json or class_name for in_json, class_name in re.findall(_CODE, words))
     return Evidence(words=words, status=status, codes=codes)
@@ -118,14 +119,6 @@ def past_gateway(status: int | None, words: str) -> int | None:
 
 def _statuses(words: str) -> list[int]:
     return [int(after_word or before_reason) for after_word, before_reason in re.findall(_STATUS, words)]
-
-
-def ends_of(words: str) -> str:
-    """As much of a text as a rule reads."""
-    if len(words) <= _MAX_WORDS:
-        return words
-    half = _MAX_WORDS // 2 - 1
-    return f"{words[:half]}\n{words[-half:]}"
 
 
 def is_generic(words: str) -> bool:

@@ -1,11 +1,10 @@
-"""The vocabulary of failure. It classifies nothing."""
+"""The classes of failure. What each means, and what follows it, is for the supervisor's table to say."""
 
-import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 RuleSource = Literal["structure", "code", "text"]
 
@@ -37,70 +36,12 @@ class FailureClass(StrEnum):
     BUDGET_EXCEEDED = "budget_exceeded"
 
 
-# For each class: whether it is retryable, and its message.
-_MEANING = {
-    FailureClass.HARNESS_CRASH: (True, "The CLI died in the middle of a turn"),
-    FailureClass.INTERRUPTED: (True, "The CLI was interrupted by a signal from elsewhere"),
-    FailureClass.INVALID_RESPONSE: (True, "The turn ended without a usable answer"),
-    FailureClass.NETWORK: (True, "The connection to the model's API failed"),
-    FailureClass.OVERLOADED: (True, "The model's API is overloaded or failing"),
-    FailureClass.RATE_LIMIT: (True, "The model's API is throttling requests"),
-    FailureClass.SESSION_BUSY: (True, "The session is in use by another process"),
-    FailureClass.TIMEOUT: (True, "The CLI was stopped at a time limit"),
-    FailureClass.STALE_SESSION: (True, "The session is missing or cannot be resumed"),
-    FailureClass.THINKING_BLOCK_CONFLICT: (True, "The API rejects the reasoning stored in the session"),
-    FailureClass.CONTEXT_OVERFLOW: (True, "The conversation does not fit the model's context window"),
-    FailureClass.USAGE_LIMIT: (False, "The account's usage limit is reached"),
-    FailureClass.MODEL_UNAVAILABLE: (False, "The model is not available"),
-    FailureClass.AUTH: (False, "The CLI's credentials are missing or rejected"),
-    FailureClass.BILLING: (False, "The account's credit or plan does not cover the request"),
-    FailureClass.MISSING_TOOL: (False, "The CLI or a required MCP server is missing"),
-    FailureClass.LAUNCH_FAILURE: (False, "The CLI did not start"),
-    FailureClass.PERMISSION_DENIED: (False, "The agent was not permitted to do the work"),
-    FailureClass.WAITING_FOR_INPUT: (False, "The CLI is waiting for input"),
-    FailureClass.AGENT_FAILED: (False, "The agent stopped without finishing"),
-    FailureClass.UNKNOWN: (False, "The turn failed for a reason that no rule knows"),
-    FailureClass.LOOPING: (True, "The agent kept repeating calls that got nowhere"),
-    FailureClass.VERIFY_FAILED: (False, "The work did not pass its check"),
-    FailureClass.BUDGET_EXCEEDED: (False, "The run reached its limit on cost or tokens"),
-}
+class Finding(Struct, frozen=True):
+    """The class that a rule has found. It holds no output of the CLI's."""
 
-
-class Failure(Struct, frozen=True, kw_only=True):
-    """Why an attempt failed. It holds no output of the CLI's, so it is safe to post anywhere."""
-
-    class_: FailureClass = field(name="class")
-    message: str
-    retryable: bool
-    resets_at: datetime | None
-    code: str | None
+    class_: FailureClass
     rule_id: str
-    source: RuleSource
-
-
-def failure(
-    class_: FailureClass,
-    rule_id: str,
-    source: RuleSource = "structure",
-    *,
-    code: str | None = None,
-    resets_at: datetime | None = None,
-    retry: bool = False,
-) -> Failure:
-    """The one constructor. `retry` makes a failure retryable whose class is not."""
-    retryable, message = _MEANING[class_]
-    if not re.fullmatch(r"[\w .-]{1,48}", code or "", re.ASCII):
-        code = None
-    if code:
-        message += f" ({code})"
-    if resets_at:
-        message += f"; it resets at {resets_at:%Y-%m-%dT%H:%M:%SZ}"
-    return Failure(
-        class_=class_,
-        message=message + ".",
-        retryable=retryable or (retry and class_ not in (FailureClass.USAGE_LIMIT, FailureClass.BILLING)),
-        resets_at=resets_at,
-        code=code,
-        rule_id=rule_id,
-        source=source,
-    )
+    source: RuleSource = "structure"
+    code: str | None = None  # The CLI's or the API's own name for it, or its status.
+    resets_at: datetime | None = None
+    retry: bool = False  # Another attempt may work, although that is not so for the class.

@@ -3,17 +3,13 @@
 import re
 from collections.abc import Collection, Mapping
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .conditions import Condition, ExitCode, ExitedCleanly, ExitedSomehow, Killed, Shows, Stopped
+from .conditions import EXITED_CLEANLY, EXITED_SOMEHOW, KILLED, Condition, exit_code, shows, stopped
 from .evidence import Ending, Evidence, Exit, Sign
-from .failures import FailureClass, RuleSource
-
-if TYPE_CHECKING:
-    from ..harness import Harness
+from .failures import FailureClass
 
 
 class Strength(IntEnum):
@@ -34,15 +30,6 @@ class Rule(Struct, frozen=True):
     unless: tuple["Rule", ...] = ()
     retry: bool = False  # Although its class is not retryable.
 
-    @property
-    def source(self) -> RuleSource:
-        return self.when.source
-
-    @property
-    def pattern(self) -> str:
-        """Its condition, as `agentsup rules` prints it."""
-        return str(self.when)
-
 
 class Match(Struct, frozen=True):
     rule: Rule
@@ -52,46 +39,46 @@ class Match(Struct, frozen=True):
 Rules = Mapping[Ending, tuple[Rule, ...]]
 
 _OUR_LIMITS = (
-    Rule("output/cap", FailureClass.AGENT_FAILED, Stopped("output_cap")),
-    Rule("limit/looping", FailureClass.LOOPING, Stopped("looping")),
-    Rule("limit/budget", FailureClass.BUDGET_EXCEEDED, Stopped("budget")),
+    Rule("output/cap", FailureClass.AGENT_FAILED, stopped("output_cap")),
+    Rule("limit/looping", FailureClass.LOOPING, stopped("looping")),
+    Rule("limit/budget", FailureClass.BUDGET_EXCEEDED, stopped("budget")),
 )
-_TIMERS = Stopped("startup", "idle", "tool", "linger", "deadline")
+_TIMERS = stopped("startup", "idle", "tool", "linger", "deadline")
 _TIMER = Rule("timer/expired", FailureClass.TIMEOUT, _TIMERS, Strength.LAST_RESORT)
-_SILENT = Rule("exit/no-terminal-event", FailureClass.INVALID_RESPONSE, ExitedCleanly(), Strength.LAST_RESORT)
+_SILENT = Rule("exit/no-terminal-event", FailureClass.INVALID_RESPONSE, EXITED_CLEANLY, Strength.LAST_RESORT)
 # Another attempt would print the same line again.
-_LINE_LOST = Rule("output/line-too-long", FailureClass.AGENT_FAILED, Shows(Sign.LINE_LOST))
+_LINE_LOST = Rule("output/line-too-long", FailureClass.AGENT_FAILED, shows(Sign.LINE_LOST))
 # A fallback would run the prompt that the hook refused.
-HOOK_SUSPECTED = Rule("result/hook-suspected", FailureClass.PERMISSION_DENIED, Shows(Sign.HOOK_SUSPECTED))
+HOOK_SUSPECTED = Rule("result/hook-suspected", FailureClass.PERMISSION_DENIED, shows(Sign.HOOK_SUSPECTED))
 
 # What holds for every CLI. Among rules of one strength, these stand before its own.
 _BEFORE: Rules = {
     "stalled": _OUR_LIMITS,
     "stuck": _OUR_LIMITS,
     "died": (_LINE_LOST,),
-    "refused": (Rule("exit/killed-at-start", FailureClass.LAUNCH_FAILURE, Killed(), retry=True), _LINE_LOST),
+    "refused": (Rule("exit/killed-at-start", FailureClass.LAUNCH_FAILURE, KILLED, retry=True), _LINE_LOST),
 }
 _AFTER: Rules = {
     "completed": (
         _LINE_LOST,
-        Rule("result/sandbox-failed", FailureClass.LAUNCH_FAILURE, Shows(Sign.SANDBOX_FAILED)),
-        Rule("result/tools-denied", FailureClass.PERMISSION_DENIED, Shows(Sign.TOOLS_DENIED)),
-        Rule("result/schema-unanswered", FailureClass.INVALID_RESPONSE, Shows(Sign.SCHEMA_UNANSWERED)),
-        Rule("result/broke-off", FailureClass.INVALID_RESPONSE, Shows(Sign.BROKE_OFF)),
-        Rule("result/empty-reply", FailureClass.INVALID_RESPONSE, Shows(Sign.EMPTY_REPLY)),
+        Rule("result/sandbox-failed", FailureClass.LAUNCH_FAILURE, shows(Sign.SANDBOX_FAILED)),
+        Rule("result/tools-denied", FailureClass.PERMISSION_DENIED, shows(Sign.TOOLS_DENIED)),
+        Rule("result/schema-unanswered", FailureClass.INVALID_RESPONSE, shows(Sign.SCHEMA_UNANSWERED)),
+        Rule("result/broke-off", FailureClass.INVALID_RESPONSE, shows(Sign.BROKE_OFF)),
+        Rule("result/empty-reply", FailureClass.INVALID_RESPONSE, shows(Sign.EMPTY_REPLY)),
     ),
     "failed": (),
-    "stalled": (Rule("timer/retrying", FailureClass.NETWORK, Shows(Sign.RETRYING), Strength.LAST_RESORT), _TIMER),
+    "stalled": (Rule("timer/retrying", FailureClass.NETWORK, shows(Sign.RETRYING), Strength.LAST_RESORT), _TIMER),
     "stuck": (_TIMER,),
-    "died": (_SILENT, Rule("exit/mid-turn", FailureClass.HARNESS_CRASH, ExitedSomehow(), Strength.LAST_RESORT)),
+    "died": (_SILENT, Rule("exit/mid-turn", FailureClass.HARNESS_CRASH, EXITED_SOMEHOW, Strength.LAST_RESORT)),
     "refused": (
         _SILENT,
-        Rule("exit/not-found", FailureClass.MISSING_TOOL, ExitCode(127), Strength.LAST_RESORT),
-        Rule("exit/before-start", FailureClass.LAUNCH_FAILURE, ExitedSomehow(), Strength.LAST_RESORT),
+        Rule("exit/not-found", FailureClass.MISSING_TOOL, exit_code(127, source="structure"), Strength.LAST_RESORT),
+        Rule("exit/before-start", FailureClass.LAUNCH_FAILURE, EXITED_SOMEHOW, Strength.LAST_RESORT),
     ),
 }
 ENDINGS = tuple(_AFTER)
-UNCLASSIFIED = Rule("result/unclassified", FailureClass.UNKNOWN, Shows(), Strength.LAST_RESORT)
+UNCLASSIFIED = Rule("result/unclassified", FailureClass.UNKNOWN, shows(), Strength.LAST_RESORT)
 
 # Names that the user or the agent chose. A folder called billing says nothing of the cause.
 _PATH = r"(?<![\w.])(?:/[\w.@-]+){2,}"
@@ -103,12 +90,6 @@ def table(rules: Rules, ending: Ending) -> tuple[Rule, ...]:
     """A harness's rules for one ending, in the order of their precedence."""
     every = (*_BEFORE.get(ending, ()), *rules.get(ending, ()), *_AFTER[ending])
     return tuple(sorted(every, key=lambda rule: rule.strength))
-
-
-def rule_ids(harness: "Harness") -> list[str]:
-    """Every id that `--disable-rule` accepts for this harness. A released id must stay among them."""
-    ids = [rule.id for ending in ENDINGS for rule in table(harness.rules, ending)]
-    return [f"{harness.name}/{id}" for id in dict.fromkeys(ids)]
 
 
 def strongest(rules: Rules, ending: Ending, evidence: Evidence, exit: Exit, disabled: Collection[str]) -> Match | None:

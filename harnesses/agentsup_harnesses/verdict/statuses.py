@@ -1,7 +1,7 @@
 """What an HTTP status means, and which wording can say otherwise. Gateways reuse statuses freely."""
 
 from . import wording
-from .conditions import Code, Condition, HttpStatus, ServerError
+from .conditions import SERVER_ERROR, Condition, code, http_status
 from .failures import FailureClass
 from .rules import Rule, Strength
 
@@ -55,25 +55,25 @@ def broad(id: str, class_: FailureClass, when: Condition, unless: tuple[Rule, ..
 
 
 STATUSES = (
-    broad("status/unauthorized", FailureClass.AUTH, HttpStatus(401), NOT_AUTH),
-    broad("status/payment-required", FailureClass.BILLING, HttpStatus(402)),
-    broad("status/forbidden", FailureClass.AUTH, HttpStatus(403), NOT_AUTH),
+    broad("status/unauthorized", FailureClass.AUTH, http_status(401), NOT_AUTH),
+    broad("status/payment-required", FailureClass.BILLING, http_status(402)),
+    broad("status/forbidden", FailureClass.AUTH, http_status(403), NOT_AUTH),
     broad(
         "status/not-found",
         FailureClass.MODEL_UNAVAILABLE,
-        HttpStatus(404),
+        http_status(404),
         (*_REFUSED, wording.THINKING, wording.MODEL, wording.STALE_SESSION, wording.COMPACTION),
     ),
-    broad("status/request-timeout", FailureClass.NETWORK, HttpStatus(408, 425, 499)),
-    broad("status/too-large", FailureClass.CONTEXT_OVERFLOW, HttpStatus(413)),
-    broad("status/too-many-requests", FailureClass.RATE_LIMIT, HttpStatus(429), NOT_THROTTLING),
-    broad("status/server-error", FailureClass.OVERLOADED, ServerError(), NOT_THE_SERVER),
+    broad("status/request-timeout", FailureClass.NETWORK, http_status(408, 425, 499)),
+    broad("status/too-large", FailureClass.CONTEXT_OVERFLOW, http_status(413)),
+    broad("status/too-many-requests", FailureClass.RATE_LIMIT, http_status(429), NOT_THROTTLING),
+    broad("status/server-error", FailureClass.OVERLOADED, SERVER_ERROR, NOT_THE_SERVER),
     # Any other complaint about the request would come back unchanged, whatever its prose suggests.
-    broad("status/bad-request", FailureClass.UNKNOWN, HttpStatus(400, 422), _ABOUT_THE_REQUEST),
+    broad("status/bad-request", FailureClass.UNKNOWN, http_status(400, 422), _ABOUT_THE_REQUEST),
     broad(
         "code/bad-request",
         FailureClass.UNKNOWN,
-        Code("invalid_request_error", "INVALID_ARGUMENT", "ValidationException"),
+        code("invalid_request_error", "INVALID_ARGUMENT", "ValidationException"),
         _ABOUT_THE_REQUEST,
     ),
 )

@@ -3,17 +3,17 @@
 Decisive wording is a phrase that names a cause. A lone word such as "quota" or "timeout" is weak.
 """
 
-from .conditions import Says
+from .conditions import says
 from .failures import FailureClass
 from .rules import Rule, Strength
 
 
 def _decisive(id: str, class_: FailureClass, *patterns: str) -> Rule:
-    return Rule(id, class_, Says(*patterns), Strength.DECISIVE)
+    return Rule(id, class_, says(*patterns), Strength.DECISIVE)
 
 
 def _weak(id: str, class_: FailureClass, *patterns: str) -> Rule:
-    return Rule(id, class_, Says(*patterns), Strength.WEAK)
+    return Rule(id, class_, says(*patterns), Strength.WEAK)
 
 
 # A gateway's own bookkeeping is down. It names a limit without saying that any is reached.
@@ -313,12 +313,12 @@ REFUSALS = (USAGE_LIMIT, BILLING, CONTEXT, MODEL, MODEL_UNUSABLE, AUTH, NO_CREDE
 BAD_USAGE = Rule(
     "stderr/bad-usage",
     FailureClass.LAUNCH_FAILURE,
-    Says(r"^(error: (unexpected argument|unknown option|invalid value|option )|unknown arguments?:|usage: )"),
+    says(r"^(error: (unexpected argument|unknown option|invalid value|option )|unknown arguments?:|usage: )"),
 )
 PROMPTING = Rule(
     "stderr/prompting",
     FailureClass.WAITING_FOR_INPUT,
-    Says(
+    says(
         r"reading .{0,24}from stdin|\[y/n\]|press (enter|any key)|authorization code|waiting for auth",
         r"opening (the )?(browser|authentication)|trust required|do you (trust|want)",
     ),

@@ -13,10 +13,9 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.errors import UsageError
 
-from ..cli import settings
-from ..cli.settings import Option, Settings
 from ..engine.admission import admit
-from ..job import Job, Policy
+from ..options import OPTIONS, Job, Option, Policy, Settings, build, convert
+from ..values import SWITCH, Kind, read_text
 
 MAX_FILE = 64 * 2**20
 MAX_JOBS = 100_000
@@ -35,6 +34,9 @@ class BatchEntry(Struct, frozen=True):
     given: tuple[str, ...] = ()  # The options that come from this command line.
     overruled: tuple[str, ...] = ()  # Those of this command line for which the job's line has another value.
 
+    def is_elsewhere_than(self, directory: object) -> bool:
+        return os.path.realpath(str(self.job.cwd)) != os.path.realpath(str(directory))
+
 
 def _id(value: object) -> JobId:
     if (
@@ -46,18 +48,9 @@ def _id(value: object) -> JobId:
     raise ValueError("a number, or a string of 1 to 200 characters")
 
 
-def _arguments(value: object) -> tuple[str, ...]:
-    if isinstance(value, str) and len(value.split(maxsplit=1)) > 1:
-        raise ValueError('a list with a string for each argument, such as ["--max-turns", "3"]')
-    return settings.texts(value)
-
-
-_FIELDS = settings.OPTIONS | {
-    "id": Option(_id, "", ""),
-    "harness": Option(settings.text, "", ""),
-    "prompt": Option(settings.text, "", ""),
-    "required": Option(settings.switch, "", ""),
-    "args": Option(_arguments, "", ""),
+_FIELDS = {name: option for name, option in OPTIONS.items() if option.in_batch} | {
+    "id": Option(Kind(_id)),
+    "required": Option(SWITCH),
 }
 
 
@@ -79,7 +72,7 @@ def read(
     entries: list[BatchEntry] = []
     lines: dict[str, int] = {}
     errors: list[UsageError] = []
-    for line, raw in _values(settings.read_text(path, MAX_FILE), path):
+    for line, raw in _values(read_text(path, MAX_FILE), path):
         where = f"{path}, line {line}"
         try:
             entry = _entry(raw, where, config, flags)
@@ -108,12 +101,12 @@ def read(
 def _entry(raw: object, where: str, config: Settings, flags: Mapping[str, object]) -> BatchEntry:
     if not isinstance(raw, dict):
         raise UsageError(f"{where}: a job is a JSON object", "it needs id, harness and prompt")
-    own = settings.convert(raw, where, _FIELDS)
+    own = convert(raw, where, _FIELDS)
     chosen = {**config, **flags, **own}
     for name in ("id", "harness", "prompt"):
         if name not in chosen:
             raise UsageError(f"{where}: {name} is missing", "a job needs id, harness and prompt")
-    job, policy = settings.build(_with_paths(chosen))
+    job, policy = build(_with_paths(chosen))
     return BatchEntry(
         id=chosen["id"],
         key=sha256(json.dumps(msgspec.to_builtins(own), sort_keys=True).encode()).hexdigest()[:24],

@@ -1,4 +1,8 @@
-"""A batch on this machine."""
+"""A batch on this machine.
+
+Several batches may run over one file at once. Each job is claimed under a lock, and planned again then, since another
+batch may have begun or ended it meanwhile.
+"""
 
 from collections import deque
 from collections.abc import Sequence
@@ -15,16 +19,16 @@ from agentsup_harnesses.events import Usage
 from ..engine.delivery import Latest
 from ..engine.loop import supervise
 from ..history.calls import LOST
+from ..history.usage import Cost
 from ..result import Result
 from ..store.home import StoreError
-from ..store.runs import OwnedRun, RunBusy
-from .common import Listener, Parked, is_fatal, is_final, result_of_error
-from .directories import Directories
+from ..store.runs import OwnedRun, RunBusy, by_id
 from .jobs import BatchEntry, JobId, admitted
-from .options import KeptOptions, directory_warning, overruled_warnings, unchecked_warnings, unheeded
-from .recall import Past, recall
-from .spending import Account, Cost, check_enforceable, usage_of_job, with_estimate
-from .state import VERSION, BatchState, JobRecord, to_store
+from .outcomes import JobStatus, Listener, is_fatal, result_of_error, status_after
+from .plan import KeptOptions, is_final, plan
+from .sharing import Directories, Parked
+from .spending import Account, check_enforceable, usage_of_job, with_estimate
+from .state import VERSION, BatchState, JobRecord, past_of, to_store
 
 _ASK_AGAIN = 0.2  # Seconds until we look again at jobs that another process holds.
 
@@ -32,7 +36,12 @@ _ASK_AGAIN = 0.2  # Seconds until we look again at jobs that another process hol
 class _Work(Struct, frozen=True):
     entry: BatchEntry
     run: OwnedRun
-    saved: JobRecord
+    record: JobRecord
+
+
+class _EndedElsewhere(Struct, frozen=True):
+    result: Result
+    warnings: Sequence[str]
 
 
 class Batch:
@@ -56,31 +65,16 @@ class Batch:
     def prepare(self, entry: BatchEntry) -> BatchEntry:
         """The job with the options that it will run with."""
         try:
-            past = recall(self._state, entry)
+            record = self._state.load(entry.key)
+            past = past_of(entry, record, self._state.home) if record else None
         except StoreError:  # The job will meet it again, and fail alone.
             return entry
-        if not past:
-            return self._admitted(entry)
-        self._earlier[entry.key] = past.result
-        resumed = past.applied_to(entry)
-        moved = directory_warning(entry, str(resumed.job.cwd))
-        if moved:
-            self._warnings.append(moved)
-        if is_final(past.result, self._retry_failed):
-            self._warnings += _unchecked(entry, past)
-            return resumed  # It need not be able to run any more: its directory may have been cleared away.
-        self._warnings += overruled_warnings(entry, is_taken_up=True)
-        if past.lost and not past.has_record and resumed.job.worktree:
-            self._warnings.append(
-                f"job {entry.id} starts over in a new worktree, since run {past.run.id} is gone; "
-                "any work that was saved stays on that run's branch"
-            )
-        for flag in unheeded(entry, resumed):
-            self._warnings.append(f"{flag} does not apply to the jobs that were interrupted")
-        return self._admitted(resumed)
-
-    def _admitted(self, entry: BatchEntry) -> BatchEntry:
-        entry = admitted(entry)
+        self._earlier[entry.key] = past.result if past else None
+        planned = plan(entry, past, self._retry_failed)
+        self._warnings += planned.warnings
+        if planned.action == "done":
+            return planned.entry  # It need not be able to run any more: its directory may have been cleared away.
+        entry = admitted(planned.entry)
         if self._total_cost is not None:
             check_enforceable(entry, self._total_cost)
         return entry
@@ -152,8 +146,8 @@ class Batch:
                 task_status.started(True)
                 await self._report(work.entry, await self._supervise(work), earlier=False)
             else:
-                if work and work.result:
-                    for warning in _unchecked(entry, work):
+                if work:
+                    for warning in work.warnings:
                         await self._listener.warn(warning)
                     await self._report(entry, work.result, earlier=True)
                 task_status.started(work is not None)
@@ -162,56 +156,54 @@ class Batch:
                 await trio.to_thread.run_sync(claims.close)
             self._slots.release()
 
-    def _claim(self, entry: BatchEntry, claims: ExitStack) -> _Work | Past | None:
-        """The job's work; or its past, if it has ended elsewhere; or None, if it must wait."""
+    def _claim(self, entry: BatchEntry, claims: ExitStack) -> _Work | _EndedElsewhere | None:
+        """None if the job must wait."""
         if not self._state.take(entry.key, claims):
             return None
-        past = recall(self._state, entry)
-        if past and self._has_ended_meanwhile(entry, past.result):
-            return past
-        if past:
-            entry = past.applied_to(entry)
+        earlier = self._state.load(entry.key)
+        past = past_of(entry, earlier, self._state.home) if earlier else None
+        if past and past.result and past.result.status != "cancelled" and past.result != self._earlier.get(entry.key):
+            warnings = plan(entry, replace(past, has_just_ended=True), self._retry_failed).warnings
+            return _EndedElsewhere(past.result, warnings)
+        entry = plan(entry, past, self._retry_failed).entry
         if not claims.enter_context(self._directories.claim(entry)):
             return None
-        lost = past.lost if past else False
+        # A run whose journal is gone is not used again: the folders of its attempts would be in the way.
+        is_lost = bool(past and past.lost_run)
         try:
-            # A run whose journal is gone is not used again: the folders of its attempts would be in the way.
-            reused = past.run.id if past and (past.has_record or not lost) else None
-            run = claims.enter_context(OwnedRun.create(self._state.home, reused))
+            run = claims.enter_context(
+                OwnedRun.create(self._state.home, earlier.run_id if earlier and not is_lost else None)
+            )
         except RunBusy:
             return None
         options = to_store(KeptOptions(entry.job, entry.policy))
-        saved = JobRecord(VERSION, entry.id, run.id, options=options, notify=entry.notify, lost=lost)
-        if past:
-            saved = replace(saved, usage_before=past.saved.usage_before if reused else self._usage_so_far(past.saved))
+        record = JobRecord(VERSION, entry.id, run.id, options=options, notify=entry.notify)
+        if earlier:
+            usage_before = self._usage_so_far(earlier) if is_lost else earlier.usage_before
+            record = replace(record, lost=is_lost or earlier.lost, usage_before=usage_before)
         run.keep_notify_command(entry.notify)
         self._state.link(entry.key, run)
-        self._state.save(entry.key, saved)
-        return _Work(entry, run, saved)
+        self._state.save(entry.key, record)
+        return _Work(entry, run, record)
 
-    def _usage_so_far(self, saved: JobRecord) -> Usage:
-        return usage_of_job(self._state, saved, None) or saved.usage_before or Usage(complete=False)
-
-    def _has_ended_meanwhile(self, entry: BatchEntry, result: Result | None) -> bool:
-        return result is not None and result.status != "cancelled" and result != self._earlier.get(entry.key)
+    def _usage_so_far(self, record: JobRecord) -> Usage:
+        return usage_of_job(self._state, record, None) or record.usage_before or Usage(complete=False)
 
     def _catch_up(self, entry: BatchEntry) -> None:
         """Saves what only the job's run knows, as when a batch died just after the job ended."""
         with ExitStack() as claims, suppress(StoreError):
-            past = recall(self._state, entry)
-            if not past or not past.options:
+            record = self._state.load(entry.key)
+            past = past_of(entry, record, self._state.home) if record else None
+            if not record or not past or not past.options:
                 return
-            whole = replace(past.saved, id=entry.id, result=past.result, options=to_store(past.options))
-            whole = self._priced(entry, whole)
-            if (
-                whole != past.saved
-                and self._state.take(entry.key, claims)
-                and self._state.load(entry.key) == past.saved
-            ):
+            whole = self._priced(
+                entry, replace(record, id=entry.id, result=past.result, options=to_store(past.options))
+            )
+            if whole != record and self._state.take(entry.key, claims) and self._state.load(entry.key) == record:
                 self._state.save(entry.key, whole)
 
-    def _priced(self, entry: BatchEntry, saved: JobRecord) -> JobRecord:
-        return saved if self._total_cost is None else with_estimate(self._state, saved, entry.policy.prices)
+    def _priced(self, entry: BatchEntry, record: JobRecord) -> JobRecord:
+        return record if self._total_cost is None else with_estimate(self._state, record, entry.policy.prices)
 
     async def _supervise(self, work: _Work) -> Result:
         entry = work.entry
@@ -221,8 +213,8 @@ class Batch:
                 entry.job,
                 entry.policy,
                 label=str(entry.id),
-                inherited=replace(LOST, usage=work.saved.usage_before) if work.saved.lost else None,
-                barred=self.parked,
+                inherited=replace(LOST, usage=work.record.usage_before) if work.record.lost else None,
+                barred=self.parked.bars,
                 stop=self._stop,
                 on_progress=self.running[entry.id],
             )
@@ -236,9 +228,9 @@ class Batch:
         return result
 
     async def _save(self, work: _Work, result: Result) -> None:
-        saved = await trio.to_thread.run_sync(self._priced, work.entry, replace(work.saved, result=result))
+        record = await trio.to_thread.run_sync(self._priced, work.entry, replace(work.record, result=result))
         try:
-            await trio.to_thread.run_sync(self._state.save, work.entry.key, saved)
+            await trio.to_thread.run_sync(self._state.save, work.entry.key, record)
         except StoreError as error:
             await self._listener.warn(f"the end of job {work.entry.id} could not be saved: {error}")
 
@@ -248,5 +240,16 @@ class Batch:
         await self._listener.finished(entry, result, earlier)
 
 
-def _unchecked(entry: BatchEntry, past: Past) -> list[str]:
-    return unchecked_warnings(entry, past.options.job if past.options else None)
+def status_of(state: BatchState, entry: BatchEntry) -> JobStatus:
+    try:
+        record = state.load(entry.key)
+        if not record:
+            return JobStatus(entry.id, "pending")
+        result = past_of(entry, record, state.home).result
+    except StoreError as error:
+        return JobStatus(entry.id, "unreadable", reason=str(error))
+    usage = usage_of_job(state, record, entry.policy.prices)
+    if result:
+        return replace(status_after(entry, result), usage=usage)
+    run = by_id(state.home, record.run_id)
+    return JobStatus(entry.id, "running" if run.owner() else "abandoned", run.id, usage=usage)

@@ -15,10 +15,10 @@ from agentsup_harnesses.events import Usage
 
 from ..result import Result
 from ..store import runs
-from ..store.home import Claims, StoreError, Versioned, folder, replace_file, writing
+from ..store.home import Claims, StoreError, Versioned, folder, read_versioned, replace_file, writing
 from ..store.runs import OwnedRun, Run, RunBusy
 from .jobs import BatchEntry, JobId, batch_id
-from .options import KeptOptions
+from .plan import KeptOptions, Past
 
 VERSION = 1
 ON_TEMPORAL = "-temporal"  # After a batch's id: what the submitting machine notes of its jobs on Temporal.
@@ -54,23 +54,17 @@ class BatchState:
     def load(self, key: str) -> JobRecord | None:
         path = self._path(key)
         try:
-            data = path.read_bytes()
-            version = msgspec.json.decode(data, type=Versioned).version
-            if version > VERSION:
-                raise StoreError(f"{path} has version {version}, which is newer", "upgrade agentsup")
-            return msgspec.json.decode(data, type=JobRecord)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+            return read_versioned(path, JobRecord, VERSION)
         except (OSError, ValueError) as error:
             run_id = self._linked_runs.get(f"{self._batch}/{key}")
             if run_id:  # The run has all that matters.
                 return JobRecord(VERSION, "", run_id)
             raise StoreError(f"cannot read {path}: {error}", "delete it to run its job afresh") from error
 
-    def save(self, key: str, saved: JobRecord) -> None:
+    def save(self, key: str, record: JobRecord) -> None:
         """Once this returns, even a power cut cannot make the job look new."""
         self.create()
-        replace_file(self._path(key), msgspec.json.encode(saved))
+        replace_file(self._path(key), msgspec.json.encode(record))
         with suppress(OSError), ExitStack() as held:  # Some file systems cannot sync a directory.
             fd = os.open(self._folder, os.O_RDONLY)
             held.callback(os.close, fd)
@@ -85,13 +79,13 @@ class BatchState:
         names = {str(entry.id) for entry in entries}
         for key in self.keys() - {entry.key for entry in entries}:
             with suppress(StoreError):
-                saved = self.load(key)
-                if saved and str(saved.id) in names:
-                    yield key, saved
+                record = self.load(key)
+                if record and str(record.id) in names:
+                    yield key, record
 
     def edit_warnings(self, entries: Sequence[BatchEntry]) -> list[str]:
         begun = self.keys()
-        ended = {str(saved.id) for _, saved in self.superseded(entries) if saved.result}
+        ended = {str(record.id) for _, record in self.superseded(entries) if record.result}
         again = [entry.id for entry in entries if str(entry.id) in ended and entry.key not in begun]
         return [f"job {name} had ended, but its line has changed, so it runs again" for name in again]
 
@@ -125,6 +119,24 @@ class BatchState:
         return {_link_of(run): run.id for run in reversed(runs.every(self.home))}
 
 
+def past_of(entry: BatchEntry, record: JobRecord, home: Path) -> Past:
+    """The job's run knows best, unless it is gone. A job that has succeeded needs its run no more."""
+    run = runs.by_id(home, record.run_id)
+    past = Past(result=record.result, options=record.options, notify=record.notify)
+    has_succeeded = record.result is not None and record.result.status == "succeeded"
+    if run.begun() and not (has_succeeded and record.options):
+        try:
+            past = Past(
+                result=run.result(), options=options_of(run), notify=run.notify_command() or record.notify, has_run=True
+            )
+        except StoreError:
+            if not has_succeeded:
+                raise
+    elif record.lost or record.result or not run.path.exists() or run.attempt(1).exists():
+        past = replace(past, lost_run=run.id)
+    return replace(past, has_moved=past.options is not None and entry.is_elsewhere_than(past.options.job.cwd))
+
+
 def to_store(options: KeptOptions) -> KeptOptions:
     return replace(options, job=replace(options.job, prompt=""))
 
@@ -147,9 +159,9 @@ def _job_of(run: Run) -> tuple[BatchState, str, JobRecord] | None:
         return None
     state = BatchState(run.home, batch)
     with suppress(StoreError):
-        saved = state.load(key)
-        if saved and saved.run_id == run.id:
-            return state, key, saved
+        record = state.load(key)
+        if record and record.run_id == run.id:
+            return state, key, record
     return None
 
 
@@ -158,17 +170,17 @@ def job_id(run: Run) -> JobId | None:
     found = _job_of(run)
     if not found:
         return None
-    _, _, saved = found
-    return None if saved.id == "" else saved.id
+    _, _, record = found
+    return None if record.id == "" else record.id
 
 
 def tell_batch(run: OwnedRun, result: Result) -> None:
     """For a run that has been resumed by hand, in case it is a batch's job."""
     found = _job_of(run)
     if found:
-        state, key, saved = found
+        state, key, record = found
         options = to_store(options_of(run))
-        state.save(key, replace(saved, result=result, options=options, notify=run.notify_command(), usage=None))
+        state.save(key, replace(record, result=result, options=options, notify=run.notify_command(), usage=None))
 
 
 def forget(home: Path, job_file: Path, dry: bool = False) -> int:

@@ -9,8 +9,9 @@ import time
 
 
 def agentsup(cli: str) -> dict[str, float]:
-    from ..cli import main
+    from importlib import import_module
 
+    main = import_module("agentsup.cli").main  # From outside, as the console script does.
     if main(["run", "claude", "Go.", "--executable", cli, "--config", os.devnull]):
         raise SystemExit("the run failed")
     return {}

@@ -20,7 +20,8 @@ from ..engine.admission import admit
 from ..engine.loop import supervise
 from ..engine.machine import request
 from ..events import Launch
-from ..job import Job, Policy, targets
+from ..job import command_for, targets
+from ..options import Job, Policy
 from ..store.runs import OwnedRun
 
 Strategy = Callable[[Job, Policy, Path], bool]
@@ -78,14 +79,14 @@ def agentsup(job: Job, policy: Policy, state: Path) -> bool:
 def _launch(job: Job, policy: Policy, resume: str | None = None, safer: bool = False) -> tuple[int, bytes]:
     """The bare prompt on stdin. A CLI that is silent for too long is killed with its process group."""
     target = targets(job)[0]
-    launch = Launch(rung="initial", reason="", resume=resume, safer=safer)
-    asked = request(job, Policy(keep_mcp=True), target, launch, opening=not resume)
+    launch = Launch(rung="initial", reason="", target=target, resume=resume, safer=safer)
+    asked = request(job, Policy(keep_mcp=True), launch, opening=not resume)
     call = harnesses.get(job.harness).invoke(asked)
     with tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as prompt:
         prompt.write(job.prompt.encode())
         prompt.seek(0)
         child = subprocess.Popen(
-            [*target.command, *call.args],
+            [*command_for(job, target), *call.args],
             cwd=job.cwd,
             env={**asked.env, **call.env},
             stdin=prompt,

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 
-from ..job import Policy
+from ..options import Policy
 from ..testing import Stage, tokens
-from ..testing.apis import DIALECTS
+from ..testing.api import DIALECTS
 from .faults import FAULTS, REQUESTS_ALLOWED, Fault, Scene
 from .strategies import STRATEGIES, Strategy
 

@@ -1,4 +1,4 @@
-"""The `agentsup` command. A subcommand's module is imported only if it is used."""
+"""The `agentsup` command. It may use every other folder, and a subcommand's module is imported only if it is used."""
 
 import argparse
 import gc
@@ -11,24 +11,25 @@ from typing import NoReturn
 
 from .. import __version__
 
+# For each: its module in `commands/`, and what it does.
 COMMANDS = {
-    "run": "give a task to an agent, and see it through",
-    "wrap": "supervise your own codex, claude, gemini, cursor-agent or opencode command",
-    "batch": "run a file of jobs, restartably",
-    "worker": "take batch jobs from a Temporal server",
-    "runs": "list the stored runs",
-    "show": "show a run, or follow it live",
-    "diff": "print what a run changed, as a patch",
-    "resume": "go on with a run that was cut short",
-    "stop": "cancel a running run",
-    "export": "save a run as redacted recordings, for a bug report",
-    "prune": "delete old runs",
-    "cooldowns": "list or clear the limits that runs have met",
-    "replay": "judge saved output, without running anything",
-    "rules": "list the rules that classify failures",
-    "doctor": "check the CLIs and this system",
-    "demo": "watch a simulated crash being recovered",
-    "bench": "measure crash recovery or overhead",
+    "run": ("run", "give a task to an agent, and see it through"),
+    "wrap": ("wrap", "supervise your own codex, claude, gemini, cursor-agent or opencode command"),
+    "batch": ("batch", "run a file of jobs, restartably"),
+    "worker": ("batch", "take batch jobs from a Temporal server"),
+    "runs": ("stored", "list the stored runs"),
+    "show": ("stored", "show a run, or follow it live"),
+    "diff": ("stored", "print what a run changed, as a patch"),
+    "resume": ("run", "go on with a run that was cut short"),
+    "stop": ("stored", "cancel a running run"),
+    "export": ("stored", "save a run as redacted recordings, for a bug report"),
+    "prune": ("housekeeping", "delete old runs"),
+    "cooldowns": ("housekeeping", "list or clear the limits that runs have met"),
+    "replay": ("replay", "judge saved output, without running anything"),
+    "rules": ("replay", "list the rules that classify failures"),
+    "doctor": ("doctor", "check the CLIs and this system"),
+    "demo": ("demo", "watch a simulated crash being recovered"),
+    "bench": ("bench", "measure crash recovery or overhead"),
 }
 _LAUNCHING = ("run", "wrap", "batch", "resume")
 _EXAMPLES = """examples:
@@ -82,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.open(os.devnull, os.O_RDONLY)
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0].startswith("-") or words[0] == "help":
-        listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+        listing = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items())
         doc = f"Supervises coding-agent CLIs, and finishes the job when they fail.\n\ncommands:\n{listing}\n{_EXAMPLES}"
         parser = Parser("agentsup", doc, "agentsup COMMAND [options]")
         parser.add_argument("--version", action="version", version=f"agentsup {__version__}")
@@ -103,13 +104,16 @@ def _dispatch(name: str, words: list[str]) -> int:
         from agentsup_harnesses.errors import unknown
 
         raise unknown("command", name, COMMANDS)
+    import inspect
+
     # Imports make no garbage. Looking for it, then and at exit, would take a fifth of a short run's time.
     gc.disable()
-    command = import_module(f".commands.{name}", __name__)
+    module = import_module(f".commands.{COMMANDS[name][0]}", __name__)
     gc.freeze()
     gc.enable()
-    parser = Parser(f"agentsup {name}", command.__doc__ or "")
-    command.configure(parser)
+    command = getattr(module, f"{name}_command")
+    parser = Parser(f"agentsup {name}", inspect.getdoc(command) or "")
+    getattr(module, f"{name}_flags")(parser)
     native: list[str] = []
     if parser.get_default("native") is not None and "--" in words:
         split = words.index("--")
@@ -117,7 +121,7 @@ def _dispatch(name: str, words: list[str]) -> int:
         words = words[:split]
     args = parser.parse_intermixed_args(words)
     args.native = native
-    status: int = command.main(args)
+    status: int = command(args)
     return status
 
 

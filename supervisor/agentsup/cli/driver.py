@@ -1,25 +1,32 @@
-"""Supervises one run in the foreground: its signals, its view, and its result."""
+"""Supervises one run in the foreground: its signals, its view, its result and its notice."""
 
+import os
 import signal
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
+import msgspec
 import trio
 from msgspec import Struct
 
 from agentsup_harnesses.events import Event
+from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..decide.table import exit_code
 from ..engine.delivery import Consumer, Latest, sole_error
 from ..engine.loop import supervise
 from ..engine.machine import locate
-from ..job import Job, Policy, targets
-from ..process import tree
+from ..job import command_for, targets
+from ..options import Job, Policy
+from ..process import commands, tree
 from ..result import Result
 from ..store.runs import OwnedRun
 from .views import terminal
 from .views.story import Story
 from .views.terminal import Show, view
+
+_NOTICE_PERIOD = 900
+_NOTICE_TIMEOUT = 30
 
 
 class OutputFormat(Struct, frozen=True):
@@ -49,8 +56,6 @@ def narrator(story: Story, show: Show, output: OutputFormat) -> Consumer:
 
 async def notify(command: str | None, result: Result, show: Show) -> None:
     if command:
-        from .notices import Notifier
-
         warning = await Notifier().failed(command, f"run {result.run_id}", result, fatal=True)
         if warning:
             show([("yellow", f"warning: {terminal.one_line(warning, 400)}")])
@@ -69,9 +74,8 @@ def print_result(result: Result, output: OutputFormat) -> None:
 
 def missing_fallbacks(job: Job) -> list[str]:
     """Warnings, since otherwise this shows only when the fallback is needed."""
-    own, *fallbacks = targets(job)
-    missing = [target for target in fallbacks if target.command != own.command and not locate(job, target)]
-    return [f"the fallback {target} cannot be used: {target.command[0]} is not on PATH" for target in missing]
+    missing = [target for target in targets(job) if target.harness != job.harness and not locate(job, target)]
+    return [f"the fallback {each} cannot be used: {command_for(job, each)[0]} is not on PATH" for each in missing]
 
 
 def drive(
@@ -139,3 +143,32 @@ async def interruptible(grace: float) -> AsyncIterator[Interrupt]:
                 yield interrupt
             interrupt.gave_up = patience.cancelled_caught
             nursery.cancel_scope.cancel()
+
+
+class Notifier:
+    """`--notify`, in words that are safe to post. One notice for each class in a period, and every fatal one."""
+
+    def __init__(self) -> None:
+        self._quiet_until: dict[FailureClass, float] = {}
+
+    async def failed(self, command: str | None, subject: str, result: Result, fatal: bool) -> str | None:
+        """Returns a warning if the command failed."""
+        failure = result.failure
+        if not command or not failure:
+            return None
+        if not fatal and trio.current_time() < self._quiet_until.get(failure.class_, 0):
+            return None
+        self._quiet_until[failure.class_] = trio.current_time() + _NOTICE_PERIOD
+        notice = {
+            "message": f"agentsup: {subject} failed on {result.harness}. {failure.message}",
+            "class": failure.class_,
+            "resets_at": failure.resets_at,
+            "fatal": fatal,
+            "harness": result.harness,
+            "run_id": result.run_id,
+        }
+        sending = tree.Command(
+            argv=commands.shell(command), cwd=os.getcwd(), env=os.environ, time_limit=_NOTICE_TIMEOUT
+        )
+        finished = await commands.run(sending, stdin=msgspec.json.encode(notice) + b"\n")
+        return None if finished.exit.succeeded else f"The --notify command {finished.how}."

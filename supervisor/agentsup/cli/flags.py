@@ -1,18 +1,31 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, the config file that gives them defaults, and what a RUN names."""
 
+import os
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from pathlib import Path
 
 from agentsup_harnesses.errors import UsageError
 
-from . import settings
-from .settings import Option, Settings
+from ..options import OPTIONS, Option, Section, Settings, convert, flag_of
+from ..store import home, runs
+from ..store.runs import Run
+from ..values import COUNT, MAX_FILE, SWITCH, Kind, read_text
+
+_HEADINGS: dict[Section, str] = {
+    "job": "job",
+    "checks": "checks",
+    "recovery": "recovery",
+    "limits": "limits (a TIME reads 90, 90s, 15m or 1h30m)",
+}
 
 
-def typed(convert: Callable[[object], object]) -> Callable[[str], object]:
+def typed(kind: Kind) -> Callable[[str], object]:
     def parse(word: str) -> object:
         try:
-            return convert(word)
+            return kind.parse(word)
         except UsageError as error:
             raise ArgumentTypeError(str(error)) from None
         except ValueError as error:
@@ -21,30 +34,35 @@ def typed(convert: Callable[[object], object]) -> Callable[[str], object]:
     return parse
 
 
-def add_options(parser: ArgumentParser, title: str, options: Mapping[str, Option]) -> None:
-    group = parser.add_argument_group(title)
-    for name, option in options.items():
-        word = name.replace("_", "-")
-        help = f"{option.help}; repeatable" if option.repeatable else option.help
-        if option.convert is settings.switch:
-            group.add_argument(f"--{word}", action="store_true", help=help, default=SUPPRESS)
-            group.add_argument(f"--no-{word}", dest=name, action="store_false", help=SUPPRESS, default=SUPPRESS)
-        else:
-            action = "extend" if option.repeatable else "store"
-            convert = typed(option.convert)
-            group.add_argument(
-                f"--{word}", action=action, type=convert, metavar=option.metavar, help=help, default=SUPPRESS
-            )
-        if name == "fallback":
-            none = "use no fallback, whatever the config file says"
-            group.add_argument("--no-fallback", dest=name, action="store_const", const=[], help=none, default=SUPPRESS)
+def add_options(parser: ArgumentParser, is_taken: Callable[[str, Option], bool] = lambda name, option: True) -> None:
+    """The flags of the options that this command takes. One that is not given leaves nothing in the namespace."""
+    for section, heading in _HEADINGS.items():
+        group = parser.add_argument_group(heading)
+        for name, option in OPTIONS.items():
+            if option.section == section and is_taken(name, option):
+                _add_option(partial(group.add_argument, dest=name, default=SUPPRESS), name, option)
 
 
-def add_policy(parser: ArgumentParser) -> None:
-    add_options(parser, "checks", settings.CHECK_OPTIONS)
-    add_options(parser, "recovery", settings.RECOVERY_OPTIONS)
-    add_options(parser, "limits (a TIME reads 90, 90s, 15m or 1h30m)", settings.LIMIT_OPTIONS)
-    parser.add_argument("--config", metavar="FILE", help="defaults (default: ~/.config/agentsup/config.toml)")
+def _add_option(add: Callable[..., object], name: str, option: Option) -> None:
+    """With its opposite, which undoes what the config file or an earlier start has set."""
+    flag = flag_of(name)
+    opposite = flag_of(f"no_{name}")
+    kind = option.kind
+    if kind is SWITCH:  # The help shows the one that changes the default.
+        add(flag, action="store_true", help=SUPPRESS if option.default else option.help)
+        add(opposite, action="store_false", help=option.help if option.default else SUPPRESS)
+        return
+    help = f"{option.help}; repeatable" if kind.repeatable else option.help
+    if option.default:
+        help += f" (default: {kind.show(option.default)})"
+    add(flag, action="extend" if kind.repeatable else "store", type=typed(kind), metavar=kind.metavar, help=help)
+    if option.in_config:
+        add(opposite, action="store_const", const=[] if kind.repeatable else option.default, help=SUPPRESS)
+
+
+def add_config(parser: ArgumentParser) -> None:
+    help = "defaults, of which --no-NAME undoes any one (default: ~/.config/agentsup/config.toml)"
+    parser.add_argument("--config", metavar="FILE", help=help)
 
 
 def add_volume(parser: ArgumentParser) -> None:
@@ -74,11 +92,50 @@ def add_run(parser: ArgumentParser) -> None:
 
 
 def given(args: Namespace) -> Settings:
-    return {name: value for name, value in vars(args).items() if name in settings.OPTIONS}
+    return {name: value for name, value in vars(args).items() if name in OPTIONS and OPTIONS[name].section}
+
+
+def read_config(given: str | None) -> Settings:
+    """Never from the project, where an agent could write a `rollback` for us to run."""
+    folder = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    if not folder.is_absolute():
+        folder = Path.home() / ".config"
+    path = Path(given) if given else folder / "agentsup/config.toml"
+    if not given and not os.path.exists(path):
+        return {}
+    text = read_text(path, MAX_FILE)
+    if not text:
+        return {}
+    import tomllib
+
+    try:
+        raw = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}", 'a line reads like: idle-timeout = "15m"') from None
+    return convert(raw, str(path), {name: option for name, option in OPTIONS.items() if option.in_config})
+
+
+def find_run(name: str) -> Run:
+    """By `last`, its id, the id of its job, or a part of its id, which a job's id such as `7` would also be."""
+    from ..batch.state import job_id
+
+    state = home.default()
+    every = runs.every(state)
+    found = list(islice(filter(Run.begun, every), 1)) if name == "last" else [run for run in every if run.id == name]
+    if not found and name != "last":
+        of_job = [run for run in every if (job := job_id(run)) is not None and str(job) == name]
+        if len(of_job) > 1:
+            hint = f"name the run; the newest is {of_job[0].id}"
+            raise UsageError(f"{len(of_job)} runs are of a job {name!r}", hint)
+        found = of_job or [run for run in every if name and name in run.id]
+    if len(found) != 1:
+        problem = f"{len(found)} runs match {name!r}" if found else f"there is no run {name!r} in {state}"
+        raise UsageError(problem, "`agentsup runs` lists them")
+    return found[0]
 
 
 def add_temporal(parser: ArgumentParser, server: str) -> None:
-    count = typed(settings.count)
+    count = typed(COUNT)
     parser.add_argument("-j", "--jobs", type=count, default=4, metavar="N", help="jobs at once here (default: 4)")
     group = parser.add_argument_group("Temporal")
     group.add_argument("--temporal", metavar="ADDRESS", help=server)

@@ -8,8 +8,8 @@ import termios
 
 from agentsup_harnesses.errors import UsageError
 
-from ..job import MAX_PROMPT
-from ..store.recordings import decode
+from ..options import MAX_PROMPT
+from ..values import decode
 from .views import terminal
 
 _MAX_BYTES = 4 * MAX_PROMPT

@@ -1,11 +1,12 @@
 """The file of `--summary`."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from agentsup_harnesses.errors import Error, UsageError
 
+from ..options import PriceTable
 from ..store.runs import Run
 from .views import terminal
 
@@ -31,7 +32,7 @@ class Summary:
         except OSError as error:
             raise UsageError(f"cannot write the summary to {path!r}: {error.strerror}", "check --summary") from None
 
-    def of_run(self, run: Run, prices: Mapping[str, Mapping[str, float]]) -> AbstractContextManager[None]:
+    def of_run(self, run: Run, prices: PriceTable) -> AbstractContextManager[None]:
         def pieces() -> list[str]:
             from .views import markdown, report
 

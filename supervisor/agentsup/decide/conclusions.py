@@ -10,15 +10,21 @@ from agentsup_harnesses.verdict.evidence import Exit
 from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..history.attempts import RunningAttempt
+from ..history.records import Finish
 from ..history.run import History
-from ..history.steps import Finish
 from ..job import has_checks
-from ..result import Attempt, Result, Status
+from ..result import Attempt, Failure, Result, Status
 from . import turns
 from .ladder import rung_of
+from .situation import latest_failure, usable_session
+from .table import failure_from
 
 
-def of_attempt(running: RunningAttempt, exit: Exit, verdict: Verdict, ended_at: datetime) -> Attempt:
+def of_attempt(
+    running: RunningAttempt, exit: Exit, verdict: Verdict, ended_at: datetime, own: Failure | None = None
+) -> Attempt:
+    """A failure of agentsup's `own` takes the place of what the verdict has found."""
+    failure = own or (failure_from(verdict.finding) if verdict.finding else None)
     started = running.started
     asked_for = started.launch.resume
     opened = running.protocol.session_id
@@ -28,7 +34,7 @@ def of_attempt(running: RunningAttempt, exit: Exit, verdict: Verdict, ended_at: 
         warnings.append(f"Session {asked_for} was asked for, but {opened} was opened.")
         if rung not in ("initial", "repair"):
             rung = rung_of(resumes=False, safer=started.launch.safer)
-    is_stale = verdict.failure is not None and verdict.failure.class_ is FailureClass.STALE_SESSION
+    is_stale = failure is not None and failure.class_ is FailureClass.STALE_SESSION
     if rung == "initial" and asked_for and is_stale:
         warnings.append(f"Session {asked_for} could not be resumed, so the agent does not have its history.")
     return Attempt(
@@ -41,7 +47,7 @@ def of_attempt(running: RunningAttempt, exit: Exit, verdict: Verdict, ended_at: 
         exit_code=exit.exit_code,
         signal=exit.signal,
         stopped_by=exit.stopped_by,
-        failure=verdict.failure,
+        failure=failure,
         warnings=tuple(warnings),
         usage=running.final_usage(verdict.state),
         started_at=started.at,
@@ -61,8 +67,10 @@ def of_run(history: History, finish: Finish | None) -> Result:
         status=status,
         text=history.text,
         harness=last.attempt.harness if last else history.start.job.harness,
-        session_id=(last.attempt.session_id or last.session) if last else None,
-        failure=(failed.failure or history.failure) if failed else None,  # A fault of ours never hides the attempt's.
+        session_id=(last.attempt.session_id or usable_session(last)) if last else None,
+        failure=(failed.failure or latest_failure(history))
+        if failed
+        else None,  # A fault of ours never hides the attempt's.
         reason=failed.reason if failed else None,
         warnings=_warnings(history),
         usage=total_usage(history),
@@ -105,8 +113,8 @@ def _warnings(history: History) -> tuple[str, ...]:
     for each in history.attempts:
         warnings += each.attempt.warnings
     for each in history.turns:
-        if each.failure and each is not history.attempts[-1]:
-            warnings.append(f"The turn of attempt {each.attempt.number} failed: {each.failure.message}")
+        if each.attempt.failure and each is not history.attempts[-1]:
+            warnings.append(f"The turn of attempt {each.attempt.number} failed: {each.attempt.failure.message}")
     if history.has_inherited:
         left_out = "its worktree and its usage" if history.files.worktree else "its changes and its usage"
         warnings.append(f"An earlier run began this job, and this result leaves out {left_out}.")

@@ -10,14 +10,15 @@ import re
 
 from msgspec.structs import replace
 
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..events import Launch
-from ..history.attempts import AttemptRecord, Verification
-from ..history.steps import Finish
-from ..result import Rung
-from .situation import Situation
-from .table import Action
+from ..history.attempts import CANNOT_START, AttemptRecord
+from ..history.records import Finish
+from ..job import Target
+from ..result import Failure, Rung
+from .situation import Situation, action_after, failure_of, spoilt_its_session, usable_session
+from .table import Action, own_failure
 
 # The rungs after the first attempt: whether each resumes, and whether it is safer.
 RUNGS: dict[Rung, tuple[bool, bool]] = {
@@ -38,15 +39,16 @@ def rung_of(resumes: bool, safer: bool) -> Rung:
 
 def decide(situation: Situation) -> Launch | Finish:
     if not situation.attempts:
-        cooling = situation.conditions.cooling.get(situation.first.target)
+        cooling = situation.conditions.cooldown_of(situation.first.target)
         if cooling:
             return _move_on(situation, "an earlier run met a limit that still holds", cooling)
         return situation.first
     last = situation.attempts[-1]
-    failure = last.failure
-    if failure and last.action is Action.STOP and not _retries_unknown(situation, last):
+    failure = failure_of(last)
+    retries_unknown = situation.policy.retry_unknown and _class_of(last) is FailureClass.UNKNOWN
+    if action_after(last) is Action.STOP and not retries_unknown:
         return Finish("this kind of failure is not retried", failure)
-    dead_end = _dead_end(situation, last) if last.action is Action.REPAIR else None
+    dead_end = _dead_end(situation, last)
     if dead_end:
         return dead_end
     choice = _on_the_same_target(situation, last)
@@ -55,23 +57,20 @@ def decide(situation: Situation) -> Launch | Finish:
 
 def _on_the_same_target(situation: Situation, last: AttemptRecord) -> Launch | str:
     """Another attempt, or the reason why there is none."""
-    failure = last.failure
-    if failure and last.action not in _REMEDIES and not failure.retryable:
+    failure = failure_of(last)
+    action = action_after(last)
+    if failure and action not in _REMEDIES and not failure.retryable:
         return "this kind of failure is not retried"
-    is_owed_a_launch = situation.just_resumed and not last.attempt.failure
+    is_owed_a_launch = situation.is_just_started and not last.attempt.failure
     if situation.is_used_up(last.launch.target) and not is_owed_a_launch:
         return f"--max-attempts allows no more than {situation.policy.max_attempts}"
-    if not failure or not last.action:
+    if not failure or not action:
         return _again(situation, last, "going on after a cancel")
-    return _REMEDIES.get(last.action, _back_off)(situation, last, failure.class_.value)
+    return _REMEDIES.get(action, _back_off)(situation, last, failure.class_)
 
 
-def _retries_unknown(situation: Situation, last: AttemptRecord) -> bool:
-    return situation.policy.retry_unknown and last.failure is not None and last.failure.class_ is FailureClass.UNKNOWN
-
-
-def _climb(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
-    climbs = [each for each in situation.failures(last.launch.target) if each.action is Action.CLIMB]
+def _climb(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
+    climbs = [each for each in situation.failures(last.launch.target) if action_after(each) is Action.CLIMB]
     long_ones = [each for each in climbs if each.launch.step and each.worked_for >= LONG_PROGRESS]
     step = 1 if long_ones and long_ones[0] is last else last.launch.step + 1
     session = _session(situation, last)
@@ -93,10 +92,10 @@ def _climb(situation: Situation, last: AttemptRecord, cause: str) -> Launch | st
     )
 
 
-def _back_off(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
-    if situation.gives_way(last):
+def _back_off(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
+    if situation.has_waited_enough(last):
         return f"{cause} persists"
-    delay = max(situation.stated(last), situation.backoff(last.launch.target))
+    delay = max(situation.asked_to_wait(last), situation.backoff(last.launch.target))
     launch = replace(_again(situation, last, f"trying again after {cause}"), delay=delay)
     if last.launch.set_aside and not last.worked and not last.undone:  # So the session was not to blame.
         return replace(launch, rung=rung_of(resumes=True, safer=launch.safer), resume=last.launch.set_aside)
@@ -111,39 +110,34 @@ def _suspects_the_session(situation: Situation, last: AttemptRecord) -> bool:
     failures = situation.failures(last.launch.target)
     if situation.may_only_resume or any(each.launch.set_aside for each in failures):
         return False
-    fruitless = [
-        each
-        for each in failures[-FRUITLESS_RESUMES:]
-        if each.launch.resume and not each.worked and each.failure and each.failure.class_ in _MAY_BE_THE_SESSION
-    ]
-    return len(fruitless) == FRUITLESS_RESUMES
+    resumes = [each for each in failures[-FRUITLESS_RESUMES:] if each.launch.resume and not each.worked]
+    return sum(_class_of(each) in _MAY_BE_THE_SESSION for each in resumes) == FRUITLESS_RESUMES
 
 
-def _resume_once(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
-    classes = [each.failure.class_ for each in situation.failures(last.launch.target) if each.failure]
-    if classes.count(FailureClass(cause)) > 1:
+def _resume_once(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
+    if [_class_of(each) for each in situation.failures(last.launch.target)].count(cause) > 1:
         return f"it ended in {cause} twice"
     return _again(situation, last, f"resuming once after {cause}")
 
 
-def _resume_once_later(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+def _resume_once_later(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
     choice = _resume_once(situation, last, cause)
     if isinstance(choice, str):
         return choice
     return replace(choice, delay=situation.backoff(last.launch.target))
 
 
-def _repair(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+def _repair(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
     launch = _again(situation, last, "repairing the work after a failed check")
     return _why_no_repair(situation, last) or replace(launch, rung="repair", step=0)
 
 
-def _wait_for_program(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+def _wait_for_program(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
     waits = situation.count(last.launch.target, Action.WAIT_FOR_PROGRAM)
     return replace(last.launch, reason="waiting for the CLI, which may be updating itself", delay=2.0 ** (waits - 1))
 
 
-def _drop_session(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+def _drop_session(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
     if _recurs(situation, last):
         return f"a new session does not cure {cause}"
     launch = _again(situation, last, f"starting a new session after {cause}")
@@ -152,7 +146,7 @@ def _drop_session(situation: Situation, last: AttemptRecord, cause: str) -> Laun
     return launch
 
 
-def _shorten(situation: Situation, last: AttemptRecord, cause: str) -> Launch | str:
+def _shorten(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
     was_the_bare_task = not last.launch.resume and not last.worked
     if _recurs(situation, last) or was_the_bare_task:
         return f"a new session does not cure {cause}"
@@ -173,8 +167,12 @@ _REMEDIES = {
 
 
 def _recurs(situation: Situation, last: AttemptRecord) -> bool:
-    assert last.action
-    return situation.count(last.launch.target, last.action) > 1
+    return sum(action_after(each) is action_after(last) for each in situation.failures(last.launch.target)) > 1
+
+
+def _class_of(record: AttemptRecord) -> FailureClass | None:
+    failure = failure_of(record)
+    return failure.class_ if failure else None
 
 
 def _again(situation: Situation, last: AttemptRecord, reason: str) -> Launch:
@@ -185,35 +183,34 @@ def _again(situation: Situation, last: AttemptRecord, reason: str) -> Launch:
 
 
 def _session(situation: Situation, last: AttemptRecord) -> str | None:
-    dropped = [each for each in situation.failures(last.launch.target) if each.spoilt_its_session]
-    if any(last.session in (each.attempt.session_id, each.launch.resume) for each in dropped):
+    dropped = [each for each in situation.failures(last.launch.target) if spoilt_its_session(each)]
+    if any(usable_session(last) in (each.attempt.session_id, each.launch.resume) for each in dropped):
         return None
     # Some CLIs save no session before the model's first reply. Once is enough to learn that.
     if not last.worked and not last.launch.resume and any(each.launch.resume for each in dropped):
         return None
-    return last.session
+    return usable_session(last)
 
 
 def _move_on(situation: Situation, why: str, failure: Failure | None) -> Launch | Finish:
     """The next target that may work; else a wait for the first limit to reset; else the end."""
-    index = situation.next_target()
-    if index is not None:
-        return Launch(rung="failover", reason=f"{why}; falling back to {situation.targets[index]}", target=index)
+    fallback = situation.next_target()
+    if fallback:
+        return Launch(rung="failover", reason=f"{why}; falling back to {fallback}", target=fallback)
     if situation.may_only_resume and len(situation.targets) > 1:
         why += ", and --after-effects stop rules out a fallback"
-    resets = {target: situation.reset_of(target) for target in situation.open_targets()}
-    known = [(when, target) for target, when in resets.items() if when]
-    if not known or not situation.policy.wait_for_reset:
+    resets = {target: when for target in situation.open_targets() if (when := situation.reset_of(target))}
+    if not resets or not situation.policy.wait_for_reset:
         return Finish(why, failure)
-    when, index = min(known)
-    wait = (when - situation.conditions.now).total_seconds()
+    soonest = min(resets, key=resets.__getitem__)
+    wait = (resets[soonest] - situation.conditions.now).total_seconds()
     if wait > situation.policy.wait_for_reset:
         return Finish(f"{why}, and the reset is later than --wait-for-reset allows", failure)
-    return _after_a_reset(situation, index, wait)
+    return _after_a_reset(situation, soonest, wait)
 
 
-def _after_a_reset(situation: Situation, target: int, wait: float) -> Launch:
-    reason = f"waiting for the limit on {situation.targets[target]} to reset"
+def _after_a_reset(situation: Situation, target: Target, wait: float) -> Launch:
+    reason = f"waiting for the limit on {target} to reset"
     if not situation.attempts and target == situation.first.target:
         launch = situation.first
     elif situation.attempts and situation.attempts[-1].launch.target == target:
@@ -225,19 +222,13 @@ def _after_a_reset(situation: Situation, target: int, wait: float) -> Launch:
     return replace(launch, reason=reason, delay=max(wait, least))
 
 
-_CANNOT_START = (126, 127)
-
-
 def _dead_end(situation: Situation, last: AttemptRecord) -> Finish | None:
-    """Where no agent, this one or another, could help."""
-    assert last.verification
-    failed = last.verification.failed
-    if not situation.has_changed_files and any(check.exit_code in _CANNOT_START for check in failed):
-        cause = failure(FailureClass.LAUNCH_FAILURE, f"{last.attempt.harness}/check/cannot-start")
-        cause = replace(cause, message="A check could not start.")
+    """Where a check has failed, and no agent, this one or another, could help."""
+    if not situation.has_changed_files and any(check.exit_code in CANNOT_START for check in last.failed_checks):
+        cause = own_failure("check_cannot_start", last.attempt.harness)
         return Finish("the check's command is missing or cannot be run, and no file was changed", cause)
-    if situation.access == "read" and any(check.kind != "schema" for check in failed):
-        return Finish("under --access read, the agent cannot repair the work", last.failure)
+    if situation.access == "read" and any(check.kind != "schema" for check in last.failed_checks):
+        return Finish("under --access read, the agent cannot repair the work", failure_of(last))
     return None
 
 
@@ -252,14 +243,14 @@ def _why_no_repair(situation: Situation, last: AttemptRecord) -> str | None:
         return None
     before = mine[checked[-2]]
     changed = any(each.changed for each in mine[checked[-2] + 1 :])
-    if not changed and _gist(before.verification) == _gist(last.verification):
+    if not changed and _gist(before) == _gist(last):
         return "a repair changed nothing, and the check fails as before"
     return None
 
 
-def _gist(verification: Verification | None) -> list[tuple[str, int | None, str]]:
-    """Without the numbers in the output, since times and addresses differ from run to run."""
-    assert verification
+def _gist(record: AttemptRecord) -> list[tuple[str, int | None, str]]:
+    """How its checks failed, without the numbers in the output, since times and addresses differ from run to run."""
     return [
-        (check.command, check.exit_code, re.sub(r"0x[0-9a-f]+|\d+", "0", check.output)) for check in verification.failed
+        (check.command, check.exit_code, re.sub(r"0x[0-9a-f]+|\d+", "0", check.output))
+        for check in record.failed_checks
     ]

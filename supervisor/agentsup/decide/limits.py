@@ -10,9 +10,12 @@ import math
 from msgspec import Struct
 
 from agentsup_harnesses.verdict.evidence import Standstill, StoppedBy
+from agentsup_harnesses.verdict.failures import FailureClass, Finding
 
+from ..history.records import Finish
 from ..history.run import History
-from ..job import Policy
+from ..options import Policy
+from .table import failure_from, own_failure
 
 _TO_ACT = 2  # At least so many seconds for the reply that crossed the budget to end the turn, or to begin its call.
 
@@ -58,7 +61,7 @@ class Limits:
         if timer != "linger":
             if self._running.repeats.calls:
                 alarms.append(Alarm("looping", 0))
-            if why_over_budget(self._history, self._policy):
+            if over_budget(self._history, self._policy):
                 alarms.append(Alarm("budget", self._end_of_budget(now) - now))
             alarms.append(Alarm("futile", self._end_of_patience(now) - now))
         alarms.append(Alarm(timer, expires_at - now))
@@ -108,11 +111,20 @@ def is_capped(policy: Policy) -> bool:
     return policy.max_cost is not None or policy.max_tokens is not None
 
 
-def why_over_budget(history: History, policy: Policy) -> str | None:
-    """The cap that is reached, or why it cannot be enforced any more."""
+def over_budget(history: History, policy: Policy) -> Finish | None:
+    """The end of a run whose cap is reached, or cannot be enforced any more."""
     if not is_capped(policy):
         return None
-    return _reached(history, policy) or _unenforceable(history, policy)
+    harness = history.attempts[-1].attempt.harness if history.attempts else history.start.job.harness
+    reached = _reached(history, policy)
+    if reached:
+        return Finish(reached, failure_from(Finding(FailureClass.BUDGET_EXCEEDED, f"{harness}/limit/budget")))
+    model = _unpriced_model(history) if policy.max_cost is not None else None
+    if model:
+        reason = f"--max-cost cannot be enforced: {model[:100]} has no price; {ask_for_price(model)}"
+        return Finish(reason, own_failure("no_price", harness))
+    unknown = _why_usage_is_unknown(history)
+    return Finish(f"the cap cannot be enforced: {unknown}", own_failure("no_usage", harness)) if unknown else None
 
 
 def ask_for_price(model: str) -> str:
@@ -133,19 +145,20 @@ def _reached(history: History, policy: Policy) -> str | None:
     return None
 
 
-def _unenforceable(history: History, policy: Policy) -> str | None:
+def _unpriced_model(history: History) -> str | None:
+    ended = next((each.unpriced for each in history.attempts if each.unpriced), None)
+    # Of a running attempt only the logged requests count, since the log has yet to name the model of the rest.
+    return ended or (history.running.meter.logged_unpriced if history.running else None)
+
+
+def _why_usage_is_unknown(history: History) -> str | None:
     running = history.running
-    unpriced = [each.unpriced for each in history.attempts if each.unpriced]
-    if running and running.meter.logged_unpriced:  # The log has yet to name the model of the rest.
-        unpriced.append(running.meter.logged_unpriced)
-    if unpriced and policy.max_cost is not None:
-        return f"--max-cost cannot be enforced: {unpriced[0][:100]} has no price; {ask_for_price(unpriced[0])}"
     if running and running.protocol.harness.usage_in_stream:
         if running.protocol.usage and not running.protocol.usage.complete:
-            return "the cap cannot be enforced: the CLI does not report what its subagent has spent"
+            return "the CLI does not report what its subagent has spent"
     elif running and running.calls_ended >= _CALLS_UNLOGGED and not running.meter.requests:
-        return "the cap cannot be enforced: the CLI's session log has no request"
-    for each in history.attempts[history.before_start :]:
+        return "the CLI's session log has no request"
+    for each in history.attempts[history.attempts_before_resume :]:
         if each.worked and each.log_problem and not (each.usage and each.usage.input_tokens):
-            return f"the cap cannot be enforced: {each.log_problem}"
+            return each.log_problem
     return None

@@ -1,30 +1,33 @@
 """The one question that a run keeps asking. `replay` asks it too, so the two cannot disagree."""
 
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass, Finding
 
 from ..events import Launch
+from ..history.records import Check, Conditions, Finish, Listen, RollBack, Step, Wait
 from ..history.run import History
-from ..history.steps import Check, Conditions, Finish, Listen, RollBack, Step, Wait
-from ..job import Policy
-from ..result import Rung
-from . import ladder, limits, turns
-from .situation import Situation
-from .table import Action
+from ..options import Policy
+from ..result import Failure, Rung
+from . import ladder, turns
+from .limits import over_budget
+from .situation import Situation, failure_of, latest_failure, usable_session
+from .table import failure_from
 
 
 def next_step(history: History, policy: Policy, conditions: Conditions) -> Step:
     if not conditions.session:
-        return _towards_the_end(history, policy, conditions)
+        return _next_for_the_task(history, policy, conditions)
     step = turns.instead_of_the_ladder(history, conditions.session)
-    return step or turns.within_the_session(_towards_the_end(history, policy, conditions), history, conditions.session)
+    return step or turns.within_the_session(
+        _next_for_the_task(history, policy, conditions), history, conditions.session
+    )
 
 
-def _towards_the_end(history: History, policy: Policy, conditions: Conditions) -> Step:
-    """Of the task, or of the turn."""
+def _next_for_the_task(history: History, policy: Policy, conditions: Conditions) -> Step:
+    """In a two-way session, the task is the present turn."""
     if history.succeeded and not isinstance(history.previous_step, Listen):
         return Finish()
     if history.rollback_failed:
-        return Finish("the rollback failed", history.failure)
+        return Finish("the rollback failed", latest_failure(history))
     situation = situation_of(history, policy, conditions)
     if history.awaits_checks:
         if conditions.time_left is not None and conditions.time_left <= 0:
@@ -38,11 +41,10 @@ def _towards_the_end(history: History, policy: Policy, conditions: Conditions) -
         choice = ladder.decide(situation)
         if isinstance(choice, Finish):
             was_stopped_at_the_cap = choice.failure and choice.failure.class_ is FailureClass.BUDGET_EXCEEDED
-            over_budget = _over_budget(history, policy) if was_stopped_at_the_cap else None
-            return over_budget or choice
+            return (over_budget(history, policy) if was_stopped_at_the_cap else None) or choice
         launch = choice
         delay = launch.delay
-    refusal = _over_budget(history, policy) or _refusal(situation, launch, delay)
+    refusal = over_budget(history, policy) or _refusal(situation, launch, delay)
     if refusal:
         return refusal
     if delay:
@@ -59,7 +61,7 @@ def situation_of(history: History, policy: Policy, conditions: Conditions) -> Si
         targets=history.targets,
         first=_first_launch(history, conditions),
         attempts=history.attempts[history.first_counted_attempt :],
-        just_resumed=history.just_resumed,
+        is_just_started=history.is_just_started,
         effects=history.ledger.effects,
         has_changed_files=any(each.changed for each in history.attempts),
         access=history.start.job.access,
@@ -68,43 +70,36 @@ def situation_of(history: History, policy: Policy, conditions: Conditions) -> Si
 
 def _first_launch(history: History, conditions: Conditions) -> Launch:
     """How to begin, or to begin again after a run that had failed."""
+    own = history.targets[0]
     if not history.first_counted_attempt:
-        return Launch(rung="initial", reason="first attempt", resume=history.start.job.resume)
+        return Launch(rung="initial", reason="first attempt", target=own, resume=history.start.job.resume)
     if conditions.session:
         return turns.next_launch(history, conditions.session)
     # In the session that did the latest work, which may be a fallback's.
-    tries = history.attempts[: history.first_counted_attempt]
-    worker = next((each for each in reversed(tries) if each.worked), tries[0])
-    harness = worker.attempt.harness
-    last = [each for each in tries if (each.attempt.harness, each.asked_for) == (harness, worker.asked_for)][-1]
-    # The targets can have changed since.
-    able = [index for index, target in enumerate(history.targets) if target.harness == harness]
-    if not last.session or not able:
-        return Launch(rung="fresh_session", reason="resuming a failed run")
-    target = next((index for index in able if history.targets[index].model == worker.asked_for), able[0])
-    rung: Rung = "repair" if last.action is Action.REPAIR else "same_session"
-    return Launch(rung=rung, reason="resuming a failed run", target=target, resume=last.session)
-
-
-def _over_budget(history: History, policy: Policy) -> Finish | None:
-    why = limits.why_over_budget(history, policy)
-    if not why:
-        return None
-    harness = history.attempts[-1].attempt.harness if history.attempts else history.start.job.harness
-    return Finish(why, failure(FailureClass.BUDGET_EXCEEDED, f"{harness}/limit/budget"))
+    earlier = history.attempts[: history.first_counted_attempt]
+    worker = next((each for each in reversed(earlier) if each.worked), earlier[0]).launch.target
+    last = [each for each in earlier if each.launch.target == worker][-1]
+    session = usable_session(last)
+    able = [target for target in history.targets if target.harness == worker.harness]  # The user may have given others.
+    if not session or not able:
+        return Launch(rung="fresh_session", reason="resuming a failed run", target=own)
+    rung: Rung = "repair" if last.failed_checks else "same_session"
+    return Launch(
+        rung=rung, reason="resuming a failed run", target=worker if worker in able else able[0], resume=session
+    )
 
 
 def _refusal(situation: Situation, launch: Launch, delay: float) -> Finish | None:
     if _is_too_late(situation, delay):
         return Finish("the deadline leaves no time for another attempt", _cause(situation) or _timeout(situation))
-    if situation.may_only_resume and not launch.keeps_history(situation.targets):
+    if situation.may_only_resume and not launch.keeps_history:
         why = "the agent has had side effects, and --after-effects stop allows only a sure resume"
         return Finish(why, _cause(situation))
     return None
 
 
 def _is_too_late(situation: Situation, delay: float) -> bool:
-    if situation.attempts and not situation.just_resumed and situation.attempts[-1].attempt.stopped_by == "deadline":
+    if situation.attempts and not situation.is_just_started and situation.attempts[-1].attempt.stopped_by == "deadline":
         return True
     time_left = situation.conditions.time_left
     return time_left is not None and delay >= time_left
@@ -120,10 +115,10 @@ def _needs_rollback(history: History, situation: Situation, launch: Launch) -> b
 
 def _cause(situation: Situation) -> Failure | None:
     if situation.attempts:
-        return situation.attempts[-1].failure
-    return situation.conditions.cooling.get(situation.first.target)
+        return failure_of(situation.attempts[-1])
+    return situation.conditions.cooldown_of(situation.first.target)
 
 
 def _timeout(situation: Situation) -> Failure:
-    harness = situation.targets[situation.first.target].harness
-    return failure(FailureClass.TIMEOUT, f"{harness}/timer/expired", code="deadline")
+    harness = situation.first.target.harness
+    return failure_from(Finding(FailureClass.TIMEOUT, f"{harness}/timer/expired", code="deadline"))

@@ -9,33 +9,52 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from agentsup_harnesses.harness import Access
-from agentsup_harnesses.verdict.failures import FailureClass
+from agentsup_harnesses.verdict.failures import FailureClass, Finding
 
 from ..events import Launch
 from ..history.attempts import AttemptRecord
-from ..history.steps import Conditions
-from ..job import Policy, Target
-from ..result import Attempt
-from .table import Action
-
-MAX_WAITS_FOR_PROGRAM = 5
-
-
-def is_being_updated(attempt: Attempt, earlier: Sequence[AttemptRecord]) -> bool:
-    """A program that has run, and now is missing or cannot be executed, is most likely replacing itself."""
-    if attempt.state != "not_started" or not attempt.failure:
-        return False
-    if attempt.exit_code not in (126, 127) and not attempt.failure.rule_id.endswith("/launch/not-found"):
-        return False
-    its_tries = [each for each in earlier if each.attempt.harness == attempt.harness]
-    has_run = any(each.attempt.state != "not_started" for each in its_tries)
-    return has_run and sum(each.is_being_updated for each in its_tries) < MAX_WAITS_FOR_PROGRAM
-
+from ..history.records import Conditions
+from ..history.run import History
+from ..job import Target
+from ..options import Policy
+from ..result import Failure
+from .table import CLASSES, Action, failure_from
 
 MAX_BACKOFF = 300
 MAX_STATED_DELAY = 3600
-_COOLDOWNS = {FailureClass.USAGE_LIMIT: 3600, FailureClass.OVERLOADED: 300, FailureClass.RATE_LIMIT: 300}
 _WAITS = (Action.BACK_OFF, Action.BACK_OFF_THEN_FALL_BACK, Action.COOL_DOWN)
+
+
+def failure_of(record: AttemptRecord) -> Failure | None:
+    """Of the attempt, or of the checks that followed."""
+    if record.failed_checks:
+        return failure_from(Finding(FailureClass.VERIFY_FAILED, f"{record.attempt.harness}/check/failed"))
+    return record.attempt.failure
+
+
+def latest_failure(history: History) -> Failure | None:
+    return failure_of(history.attempts[-1]) if history.attempts else None
+
+
+def action_after(record: AttemptRecord) -> Action | None:
+    failure = failure_of(record)
+    if not failure:
+        return None
+    if record.is_being_updated:
+        return Action.WAIT_FOR_PROGRAM
+    action = CLASSES[failure.class_].action
+    return Action.CLIMB if action is Action.STOP and failure.retryable else action
+
+
+def spoilt_its_session(record: AttemptRecord) -> bool:
+    return action_after(record) in (Action.DROP_SESSION, Action.SHORTEN)
+
+
+def usable_session(record: AttemptRecord) -> str | None:
+    """The session to go on with, unless it is known to be unusable."""
+    if record.undone or spoilt_its_session(record):
+        return None
+    return record.attempt.session_id or record.launch.resume
 
 
 class Situation(Struct, frozen=True, kw_only=True):
@@ -44,7 +63,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     targets: Sequence[Target]
     first: Launch  # How to begin, if there is no try yet.
     attempts: Sequence[AttemptRecord]  # Since the run began, or was resumed after a failure.
-    just_resumed: bool  # Nothing has been launched since the user asked to go on.
+    is_just_started: bool  # Nothing has been launched since the user asked to go on.
     effects: bool
     has_changed_files: bool
     access: Access | None
@@ -53,30 +72,30 @@ class Situation(Struct, frozen=True, kw_only=True):
     def may_only_resume(self) -> bool:
         return self.effects and self.policy.after_effects == "stop"
 
-    def failures(self, target: int) -> list[AttemptRecord]:
-        return [each for each in self.attempts if each.launch.target == target and each.failure]
+    def failures(self, target: Target) -> list[AttemptRecord]:
+        return [each for each in self.attempts if each.launch.target == target and failure_of(each)]
 
-    def count(self, target: int, *actions: Action) -> int:
-        return sum(each.action in actions for each in self.failures(target))
+    def count(self, target: Target, *actions: Action) -> int:
+        return sum(action_after(each) in actions for each in self.failures(target))
 
-    def is_used_up(self, target: int) -> bool:
+    def is_used_up(self, target: Target) -> bool:
         """Every launch counts, whatever ended it."""
         return sum(each.launch.target == target for each in self.attempts) >= self.policy.max_attempts
 
-    def open_targets(self) -> list[int]:
+    def open_targets(self) -> list[Target]:
         """Those that nothing has ruled out for good."""
-        barred = {each.attempt.harness for each in self.attempts if each.action is Action.CHANGE_HARNESS}
+        barred = [each.launch.target for each in self.attempts if action_after(each) is Action.CHANGE_HARNESS]
         latest = self.attempts[-1].launch if self.attempts else self.first
-        allowed = [latest.target] if self.may_only_resume else range(len(self.targets))
-        return [index for index in allowed if self.targets[index].harness not in barred]
+        allowed = [latest.target] if self.may_only_resume else self.targets
+        return [target for target in allowed if not any(map(target.shares_login_with, barred))]
 
-    def next_target(self) -> int | None:
-        for index in self.open_targets():
-            if not self.failures(index) and not self.is_used_up(index) and index not in self.conditions.cooling:
-                return index
+    def next_target(self) -> Target | None:
+        for target in self.open_targets():
+            if not self.failures(target) and not self.is_used_up(target) and not self.conditions.cooldown_of(target):
+                return target
         return None
 
-    def backoff(self, target: int) -> float:
+    def backoff(self, target: Target) -> float:
         first = self.policy.backoff
         doublings = min(max(self.count(target, *_WAITS) - 1, 0), 30)
         seconds = min(first * 2.0**doublings, max(MAX_BACKOFF, first))
@@ -86,22 +105,22 @@ class Situation(Struct, frozen=True, kw_only=True):
         """Between crashes. A second one may come from something that passes, such as a lack of memory."""
         return min(self.policy.backoff, 1) * (0.5 + self.conditions.jitter) / 2
 
-    def stated(self, last: AttemptRecord) -> float:
+    def asked_to_wait(self, last: AttemptRecord) -> float:
         """The seconds for which the API itself asked us to wait."""
         failure = last.attempt.failure
         if not failure or not failure.resets_at:
             return 0
         return (failure.resets_at - self.conditions.now).total_seconds()
 
-    def gives_way(self, last: AttemptRecord) -> bool:
+    def has_waited_enough(self, last: AttemptRecord) -> bool:
         """Whether a throttled or overloaded target has been tried, or would be waited for, long enough."""
-        if last.action is not Action.BACK_OFF_THEN_FALL_BACK:
+        if action_after(last) is not Action.BACK_OFF_THEN_FALL_BACK:
             return False
         if self.next_target() is None:
-            return self.stated(last) > max(MAX_STATED_DELAY, self.policy.wait_for_reset)
+            return self.asked_to_wait(last) > max(MAX_STATED_DELAY, self.policy.wait_for_reset)
         failures = self.failures(last.launch.target)
-        actions = [each.action for each in failures if each.action is not Action.DROP_SESSION]
-        return self.stated(last) > MAX_BACKOFF or actions[-3:] == [last.action] * 3
+        actions = [action_after(each) for each in failures if action_after(each) is not Action.DROP_SESSION]
+        return self.asked_to_wait(last) > MAX_BACKOFF or actions[-3:] == [action_after(last)] * 3
 
     def cooldown_until(self) -> datetime | None:
         """Until when other runs should leave the last attempt's target alone."""
@@ -110,25 +129,25 @@ class Situation(Struct, frozen=True, kw_only=True):
         last = self.attempts[-1]
         if last.has_weak_verdict:
             return None
-        if last.action is Action.COOL_DOWN or self.gives_way(last):
+        if action_after(last) is Action.COOL_DOWN or self.has_waited_enough(last):
             return _reset(last)
         return None
 
-    def reset_of(self, target: int) -> datetime | None:
+    def reset_of(self, target: Target) -> datetime | None:
         """When a target that is at its limit can be tried again."""
         if self.is_used_up(target):
             return None
         failures = self.failures(target)
         if failures:
-            return _reset(failures[-1]) if failures[-1].action is Action.COOL_DOWN else None
-        cooling = self.conditions.cooling.get(target)
+            return _reset(failures[-1]) if action_after(failures[-1]) is Action.COOL_DOWN else None
+        cooling = self.conditions.cooldown_of(target)
         return cooling.resets_at if cooling else None
 
 
 def _reset(last: AttemptRecord) -> datetime:
     failure = last.attempt.failure
     assert failure
-    default = last.attempt.ended_at + timedelta(seconds=_COOLDOWNS[failure.class_])
+    default = last.attempt.ended_at + timedelta(seconds=CLASSES[failure.class_].cooldown)
     if failure.class_ is FailureClass.USAGE_LIMIT:
         return failure.resets_at or default
     return max(failure.resets_at or default, default)

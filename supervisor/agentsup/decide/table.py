@@ -1,12 +1,23 @@
-"""The policy for each class of failure, as data."""
+"""The one table of failures: for each class, what it means, what follows it, and how a run that ends in it exits.
 
+A harness only finds the class of a failed attempt. All that agentsup then does or says about it comes from `CLASSES`:
+the ladder takes the `action`, other runs honour the `cooldown`, and the user gets the `meaning`, the `hint` and the
+exit code. A class is retryable if its action tries the same target again by itself.
+
+Some failures come from no CLI's output, since agentsup meets them itself: a program is missing, or the disk is full.
+These `OBSTACLES` have a class too, so they are recovered from like any other, but they know better what to type.
+"""
+
+import re
+from datetime import datetime
 from enum import Enum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from agentsup_harnesses.verdict.failures import FailureClass
+from agentsup_harnesses.verdict.failures import FailureClass, Finding
 
-from ..result import Result
+from ..result import Failure, Obstacle, Result
 
 
 class Action(Enum):
@@ -24,94 +35,237 @@ class Action(Enum):
     STOP = "stop"
 
 
-class Response(Struct, frozen=True):
+_RETRYING = (
+    Action.CLIMB,
+    Action.BACK_OFF,
+    Action.BACK_OFF_THEN_FALL_BACK,
+    Action.RESUME_ONCE,
+    Action.DROP_SESSION,
+    Action.SHORTEN,
+)
+
+
+class AboutClass(Struct, frozen=True):
+    meaning: str
     action: Action
     exit_code: int
     hint: str
+    cooldown: int = 0  # The seconds for which other runs leave the target alone, if no reset is stated.
 
 
 _LATER = "try again later, or add --fallback"
 _LOOK = "`agentsup replay {run}` shows what happened"
-_FRESH = "start a new run without --resume"
 
-POLICY: dict[FailureClass, Response] = {
-    FailureClass.HARNESS_CRASH: Response(Action.CLIMB, 1, _LOOK),
-    FailureClass.INTERRUPTED: Response(Action.CLIMB, 1, "find out what else on this machine signals the CLI"),
-    FailureClass.INVALID_RESPONSE: Response(Action.CLIMB, 1, _LOOK),
-    FailureClass.NETWORK: Response(
-        Action.BACK_OFF, 75, "check the connection and any proxy, then `agentsup resume {run}`"
+CLASSES: dict[FailureClass, AboutClass] = {
+    FailureClass.HARNESS_CRASH: AboutClass("The CLI died in the middle of a turn", Action.CLIMB, 1, _LOOK),
+    FailureClass.INTERRUPTED: AboutClass(
+        "The CLI was interrupted by a signal from elsewhere",
+        Action.CLIMB,
+        1,
+        "find out what else on this machine signals the CLI",
     ),
-    FailureClass.SESSION_BUSY: Response(
-        Action.BACK_OFF, 75, "let the other process finish; `agentsup runs` lists ours"
+    FailureClass.INVALID_RESPONSE: AboutClass("The turn ended without a usable answer", Action.CLIMB, 1, _LOOK),
+    FailureClass.NETWORK: AboutClass(
+        "The connection to the model's API failed",
+        Action.BACK_OFF,
+        75,
+        "check the connection and any proxy, then `agentsup resume {run}`",
     ),
-    FailureClass.OVERLOADED: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
-    FailureClass.RATE_LIMIT: Response(Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER),
-    FailureClass.TIMEOUT: Response(
-        Action.RESUME_ONCE, 124, "raise that time limit, or go on with `agentsup resume {run}`"
+    FailureClass.SESSION_BUSY: AboutClass(
+        "The session is in use by another process",
+        Action.BACK_OFF,
+        75,
+        "let the other process finish; `agentsup runs` lists ours",
     ),
-    FailureClass.STALE_SESSION: Response(Action.DROP_SESSION, 1, _FRESH),
-    FailureClass.THINKING_BLOCK_CONFLICT: Response(Action.DROP_SESSION, 1, "try another model, or update the CLI"),
-    FailureClass.CONTEXT_OVERFLOW: Response(Action.SHORTEN, 1, "shorten the prompt, or split the task"),
-    FailureClass.USAGE_LIMIT: Response(
-        Action.COOL_DOWN, 75, "`agentsup resume {run}` after the reset; or use --wait-for-reset or --fallback"
+    FailureClass.OVERLOADED: AboutClass(
+        "The model's API is overloaded or failing", Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER, cooldown=300
     ),
-    FailureClass.MODEL_UNAVAILABLE: Response(Action.FALL_BACK, 1, "check --model, or add --fallback"),
-    FailureClass.AUTH: Response(Action.CHANGE_HARNESS, 77, "log in with the CLI itself, or set its API key"),
-    FailureClass.BILLING: Response(Action.CHANGE_HARNESS, 77, "check the account's plan and credit"),
-    FailureClass.MISSING_TOOL: Response(
-        Action.CHANGE_HARNESS, 78, "install or repair it; `agentsup doctor` shows which CLIs are found"
+    FailureClass.RATE_LIMIT: AboutClass(
+        "The model's API is throttling requests", Action.BACK_OFF_THEN_FALL_BACK, 75, _LATER, cooldown=300
     ),
-    FailureClass.LAUNCH_FAILURE: Response(
-        Action.STOP, 78, "check the native arguments, the schema if any, and the CLI's configuration and sandbox"
+    FailureClass.TIMEOUT: AboutClass(
+        "The CLI was stopped at a time limit",
+        Action.RESUME_ONCE,
+        124,
+        "raise that time limit, or go on with `agentsup resume {run}`",
     ),
-    FailureClass.PERMISSION_DENIED: Response(
-        Action.STOP, 77, "pass --trust for a folder you trust, or a wider --access"
+    FailureClass.STALE_SESSION: AboutClass(
+        "The session is missing or cannot be resumed", Action.DROP_SESSION, 1, "start a new run without --resume"
     ),
-    FailureClass.WAITING_FOR_INPUT: Response(Action.STOP, 1, "run the CLI by hand once, and answer its question"),
-    FailureClass.AGENT_FAILED: Response(Action.STOP, 1, _LOOK),
-    FailureClass.UNKNOWN: Response(
+    FailureClass.THINKING_BLOCK_CONFLICT: AboutClass(
+        "The API rejects the reasoning stored in the session",
+        Action.DROP_SESSION,
+        1,
+        "try another model, or update the CLI",
+    ),
+    FailureClass.CONTEXT_OVERFLOW: AboutClass(
+        "The conversation does not fit the model's context window",
+        Action.SHORTEN,
+        1,
+        "shorten the prompt, or split the task",
+    ),
+    FailureClass.USAGE_LIMIT: AboutClass(
+        "The account's usage limit is reached",
+        Action.COOL_DOWN,
+        75,
+        "`agentsup resume {run}` after the reset; or use --wait-for-reset or --fallback",
+        cooldown=3600,
+    ),
+    FailureClass.MODEL_UNAVAILABLE: AboutClass(
+        "The model is not available", Action.FALL_BACK, 1, "check --model, or add --fallback"
+    ),
+    FailureClass.AUTH: AboutClass(
+        "The CLI's credentials are missing or rejected",
+        Action.CHANGE_HARNESS,
+        77,
+        "log in with the CLI itself, or set its API key",
+    ),
+    FailureClass.BILLING: AboutClass(
+        "The account's credit or plan does not cover the request",
+        Action.CHANGE_HARNESS,
+        77,
+        "check the account's plan and credit",
+    ),
+    FailureClass.MISSING_TOOL: AboutClass(
+        "The CLI or a required MCP server is missing",
+        Action.CHANGE_HARNESS,
+        78,
+        "install or repair it; `agentsup doctor` shows which CLIs are found",
+    ),
+    FailureClass.LAUNCH_FAILURE: AboutClass(
+        "The CLI did not start",
+        Action.STOP,
+        78,
+        "check the native arguments, the schema if any, and the CLI's configuration and sandbox",
+    ),
+    FailureClass.PERMISSION_DENIED: AboutClass(
+        "The agent was not permitted to do the work",
+        Action.STOP,
+        77,
+        "pass --trust for a folder you trust, or a wider --access",
+    ),
+    FailureClass.WAITING_FOR_INPUT: AboutClass(
+        "The CLI is waiting for input", Action.STOP, 1, "run the CLI by hand once, and answer its question"
+    ),
+    FailureClass.AGENT_FAILED: AboutClass("The agent stopped without finishing", Action.STOP, 1, _LOOK),
+    FailureClass.UNKNOWN: AboutClass(
+        "The turn failed for a reason that no rule knows",
         Action.STOP,
         1,
         "--retry-unknown would go on; `agentsup export {run} DIR` saves it for a bug report",
     ),
-    FailureClass.LOOPING: Response(
-        Action.RESUME_ONCE, 1, "`agentsup show {run} -v` has the calls; --max-repeats sets the limit"
+    FailureClass.LOOPING: AboutClass(
+        "The agent kept repeating calls that got nowhere",
+        Action.RESUME_ONCE,
+        1,
+        "`agentsup show {run} -v` has the calls; --max-repeats sets the limit",
     ),
-    FailureClass.VERIFY_FAILED: Response(
-        Action.REPAIR, 1, "`agentsup resume {run}` checks again and repairs; it takes --model, --allow and --verify"
+    FailureClass.VERIFY_FAILED: AboutClass(
+        "The work did not pass its check",
+        Action.REPAIR,
+        1,
+        "`agentsup resume {run}` checks again and repairs; it takes --model, --allow and --verify",
     ),
-    FailureClass.BUDGET_EXCEEDED: Response(
-        Action.STOP, 1, "`agentsup resume {run}` goes on with a higher --max-cost or --max-tokens"
+    FailureClass.BUDGET_EXCEEDED: AboutClass(
+        "The run reached its limit on cost or tokens",
+        Action.STOP,
+        1,
+        "`agentsup resume {run}` goes on with a higher --max-cost or --max-tokens",
     ),
 }
 
-# The supervisor's own rules, for which the hint of their class would mislead.
-_HINTS_BY_RULE = {
-    "cooldown/active": "an earlier run met this limit; if it has lifted, pass --ignore-cooldown",
-    "launch/not-found": "install it, or give its path with --executable; `agentsup doctor` shows what is found",
-    "launch/refused": "mend what the warning names, then `agentsup resume {run}`",
-    "launch/setup": "mend what the setup needs, then `agentsup resume {run}`; or run again with another --setup",
-    "launch/workspace": "put that right in the repository or the options, and run the job again",
-    "check/cannot-start": "install the check's program, or replace it: `agentsup resume {run} --verify CMD`",
-    "store/disk-full": "free some space (`agentsup prune` may), then `agentsup resume {run}`",
+
+class AboutObstacle(Struct, frozen=True):
+    """What is left out is as for its class."""
+
+    rule: str
+    class_: FailureClass = FailureClass.LAUNCH_FAILURE
+    message: str | None = None
+    hint: str | None = None
+
+
+OBSTACLES: dict[Obstacle, AboutObstacle] = {
+    "not_found": AboutObstacle(
+        "launch/not-found",
+        FailureClass.MISSING_TOOL,
+        hint="install it, or give its path with --executable; `agentsup doctor` shows what is found",
+    ),
+    "session_held": AboutObstacle("launch/session-held", FailureClass.SESSION_BUSY),
+    "refused": AboutObstacle("launch/refused", hint="mend what the warning names, then `agentsup resume {run}`"),
+    "workspace": AboutObstacle(
+        "launch/workspace", hint="put that right in the repository or the options, and run the job again"
+    ),
+    "setup": AboutObstacle(
+        "launch/setup",
+        hint="mend what the setup needs, then `agentsup resume {run}`; or run again with another --setup",
+    ),
+    "session_lost": AboutObstacle(
+        "launch/session-lost", message="The session could not be kept as its client had set it up."
+    ),
+    "check_cannot_start": AboutObstacle(
+        "check/cannot-start",
+        message="A check could not start.",
+        hint="install the check's program, or replace it: `agentsup resume {run} --verify CMD`",
+    ),
+    "disk_full": AboutObstacle(
+        "store/disk-full",
+        message="The disk that holds the run's record is full.",
+        hint="free some space (`agentsup prune` may), then `agentsup resume {run}`",
+    ),
+    "cooling": AboutObstacle(
+        "cooldown/active",
+        FailureClass.USAGE_LIMIT,
+        hint="an earlier run met this limit; if it has lifted, pass --ignore-cooldown",
+    ),
+    "no_price": AboutObstacle(
+        "limit/budget",
+        FailureClass.BUDGET_EXCEEDED,
+        hint="add that price, then `agentsup resume {run}`; or run again with --max-tokens",
+    ),
+    "no_usage": AboutObstacle(
+        "limit/budget",
+        FailureClass.BUDGET_EXCEEDED,
+        hint="let the CLI write its session log, or run again with --deadline instead of a cap",
+    ),
 }
-# By how the reason starts. A higher cap would not help.
-_HINTS_BY_UNENFORCED_CAP = {
-    "--max-cost cannot be enforced": "add that price, then `agentsup resume {run}`; or run again with --max-tokens",
-    "the cap cannot be enforced": "let the CLI write its session log, or run again with --deadline instead of a cap",
-}
+
+
+def failure_from(finding: Finding) -> Failure:
+    about = CLASSES[finding.class_]
+    code = finding.code if re.fullmatch(r"[\w .-]{1,48}", finding.code or "", re.ASCII) else None
+    message = f"{about.meaning} ({code})" if code else about.meaning
+    if finding.resets_at:
+        message += f"; it resets at {finding.resets_at:%Y-%m-%dT%H:%M:%SZ}"
+    is_spent = finding.class_ in (FailureClass.USAGE_LIMIT, FailureClass.BILLING)
+    return Failure(
+        class_=finding.class_,
+        message=f"{message}.",
+        retryable=about.action in _RETRYING or (finding.retry and not is_spent),
+        resets_at=finding.resets_at,
+        code=code,
+        rule_id=finding.rule_id,
+        source=finding.source,
+    )
+
+
+def own_failure(
+    obstacle: Obstacle, harness: str, class_: FailureClass | None = None, resets_at: datetime | None = None
+) -> Failure:
+    """A cooldown has the class and the reset of the limit that began it."""
+    about = OBSTACLES[obstacle]
+    failure = failure_from(Finding(class_ or about.class_, f"{harness}/{about.rule}", resets_at=resets_at))
+    return replace(failure, message=about.message or failure.message, obstacle=obstacle)
 
 
 def hint_for(result: Result) -> str | None:
     """What to do about a run that did not succeed."""
     if result.status == "cancelled":
         return f"`agentsup resume {result.run_id}` goes on from here"
-    if not result.failure:
+    failure = result.failure
+    if not failure:
         return None
-    rule = result.failure.rule_id.partition("/")[2]
-    start_of_reason = (result.reason or "").partition(":")[0]
-    hint = _HINTS_BY_RULE.get(rule) or _HINTS_BY_UNENFORCED_CAP.get(start_of_reason)
-    return (hint or POLICY[result.failure.class_].hint).format(run=result.run_id)
+    hint = OBSTACLES[failure.obstacle].hint if failure.obstacle else None
+    return (hint or CLASSES[failure.class_].hint).format(run=result.run_id)
 
 
 def exit_code(result: Result, signal: int | None = None) -> int:
@@ -122,8 +276,10 @@ def exit_code(result: Result, signal: int | None = None) -> int:
     failure = result.failure
     if not failure:
         return 1
-    if result.attempts and result.attempts[-1].stopped_by == "deadline":
+    last = result.attempts[-1] if result.attempts else None
+    if last and last.stopped_by == "deadline" and not failure.obstacle:
         return 124
-    if failure.class_ is FailureClass.MISSING_TOOL and failure.rule_id.endswith("/not-found"):
+    launcher_found_none = last and last.exit_code == 127 and failure.class_ is FailureClass.MISSING_TOOL
+    if failure.obstacle == "not_found" or launcher_found_none:
         return 127
-    return POLICY[failure.class_].exit_code
+    return CLASSES[failure.class_].exit_code

@@ -2,13 +2,15 @@
 
 from msgspec.structs import replace
 
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..events import Launch
 from ..history.attempts import AttemptRecord
+from ..history.records import Finish, Listen, SessionState, Step, Wait
 from ..history.run import History
-from ..history.steps import Finish, Listen, SessionState, Step, Wait
 from .ladder import rung_of
+from .situation import failure_of, latest_failure, usable_session
+from .table import own_failure
 
 _FINAL = ("deadline", "budget", "output_cap")
 
@@ -16,17 +18,16 @@ _FINAL = ("deadline", "budget", "output_cap")
 def instead_of_the_ladder(history: History, session: SessionState) -> Listen | Finish | None:
     """The step, if the client or the end of a turn decides it."""
     if session.obstacle:
-        rule_id = f"{history.start.job.harness}/launch/session-lost"
-        return Finish(session.obstacle, _with_message(failure(FailureClass.LAUNCH_FAILURE, rule_id)))
+        return Finish(session.obstacle, own_failure("session_lost", history.start.job.harness))
     if not history.attempts:
         return None
     if session.is_done:
-        last = last_turn(history) or history.attempts[-1]
-        return Finish("the client ended the session after this failure", last.failure) if last.failure else Finish()
+        failure = failure_of(last_turn(history) or history.attempts[-1])
+        return Finish("the client ended the session after this failure", failure) if failure else Finish()
     attempt = history.attempts[-1].attempt
     if isinstance(history.previous_step, Listen) or attempt.stopped_by in _FINAL:
         return None
-    # A hollow success is the client's to judge, and it may have asked for the interruption.
+    # The client judges a turn that has completed, even an empty one. It may also have interrupted the turn itself.
     return Listen() if attempt.state == "completed" or not session.may_retry else None
 
 
@@ -34,9 +35,10 @@ def next_launch(history: History, session: SessionState) -> Launch:
     """What follows `Listen`."""
     last = history.attempts[-1]
     resume = last.attempt.session_id or last.launch.resume
+    launch = Launch(rung="initial", reason="the next turn", target=last.launch.target, resume=resume)
     if session.lives:
-        return Launch(rung="initial", reason="the next turn", resume=resume, safer=last.launch.safer)
-    return Launch(rung=rung_of(resumes=bool(resume), safer=False), reason="the CLI died between turns", resume=resume)
+        return replace(launch, safer=last.launch.safer)
+    return replace(launch, rung=rung_of(resumes=bool(resume), safer=False), reason="the CLI died between turns")
 
 
 def within_the_session(step: Step, history: History, session: SessionState) -> Step:
@@ -49,7 +51,7 @@ def within_the_session(step: Step, history: History, session: SessionState) -> S
         kept = _keeping_the_conversation(launch, history, session)
         if kept:
             return Wait(kept) if isinstance(step, Wait) else kept
-        step = Finish("a new session would lose the conversation", history.failure)
+        step = Finish("a new session would lose the conversation", latest_failure(history))
     if not isinstance(step, Finish) or not session.lives:
         return step
     is_over_budget = step.failure is not None and step.failure.class_ is FailureClass.BUDGET_EXCEEDED
@@ -63,12 +65,8 @@ def last_turn(history: History) -> AttemptRecord | None:
 
 def _keeping_the_conversation(launch: Launch, history: History, session: SessionState) -> Launch | None:
     last = history.attempts[-1]
-    if not last.session:
+    if not usable_session(last):
         has_begun = any(each.worked or each.attempt.state == "completed" for each in history.attempts)
         return None if session.lives or has_begun or history.start.job.resume else launch
     safer = last.launch.safer if session.lives else launch.safer
-    return replace(launch, rung=rung_of(resumes=True, safer=safer), resume=last.session, safer=safer)
-
-
-def _with_message(found: Failure) -> Failure:
-    return replace(found, message="The session could not be kept as its client had set it up.")
+    return replace(launch, rung=rung_of(resumes=True, safer=safer), resume=usable_session(last), safer=safer)

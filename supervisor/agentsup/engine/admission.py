@@ -1,9 +1,7 @@
 """Refuses, before anything starts, whatever can be known to be wrong with a job."""
 
-import math
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -13,21 +11,19 @@ from msgspec.structs import asdict, replace
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import Unrepeatable, UsageError, unknown
 from agentsup_harnesses.harness import Access
-from agentsup_harnesses.verdict.rules import rule_ids
 
 from ..decide import limits
 from ..events import Launch
 from ..history.usage import is_priced, prices_of
-from ..job import MAX_PROMPT, MAX_SECONDS, Job, Policy, Target, command_of, targets
+from ..job import Target, args_for, command_for, targets
+from ..options import MAX_PROMPT, OPTIONS, Job, Policy, check_bounds
 from ..store import home
-from .machine import other_directory, request
+from .machine import environment, other_directory, request
 from .work import schemas
 
 _DESCRIPTOR = r"(^|=)/(dev/std(in|out|err)|(dev|proc/self)/fd/\d+)$"
-_LISTS = ("args", "fallback", "verify", "protect", "allow")
-_MAY_BE_ZERO = ("backoff", "wait_for_reset", "linger", "grace", "settle")
-_TIMEOUTS = ("deadline", "startup_timeout", "idle_timeout", "tool_timeout", "verify_timeout")
-_LEAST = {"max_attempts": 1, "max_output": 1, "max_tokens": 1, "max_repeats": 0, "verify_rounds": 0}
+
+_LISTS = [name for name in Job.__struct_fields__ if name in OPTIONS and OPTIONS[name].default == ()]
 
 
 def admit(job: Job, policy: Policy) -> Job:
@@ -35,9 +31,9 @@ def admit(job: Job, policy: Policy) -> Job:
     job = checked(job)
     check_policy(policy)
     for target in targets(job):
-        asked = request(job, policy, target, Launch(rung="initial", reason=""), opening=True)
+        asked = request(job, policy, Launch(rung="initial", reason="", target=target), opening=True)
         harnesses.get(target.harness).invoke(asked)
-        check_cap(policy, target, asked.env)
+        check_cap(job, policy, target)
     return job
 
 
@@ -49,7 +45,10 @@ def checked(job: Job) -> Job:
     job = replace(job, **{name: tuple(map(os.fspath, getattr(job, name))) for name in _LISTS})
     _check_types(replace(job, cwd=None, executable=None, access=None, env=job.env and dict(job.env)))
     job = replace(job, cwd=os.path.abspath(job.cwd or "."))
-    program, *rest = targets(job)[0].command
+    program, *rest = command_for(job, targets(job)[0])
+    if job.access not in (None, *get_args(Access)):
+        raise unknown("access level", str(job.access), get_args(Access))
+    check_bounds(asdict(replace(job, executable=(program, *rest))), OPTIONS)
     _check_text(job)
     _check_choices(job)
     _check_place(job)
@@ -75,22 +74,14 @@ def _check_text(job: Job) -> None:
         raise UsageError("the prompt is empty", "give the task as an argument, or pipe it in and pass -")
     if len(job.prompt) > MAX_PROMPT:
         raise UsageError(f"the prompt is over {MAX_PROMPT >> 20} MiB", "put the data in a file, and name the file")
-    words = [str(job.cwd), job.model or "", job.resume or "", job.setup or "", *command_of(job)]
-    for name in _LISTS:
-        words += getattr(job, name)
-    if any(re.search("[\ud800-\udfff]", text) for text in (job.prompt, *words)) or "\0" in "".join(words):
-        raise UsageError("the prompt, a path or an argument is not valid UTF-8 text", "convert it with iconv")
-    for name in ("verify", "protect", "allow"):
-        if any(not text.strip() for text in getattr(job, name)):  # As from a variable that is not set.
-            raise UsageError(f"--{name} is empty", "give it a value, or leave it out")
+    if re.search("[\ud800-\udfff]", job.prompt):
+        raise UsageError("the prompt is not valid UTF-8 text", "convert it with iconv")
 
 
 def _check_choices(job: Job) -> None:
     for arg in job.args:
         if re.search(_DESCRIPTOR, arg):
             raise Unrepeatable(f"{arg} names a file descriptor, which an attempt does not get", "use a real file")
-    if job.access not in (None, *get_args(Access)):
-        raise unknown("access level", str(job.access), get_args(Access))
     if job.resume is not None and job.resume[:1] in ("", "-"):
         raise UsageError(f"{job.resume!r} is not a session id", "`agentsup show RUN` has the id of an earlier run")
     if not job.access and any(target.harness != job.harness for target in targets(job)):
@@ -153,33 +144,19 @@ def _check_types(given: Job | Policy) -> None:
 
 def check_policy(policy: Policy) -> None:
     _check_types(policy)
-    if re.search("[\0\ud800-\udfff]", policy.rollback or ""):
-        raise UsageError("--rollback is not valid UTF-8 text", "put the command in a script")
-    for name in (*_MAY_BE_ZERO, *_TIMEOUTS):
-        seconds = getattr(policy, name)
-        if seconds is None or 0 < seconds <= MAX_SECONDS or (seconds == 0 and name in _MAY_BE_ZERO):
-            continue
-        least = "0" if name in _MAY_BE_ZERO else "more than 0"
-        raise UsageError(f"{name} is {seconds:g} seconds", f"give {least}, and at most a year")
-    for name, smallest in _LEAST.items():
-        number = getattr(policy, name)
-        if number is not None and not smallest <= number < 2**63:
-            raise UsageError(f"{name} is {number}", f"give {smallest} or more")
-    if policy.max_cost is not None and not 0 < policy.max_cost < math.inf:
-        raise UsageError(f"max_cost is {policy.max_cost}", "give more than 0, in US dollars")
+    check_bounds(asdict(policy), OPTIONS)
     try:
         prices_of(policy.prices)
     except msgspec.ValidationError as error:
         raise UsageError(f"a price is wrong: {error}", "give input and output, in USD for a million tokens") from None
+    known = [id for harness in harnesses.every() for id in harness.rule_ids()] if policy.disable_rule else []
     for rule in policy.disable_rule:
-        name = rule.partition("/")[0]
-        if name not in harnesses.REGISTRY:
-            raise UsageError(f"unknown rule {rule!r}", "`agentsup rules` lists them")
-        if rule not in rule_ids(harnesses.get(name)):
-            raise unknown("rule", rule, rule_ids(harnesses.get(name)))
+        if rule not in known:
+            raise unknown("rule", rule, known, listed_by="agentsup rules")
 
 
-def check_cap(policy: Policy, target: Target, env: Mapping[str, str]) -> None:
+def check_cap(job: Job, policy: Policy, target: Target, flag: str = "--max-cost") -> None:
+    """Refuses a cap on spending that could not be enforced. `flag` is what has set the cap on cost."""
     if not limits.is_capped(policy):
         return
     harness = harnesses.get(target.harness)
@@ -187,7 +164,7 @@ def check_cap(policy: Policy, target: Target, env: Mapping[str, str]) -> None:
     if not log and not harness.usage_in_stream:
         problem = f"a cap on spending cannot be enforced: {harness.title} does not report usage as it goes"
         raise UsageError(problem, "bound the run with --deadline instead")
-    switch = log and log.switched_off_by(target.args, env)
+    switch = log and log.switched_off_by(args_for(job, target), environment(job))
     if switch:
         problem = f"a cap on spending cannot be enforced: {switch} switches off {harness.title}'s session log"
         raise UsageError(problem, f"leave out {switch}")
@@ -197,4 +174,4 @@ def check_cap(policy: Policy, target: Target, env: Mapping[str, str]) -> None:
     has_price = is_priced(target.model or "", prices_of(policy.prices))
     if target.model and not has_price and not (log and log.is_alias(target.model)):
         hint = f"{limits.ask_for_price(target.model)}, or use --max-tokens"
-        raise UsageError(f"--max-cost cannot be enforced: {target.model} has no known price", hint)
+        raise UsageError(f"{flag} cannot be enforced: {target.model} has no known price", hint)

@@ -4,8 +4,9 @@ A turn is not a process. In a two-way session a `Client` keeps one process for a
 in where a one-way run would spawn the CLI.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Protocol
 
 import trio
@@ -13,15 +14,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsup_harnesses.verdict.evidence import StoppedBy
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
 
+from ..decide.table import own_failure
 from ..events import AttemptEnded, CheckEnded, RunEnded
-from ..history.records import Note, Public, Warned
+from ..history.records import Finish, Note, Public, SessionState, Warned
 from ..history.run import History
-from ..history.steps import Finish, SessionState
-from ..job import Job, Policy
-from ..process import tree
-from ..store.home import Claims, StoreError
+from ..job import Target
+from ..options import Job, Policy
+from ..process import commands, tree
+from ..result import Failure, Obstacle
+from ..store.home import Claims, StoreError, writing
 from ..store.runs import OwnedRun
 from .delivery import Reporter
 from .machine import environment
@@ -49,11 +51,11 @@ class Client(Protocol):
     def session_state(self) -> SessionState: ...
 
     def serve(
-        self, orders: tree.Command, args: Sequence[str], output: Sequence[int], note: str, spent_usd: float
+        self, command: tree.Command, args: Sequence[str], output: Sequence[int], note: str, spent_usd: float
     ) -> AbstractAsyncContextManager[Watched]:
-        """One attempt, whose stdout and stderr go to `output`. It follows the orders only if it has no process.
+        """One attempt, whose stdout and stderr go to `output`. It runs the command only if it has no process.
 
-        Their command line ends with `args`. `note` is for the agent, should its turn have been cut short.
+        That command ends with `args`. `note` is for the agent, should its turn have been cut short.
         """
 
     def rested_at(self) -> float:
@@ -81,7 +83,7 @@ class Context(Struct, frozen=True, kw_only=True):
     given: Job
     policy: Policy
     label: str | None
-    barred: Mapping[str, Failure]
+    barred: Callable[[Target], Failure | None]
     deadline: float  # On trio's clock.
     sessions: Claims
     history: History
@@ -110,14 +112,14 @@ class Context(Struct, frozen=True, kw_only=True):
             self._incomplete(error)
         self.reporter.report(self.history.apply(event, argv))
 
-    async def keep(self, note: Note) -> None:
+    async def note_synced(self, note: Note) -> None:
         """A note that the next step relies on."""
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(self.run.journal.append, note, True)
         self.history.apply(note)
 
     def note(self, note: Note) -> None:
-        """It is synced with the next record."""
+        """A note that is synced only with the next record."""
         try:
             self.run.journal.append(note, sync=False)
         except StoreError as error:
@@ -127,25 +129,36 @@ class Context(Struct, frozen=True, kw_only=True):
     def warn(self, text: str) -> None:
         self.note(Warned(text))
 
-    def halt(self, what: str, reason: str) -> Halt:
-        """For a launch that fails before there is a CLI to blame."""
-        return Halt(Finish(reason, failure(FailureClass.LAUNCH_FAILURE, f"{self.job.harness}/launch/{what}")))
+    def halt(self, obstacle: Obstacle, reason: str) -> Halt:
+        """For a run that fails with no CLI to blame."""
+        return Halt(Finish(reason, own_failure(obstacle, self.job.harness)))
+
+    def claim_session(self, harness: str, session: str) -> bool:
+        """One run uses a session at a time. False if another has it."""
+        return self.sessions.take(f"session {harness} {session}")
 
     def redact(self, text: str) -> str:
         from ..store.redact import Redactor
 
         return Redactor(environment(self.job)).secrets(text)
 
-    def orders(self, argv: Sequence[str], time_limit: float) -> tree.Command:
+    def command(self, argv: Sequence[str], time_limit: float) -> tree.Command:
         """For a command of the run's: in its directory, within its deadline, and under its lock."""
         return tree.Command(
             argv=argv,
             cwd=str(self.job.cwd),
             env=environment(self.job),
+            grace=self.policy.grace,
             time_limit=min(time_limit, self.time_left),
             marker=self.run.marker(),
             locks=[self.run.lock, *self.sessions.fds],
         )
+
+    async def execute(self, command: tree.Command, log: Path, stdin: bytes = b"") -> commands.Finished:
+        """Runs a command of the user's. The output that comes back is redacted, and `log` has all of it as it was."""
+        with writing(self.run.make_folder(log.parent)):
+            finished = await commands.run(command, log, stdin, self.policy.max_output)
+        return replace(finished, output=await trio.to_thread.run_sync(self.redact, finished.output))
 
     def _incomplete(self, error: StoreError) -> None:
         self.history.apply(Warned(f"The journal is incomplete: {error}."))

@@ -6,25 +6,23 @@ Cooldowns are shared with other runs, so the question is asked under their lock.
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import trio
 from msgspec.structs import replace
 
-from agentsup_harnesses.verdict.failures import Failure
-
 from ..decide import conclusions
 from ..decide.next_step import next_step, situation_of
 from ..events import Launch, Ledger, RunEnded, RunStarted, Waiting
-from ..history.records import Decided
+from ..history.records import Check, Conditions, Decided, Finish, Listen, RollBack, Step, Wait
 from ..history.run import History
-from ..history.steps import Check, Conditions, Finish, Listen, RollBack, Step, Wait
 from ..history.usage import prices_of
-from ..job import Job, Policy
+from ..job import Target
+from ..options import Job, Policy
 from ..process import poller
-from ..result import Result
+from ..result import Failure, Result
 from ..store import cooldowns, journal
 from ..store.follow import Follower
 from ..store.home import Claims, StoreError
@@ -84,7 +82,7 @@ async def supervise(
     *,
     label: str | None = None,
     inherited: Ledger | None = None,
-    barred: Mapping[str, Failure] = {},
+    barred: Callable[[Target], Failure | None] = lambda target: None,
     stop: trio.Event | None = None,
     consume: Consumer | None = None,
     on_progress: Callable[[Progress], None] | None = None,
@@ -93,11 +91,10 @@ async def supervise(
 ) -> Result:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
-    `label` names a worktree's branch.
-    `inherited` is what the job did in a run that is not here, and `barred` holds the harnesses that the caller
-    knows to be unusable. `stop` cancels the run, which then still has a result. `consume` gets every event from
-    the run's very start, and may be slow. `on_progress` is called at once, and must not block.
-    With a `client`, the run is a two-way session. `in_place` keeps a follow-up out of its session's worktree.
+    `label` names a worktree's branch. `inherited` is what the job did in a run that is not here, and `barred` says why
+    the caller knows a target to be unusable. `stop` cancels the run, which then still has a result. `consume` gets
+    every event from the run's very start, and may be slow. `on_progress` is called at once, and must not block. With a
+    `client`, the run is a two-way session. `in_place` keeps a follow-up out of its session's worktree.
     """
     history = History(None if policy.max_cost is None else prices_of(policy.prices))
     delivery = Delivery(run, consume)
@@ -209,19 +206,19 @@ def _conditions_now(context: Context, table: cooldowns.Cooldowns, known: Conditi
     """`known` has what only the event loop may ask."""
     now = datetime.now(UTC)
     targets = context.history.targets
-    cooling: dict[int, Failure] = {}
-    for index, target in enumerate(targets):
-        reason = context.barred.get(target.harness)
+    cooling = []
+    for target in targets:
+        reason = context.barred(target)
         if not reason and not context.policy.ignore_cooldown:
-            reason = table.holds_back((target.harness, target.model), now)
+            reason = table.holds_back(target, now)
         if reason:
-            cooling[index] = reason
+            cooling.append((target, reason))
     return replace(
         known,
         now=now,
         time_left=None if known.time_left is None else known.time_left - (now - known.now).total_seconds(),
-        cooling=cooling,
-        missing=tuple(index for index, target in enumerate(targets) if not locate(context.job, target)),
+        cooling=tuple(cooling),
+        missing=tuple(target for target in targets if not locate(context.job, target)),
         jitter=random.SystemRandom().random(),
     )
 
@@ -230,14 +227,13 @@ def _update(table: cooldowns.Cooldowns, context: Context, decided: Decided) -> N
     history = context.history
     now = decided.conditions.now
     if isinstance(decided.step, Launch):
-        target = history.targets[decided.step.target]
-        table.launching((target.harness, target.model), now)
+        table.launching(decided.step.target, now)
     if not history.attempts or history.previous_step:  # There is nothing new to learn from.
         return
     last = history.attempts[-1].attempt
-    key = (last.harness, history.attempts[-1].asked_for)
+    target = history.attempts[-1].launch.target
     until = situation_of(history, context.policy, decided.conditions).cooldown_until()
-    if last.succeeded and not history.just_resumed:
-        table.pop(key, None)
+    if last.succeeded and not history.is_just_started:
+        table.pop(target, None)
     elif last.failure and until and until > now:
-        table[key] = cooldowns.Cooldown(*key, last.failure.class_, until, now)
+        table[target] = cooldowns.Cooldown(target.harness, target.model, last.failure.class_, until, now)

@@ -15,7 +15,8 @@ from agentsup_harnesses.harness import AttemptRequest
 
 from ..decide.limits import is_capped
 from ..events import Launch
-from ..job import Job, Policy, Target
+from ..job import Target, args_for, command_for
+from ..options import Job, Policy
 
 
 def environment(job: Job) -> Mapping[str, str]:
@@ -24,7 +25,7 @@ def environment(job: Job) -> Mapping[str, str]:
 
 def locate(job: Job, target: Target) -> list[str] | None:
     """The target's command with its program's whole path, or None if there is no such program."""
-    program, *rest = target.command
+    program, *rest = command_for(job, target)
     found = program if os.sep in program else shutil.which(program, path=environment(job).get("PATH"))
     return [os.path.abspath(found), *rest] if found and os.path.lexists(found) else None
 
@@ -42,17 +43,17 @@ def other_directory(job: Job) -> str | None:
 def request(
     job: Job,
     policy: Policy,
-    target: Target,
     launch: Launch,
     opening: bool,
     handoff: bool = False,
     recalled: tuple[bytes, ...] = (),
 ) -> AttemptRequest:
+    target = launch.target
     asked = AttemptRequest(
         model=target.model,
         access=job.access,
         trust=job.trust,
-        args=target.args,
+        args=args_for(job, target),
         resume=launch.resume,
         opening=opening,
         slash_command=job.prompt if handoff and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,

@@ -14,14 +14,15 @@ from msgspec.structs import replace
 from agentsup_harnesses.calls import may_change_state
 from agentsup_harnesses.events import Call, CallEnded, CallStarted, Event, Text, Usage, UsageReported
 from agentsup_harnesses.protocol import Protocol, State
+from agentsup_harnesses.reader import Billed, Hint, RepeatedReplies
 from agentsup_harnesses.session_log import CommandFailed, LogEntry, RequestUsage, identity
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
 
-from ..decide.table import POLICY, Action
 from ..events import AttemptStarted, Launch
 from ..result import Attempt, CheckResult
 from .calls import CallLog, Repeats
 from .usage import Meter
+
+CANNOT_START = (126, 127)  # How a shell exits if it cannot run a command, or cannot find it.
 
 
 class RunningAttempt:
@@ -113,12 +114,14 @@ class RunningAttempt:
 
     def _observe(self, events: list[Event]) -> list[Event]:
         number = self.started.number
-        for spent in self.protocol.take_requests():
-            self.meter.count(spent)
-        self.repeats.note_replies(self.protocol.repeated_replies)
         replies = max(self._replies_logged, self.protocol.replies)
         self.replies_open += replies - self._replies
         self._replies = replies
+        for event in events:  # First, since the stream's totals below already include every request of this piece.
+            if type(event) is Billed:
+                self.meter.count(event.request)
+            elif type(event) is RepeatedReplies:
+                self.repeats.note_replies(event)
         passed_on: list[Event] = []
         for event in events:
             if type(event) is Text:
@@ -127,6 +130,8 @@ class RunningAttempt:
                 self._calls.start(number, event.call)
             elif type(event) is CallEnded:
                 self._end_call(event)
+            elif isinstance(event, Hint):
+                continue
             elif type(event) is UsageReported:
                 usage = self.usage()  # The attempt's own, which the stream's figure may not be.
                 if not usage or usage == self._usage_told:
@@ -153,17 +158,12 @@ class Verification(Struct, frozen=True):
     checks: tuple[CheckResult, ...]
     data: Any = None
 
-    @property
-    def failed(self) -> list[CheckResult]:
-        return [check for check in self.checks if not check.passed]
-
 
 class AttemptRecord(Struct, frozen=True):
     """An attempt, with what the run needs to know beyond its public record."""
 
     launch: Launch
     attempt: Attempt
-    asked_for: str | None = None  # The model.
     forked: bool = False
     worked: bool = False  # The agent said or did something.
     worked_for: float = 0
@@ -178,31 +178,5 @@ class AttemptRecord(Struct, frozen=True):
     undone: bool = False  # A rollback has begun since.
 
     @property
-    def failure(self) -> Failure | None:
-        """Of the attempt, or of the checks that followed."""
-        if self.verification and self.verification.failed:
-            return failure(FailureClass.VERIFY_FAILED, f"{self.attempt.harness}/check/failed")
-        return self.attempt.failure
-
-    @property
-    def action(self) -> Action | None:
-        failure = self.failure
-        if not failure:
-            return None
-        if self.is_being_updated:
-            return Action.WAIT_FOR_PROGRAM
-        action = POLICY[failure.class_].action
-        if action is Action.STOP and failure.retryable:
-            return Action.CLIMB
-        return action
-
-    @property
-    def spoilt_its_session(self) -> bool:
-        return self.action in (Action.DROP_SESSION, Action.SHORTEN)
-
-    @property
-    def session(self) -> str | None:
-        """The session to go on with, unless it is known to be unusable."""
-        if self.undone or self.spoilt_its_session:
-            return None
-        return self.attempt.session_id or self.launch.resume
+    def failed_checks(self) -> list[CheckResult]:
+        return [check for check in self.verification.checks if not check.passed] if self.verification else []

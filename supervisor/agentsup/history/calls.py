@@ -11,9 +11,9 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from agentsup_harnesses.calls import RepeatedReplies
 from agentsup_harnesses.events import Call, CallEnded, Outcome, Text
 from agentsup_harnesses.parsing.cuts import start_of
+from agentsup_harnesses.reader import RepeatedReplies
 
 from ..events import Ledger, RecordedCall
 from ..result import ChangedFile

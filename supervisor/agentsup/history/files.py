@@ -24,7 +24,7 @@ class Files:
         self.first: Snapshot | None = None
         self.latest: Snapshot | None = None
         self.is_current = False  # Nothing has run since `latest`, or since the attempt to take one that failed.
-        self.failed = False  # The latest attempt to take one did.
+        self.failed = False  # The latest snapshot could not be taken.
         self.before_checks: Snapshot | None = None  # Of a round of checks that has begun, and not come to its end.
         self.made_by_checks: set[str] = set()
         self._changes: Changes | None = None

@@ -1,8 +1,13 @@
-"""What a journal holds: the supervisor's public events, and notes that only agentsup reads."""
+"""What a journal holds: the supervisor's public events, and notes that only agentsup reads.
 
+The first of those notes is the decision. It has the step that was chosen, and the `Conditions` on which the choice
+rested besides the run's own history, so that `replay` can choose again.
+"""
+
+from datetime import datetime
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from agentsup_harnesses.session_log import LogEntry
 
@@ -11,18 +16,74 @@ from ..events import (
     AttemptStarted,
     CheckEnded,
     CheckStarted,
+    Launch,
     RolledBack,
     RollingBack,
     RunEnded,
     RunStarted,
     Waiting,
 )
-from ..result import Changes
-from .steps import Conditions, Step
+from ..job import Target
+from ..result import Changes, Failure
+
+
+class SessionState(Struct, frozen=True, kw_only=True):
+    """How a two-way session stands."""
+
+    lives: bool  # Its process can serve another attempt.
+    may_retry: bool  # The client has neither interrupted the turn nor gone on to the next.
+    is_done: bool  # The client has left, and so has the process.
+    obstacle: str | None = None  # Why it cannot go on.
+
+
+class Conditions(Struct, frozen=True, kw_only=True):
+    """The world at the moment of a choice. It is recorded, so that `replay` can choose again."""
+
+    now: datetime
+    time_left: float | None = None  # Until the deadline.
+    cooling: tuple[tuple[Target, Failure], ...] = ()  # Each `resets_at` is when that cooldown ends.
+    missing: tuple[Target, ...] = ()  # The targets whose program is not there.
+    jitter: float = 1.0  # From 0 to 1.
+    session: SessionState | None = None
+
+    def cooldown_of(self, target: Target) -> Failure | None:
+        return dict(self.cooling).get(target)
+
+
+class Wait(Struct, frozen=True, tag="wait", tag_field="do"):
+    """Let the delay of a launch pass."""
+
+    then: Launch
+
+
+class RollBack(Struct, frozen=True, tag="roll_back", tag_field="do"):
+    """Undo the work, before a launch that will do it again."""
+
+    then: Launch
+
+
+class Check(Struct, frozen=True, tag="check", tag_field="do"):
+    """Verify the work of a turn that has finished."""
+
+
+class Listen(Struct, frozen=True, tag="listen", tag_field="do"):
+    """End a turn of a two-way session, and wait for the next. `reason` is why one that failed goes no further."""
+
+    reason: str | None = None
+
+
+class Finish(Struct, frozen=True, tag="finish", tag_field="do"):
+    """End the run. With no reason to give, it has succeeded."""
+
+    reason: str | None = None
+    failure: Failure | None = None
+
+
+Step = Launch | Wait | RollBack | Check | Listen | Finish
 
 
 class Decided(Struct, frozen=True, tag="decided"):
-    conditions: Conditions = field(name="outside")
+    conditions: Conditions
     step: Step
 
 

@@ -10,10 +10,8 @@ from agentsup_harnesses.events import Event, Usage
 from agentsup_harnesses.harness import Access
 from agentsup_harnesses.protocol import Protocol, Verdict
 from agentsup_harnesses.verdict.evidence import Exit
-from agentsup_harnesses.verdict.failures import Failure
+from agentsup_harnesses.verdict.failures import FailureClass
 
-from ..decide.situation import is_being_updated
-from ..decide.table import Action
 from ..events import (
     AttemptEnded,
     AttemptStarted,
@@ -25,14 +23,17 @@ from ..events import (
     RunEnded,
     RunStarted,
 )
-from ..job import Policy, Target, has_checks, targets
-from ..result import CheckResult, Result
+from ..job import Target, args_for, command_for, has_checks, targets
+from ..options import Job, Policy
+from ..result import Attempt, CheckResult, Result
 from . import records
-from .attempts import AttemptRecord, RunningAttempt, Verification
+from .attempts import CANNOT_START, AttemptRecord, RunningAttempt, Verification
 from .calls import CallLog, Repeats
 from .files import Files
-from .steps import Listen, Step
+from .records import Listen, Step
 from .usage import Meter, Prices, prices_of
+
+_MAX_WAITS_FOR_PROGRAM = 5
 
 
 class History:
@@ -46,10 +47,10 @@ class History:
     def __init__(self, prices: Prices | None = None) -> None:
         self.targets: list[Target] = []
         self.attempts: list[AttemptRecord] = []
-        self.turns: list[AttemptRecord] = []  # In a two-way session, the last try of each.
-        self.first_counted_attempt = 0  # How many of the tries no longer count, since the run or a turn has begun anew.
-        self.before_start = 0  # How many came before the latest start.
-        self.just_resumed = False
+        self.turns: list[AttemptRecord] = []  # In a two-way session, the last attempt of each.
+        self.first_counted_attempt = 0  # Those before it no longer count, since the run or a turn has begun anew.
+        self.attempts_before_resume = 0
+        self.is_just_started = False  # Nothing has been launched since the run began or was resumed.
         self.has_inherited = False  # The job was begun by another run.
         self.running: RunningAttempt | None = None
         self.previous_step: Step | None = None  # Since the latest attempt, check or start.
@@ -84,19 +85,14 @@ class History:
         )
 
     @property
-    def failure(self) -> Failure | None:
-        return self.attempts[-1].failure if self.attempts else None
-
-    @property
     def awaits_checks(self) -> bool:
         last = self.attempts[-1] if self.attempts and not self.running else None
         return bool(last and last.attempt.succeeded and not last.verification and has_checks(self.start.job))
 
     @property
     def succeeded(self) -> bool:
-        return (
-            bool(self.attempts) and self.attempts[-1].attempt.succeeded and not self.awaits_checks and not self.failure
-        )
+        last = self.attempts[-1] if self.attempts else None
+        return bool(last and last.attempt.succeeded and not self.awaits_checks and not last.failed_checks)
 
     def usages(self) -> list[Usage]:
         """Of each attempt that reached the model, or may have."""
@@ -184,8 +180,8 @@ class History:
             self._resume(start)
         self.start = start
         self.targets = targets(start.job)
-        self.before_start = len(self.attempts) + bool(self.running)
-        self.just_resumed = True
+        self.attempts_before_resume = len(self.attempts) + bool(self.running)
+        self.is_just_started = True
         self.previous_step = None
         self.rollback_failed = False
         self.warnings = []
@@ -195,14 +191,14 @@ class History:
         last = self.attempts[-1] if self.attempts and not self.running else None
         had_failed = self.result is not None and self.result.status == "failed"
         # Whether a limit still holds is for the shared cooldowns to say, not for an old attempt.
-        was_limited = last is not None and last.action is Action.COOL_DOWN
-        if had_failed or was_limited or targets(start.job) != self.targets:
+        was_limited = last and last.attempt.failure and last.attempt.failure.class_ is FailureClass.USAGE_LIMIT
+        if had_failed or was_limited or _how_it_launches(start.job) != _how_it_launches(self.start.job):
             self.first_counted_attempt = len(self.attempts) + bool(self.running)
         if self.files.before_checks:  # The user may have mended the work since its check was interrupted.
             self.files.is_current = False
         if not last or last.undone:  # Once its work is rolled back, a check could pass with nothing done.
             return
-        if last.verification and (last.failure or start.job.verify != self.start.job.verify):
+        if last.verification and (last.failed_checks or start.job.verify != self.start.job.verify):
             self.attempts[-1] = replace(last, verification=None)  # The user may have mended it since.
             self.files.is_current = False
 
@@ -225,7 +221,7 @@ class History:
         self.files.is_current = False
         self.files.before_checks = None
         self.previous_step = None
-        self.just_resumed = False
+        self.is_just_started = False
 
     def _end_attempt(self, running: RunningAttempt, ended: AttemptEnded) -> None:
         protocol = running.protocol
@@ -253,9 +249,8 @@ class History:
             AttemptRecord(
                 running.started.launch,
                 attempt,
-                asked_for=running.started.model,
                 forked=running.forks,
-                worked=bool(protocol.calls or protocol.text),
+                worked=bool(protocol.has_calls or protocol.text),
                 worked_for=ended.worked_for,
                 changed=running.had_effects or running.is_in_a_call or may_hide_calls,
                 repeated=running.repeats.calls,
@@ -263,7 +258,7 @@ class History:
                 unpriced=running.meter.unpriced,
                 log_problem=running.log_problem,
                 has_weak_verdict=running.has_weak_verdict,
-                is_being_updated=is_being_updated(attempt, self.attempts[self.first_counted_attempt :]),
+                is_being_updated=_is_being_updated(attempt, self.attempts[self.first_counted_attempt :]),
             )
         )
         self.running = None
@@ -301,3 +296,18 @@ class History:
         """Anything may have happened in the part that is gone."""
         self._ledger = replace(self._ledger, effects=True, unreliable=True)
         self.damaged.append(running.started.number)
+
+
+def _is_being_updated(attempt: Attempt, earlier: Sequence[AttemptRecord]) -> bool:
+    """A program that has run, and now is missing or cannot be executed, is most likely replacing itself."""
+    if attempt.state != "not_started" or not attempt.failure:
+        return False
+    if attempt.exit_code not in CANNOT_START and attempt.failure.obstacle != "not_found":
+        return False
+    its_own = [each for each in earlier if each.attempt.harness == attempt.harness]
+    has_run = any(each.attempt.state != "not_started" for each in its_own)
+    return has_run and sum(each.is_being_updated for each in its_own) < _MAX_WAITS_FOR_PROGRAM
+
+
+def _how_it_launches(job: Job) -> list[object]:
+    return [(target, command_for(job, target), args_for(job, target)) for target in targets(job)]

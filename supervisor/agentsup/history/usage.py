@@ -5,7 +5,7 @@ everything, so the `Meter` takes the log's requests, and adds whatever the strea
 priced at the user's own prices, or else at those that `genai-prices` ships with.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -14,6 +14,9 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.session_log import RequestUsage
+
+from ..options import PriceTable
+from ..result import Attempt
 
 _PerMillion = Annotated[float, Meta(ge=0, le=1_000_000)]  # The bounds also refuse TOML's `inf` and `nan`.
 
@@ -30,7 +33,7 @@ class Price(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 Prices = Mapping[str, Price]  # The `[prices]` table, by the model's name.
 
 
-def prices_of(table: Mapping[str, Mapping[str, float]]) -> Prices:
+def prices_of(table: PriceTable) -> Prices:
     """Raises `msgspec.ValidationError`."""
     return {model: convert(dict(price), Price) for model, price in table.items()}
 
@@ -86,6 +89,46 @@ def _providers(model: str) -> list[str | None]:
     if "anthropic." in model or "openai." in model:  # Bedrock's `us.anthropic.claude-…`.
         return ["aws"]
     return [None]
+
+
+class Cost(Struct, frozen=True):
+    """Dollars, and how far they can be trusted."""
+
+    usd: float = 0.0
+    is_estimate: bool = False  # From list prices, and not the CLI's own figure.
+    is_whole: bool = True  # Nothing was spent that is on no record.
+    unpriced: bool = False  # Part of it is known to be missing, by any amount.
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.usd + other.usd,
+            self.is_estimate or other.is_estimate,
+            self.is_whole and other.is_whole,
+            self.unpriced or other.unpriced,
+        )
+
+
+UNKNOWN_COST = Cost(is_whole=False, unpriced=True)
+
+
+def cost_of(usage: Usage) -> Cost:
+    """The estimate comes first, since it covers every request."""
+    if usage.estimated_cost_usd is not None:
+        return Cost(usage.estimated_cost_usd, is_estimate=True, is_whole=usage.complete)
+    if usage.cost_usd is not None:
+        return Cost(usage.cost_usd, is_whole=usage.complete)
+    return UNKNOWN_COST if usage.input_tokens or usage.output_tokens else Cost(is_whole=usage.complete)
+
+
+def cost_of_run(usage: Usage, attempts: Sequence[Attempt]) -> Cost:
+    """The CLI's own figure comes first, if it covers every attempt. Most give none, and none does after a kill."""
+    spent = [each.usage for each in attempts if each.usage and (each.usage.input_tokens or each.usage.output_tokens)]
+    if usage.cost_usd and usage.complete and all(each.cost_usd for each in spent):
+        return Cost(usage.cost_usd)
+    cost = cost_of(usage)
+    if cost.is_estimate and (cost.is_whole or cost.usd >= (usage.cost_usd or 0)):
+        return cost
+    return Cost(usage.cost_usd, is_whole=False) if usage.cost_usd else UNKNOWN_COST  # The higher of two lower bounds.
 
 
 class Meter:

@@ -1,56 +1,77 @@
-"""Short commands, such as a probe or a rollback, contained like any other process."""
+"""The one runner of a command that is not an agent: a check, a setup, a rollback, the validator, a notice, a probe.
 
+Each is contained like an attempt, and is stopped at its time limit or when it prints too much.
+"""
+
+import math
 import os
 from pathlib import Path
+from typing import IO
 
 import trio
 from msgspec import Struct
 
-from . import tree
+from . import poller, spool, tree
 
-_KEPT = 2**20
+_MAX_ANSWER = 2**20
 
 
-class Captured(Struct, frozen=True):
+class Finished(Struct, frozen=True):
     exit: tree.ExitReport
-    stdout: str
-    stderr: str
+    output: str  # Its start and its end.
+
+    @property
+    def how(self) -> str:
+        """As the rest of a sentence about the command."""
+        if self.exit.stopped_by == "output_cap":
+            return "printed more than --max-output allows"
+        if self.exit.stopped_by:
+            return "timed out"
+        if self.exit.interrupted:
+            return "was interrupted"
+        if self.exit.signal:
+            return f"died of signal {self.exit.signal}"
+        return f"exited with {self.exit.exit_code}"
 
 
-async def run(orders: tree.Command, stdio: list[int]) -> tree.ExitReport:
-    """Runs a command until it ends, or until its time limit."""
-    async with tree.spawn(orders, stdio) as command:
-        with trio.move_on_after(max(orders.time_limit, 0)):
-            await command.exited()
-        command.stop("deadline")
-        return await command.wait()
+def shell(text: str) -> list[str]:
+    """Both its streams go through the keeper's one pipe, so that they keep their order."""
+    return ["/bin/sh", "-c", f"exec >&2\n{text}"]
 
 
-async def capture(orders: tree.Command, stdin: bytes = b"", scratch: Path | None = None) -> Captured:
-    """Keeps the first MiB of each stream. `stdin` must fit into a pipe."""
+async def run(
+    command: tree.Command, log: Path | None = None, stdin: bytes = b"", max_output: float = math.inf
+) -> Finished:
+    """All that it prints is kept in `log`, if there is one."""
     from tempfile import TemporaryFile
 
-    reader, writer = os.pipe()
-    os.write(writer, stdin)
-    os.close(writer)
-    with open(reader), TemporaryFile(dir=scratch) as stdout, TemporaryFile(dir=scratch) as stderr:
-        exit = await run(orders, [reader, stdout.fileno(), stderr.fileno()])
-        return Captured(exit, _text(stdout.fileno()), _text(stderr.fileno()))
+    with spool.create(log) if log else _scratch() as output, TemporaryFile(dir=log and log.parent) as source:
+        source.write(stdin)
+        source.seek(0)
+        exit = await _until_it_ends(command, [source.fileno(), output.fileno(), output.fileno()], max_output)
+        return Finished(exit, spool.read_ends(output.fileno()))
 
 
-def shell(command: str) -> list[str]:
-    return ["/bin/sh", "-c", command]
+async def ask(command: tree.Command) -> str | None:
+    """What a program answers on stdout alone. None if it fails."""
+    with _scratch() as answer, open(os.devnull, "r+") as nothing:
+        exit = await _until_it_ends(command, [nothing.fileno(), answer.fileno(), nothing.fileno()], _MAX_ANSWER)
+        return spool.read_ends(answer.fileno(), _MAX_ANSWER) if exit.succeeded else None
 
 
-def describe(exit: tree.ExitReport) -> str:
-    if exit.stopped_by:
-        return "timed out"
-    if exit.interrupted:
-        return "was interrupted"
-    if exit.signal:
-        return f"died of signal {exit.signal}"
-    return f"exited with {exit.exit_code}"
+async def _until_it_ends(command: tree.Command, stdio: list[int], max_output: float) -> tree.ExitReport:
+    def stop_a_flood() -> None:
+        if poller.size(stdio[1]) > max_output:
+            child.stop("output_cap")
+
+    async with tree.spawn(command, stdio) as child:
+        with trio.move_on_after(max(command.time_limit, 0)), poller.watching(stop_a_flood, (stdio[1], 0)):
+            await child.exited()
+        child.stop("deadline")
+        return await child.wait()
 
 
-def _text(fd: int) -> str:
-    return os.pread(fd, _KEPT, 0).decode(errors="replace")
+def _scratch() -> IO[bytes]:
+    from tempfile import TemporaryFile
+
+    return TemporaryFile("a+b")

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import trio
 
+from agentsup_harnesses.parsing.cuts import joined
+
 from .poller import size, watching
 
 CHUNK = 512 * 1024
@@ -24,6 +26,17 @@ def create(path: Path) -> FileIO:
     """A file to give to a child. It is read-only by name, so that `echo >/dev/stdout` cannot truncate it."""
     path.unlink(missing_ok=True)
     return FileIO(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o400), "a+")
+
+
+def read_ends(fd: int, width: int = 64 * 1024) -> str:
+    """The start and the end of a process's output, however long it is. `width` is in bytes."""
+    whole = os.fstat(fd).st_size
+    if whole <= width:
+        return os.pread(fd, whole, 0).decode(errors="replace")
+    half = width // 2
+    start = os.pread(fd, half, 0).decode(errors="replace")
+    end = os.pread(fd, half, whole - half).decode(errors="replace")
+    return joined(start, whole - 2 * half, end)
 
 
 class Tail:

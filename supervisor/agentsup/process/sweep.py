@@ -17,8 +17,8 @@ def marker(name: object) -> str:
     return f"AGENTSUP_TREE_{sha256(os.fsencode(str(name))).hexdigest()[:16]}"
 
 
-def sweep(*markers: str) -> int:
-    """Kills the processes that have one of these variables, and their descendants. Returns how many there were."""
+def sweep(variable: str) -> int:
+    """Kills the processes that have this marker, and their descendants. Returns how many there were."""
     import psutil
 
     killed: set[int] = set()
@@ -29,7 +29,7 @@ def sweep(*markers: str) -> int:
             for process in psutil.process_iter(["environ", "ppid", "status"])
             if process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE
         }
-        marked = [pid for pid, process in living.items() if set(markers).intersection(process.info["environ"] or ())]
+        marked = [pid for pid, process in living.items() if variable in (process.info["environ"] or ())]
         if not marked:
             break
         parents = {pid: process.info["ppid"] for pid, process in living.items()}
@@ -55,4 +55,4 @@ def _families(roots: list[int], parents: dict[int, int]) -> list[int]:
 
 
 if __name__ == "__main__":
-    sweep(*sys.argv[1:])
+    sweep(sys.argv[1])

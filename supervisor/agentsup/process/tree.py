@@ -19,8 +19,7 @@ from agentsup_harnesses.verdict.evidence import Exit, StoppedBy
 
 from . import keeper, sweep
 from .keeper import system
-from .keeper.child import GIVE_UP_AFTER
-from .keeper.settling import QUESTION
+from .keeper.child import GIVE_UP_AFTER, QUESTION
 
 # The keeper's folder is named by the working directory, since its path would put "python" on the command line.
 _START_KEEPER = "import os, sys; sys.path.append(os.getcwd()); import keeper; keeper.main()"
@@ -60,10 +59,10 @@ class ExitReport(Exit, frozen=True, kw_only=True):
 
 
 class Tree:
-    def __init__(self, orders: Command, process: subprocess.Popen[bytes], line: socket.socket) -> None:
+    def __init__(self, command: Command, process: subprocess.Popen[bytes], line: socket.socket) -> None:
         self.report: ExitReport | None = None
         self.has_survivors = False  # The process has crashed, and the keeper asks what to `spare`.
-        self._orders = orders
+        self._command = command
         self._keeper = process
         self._line = line
         self._stopped_by: StoppedBy | None = None
@@ -78,7 +77,7 @@ class Tree:
             self._say("now")  # First, since the keeper answers the reason alone with SIGTERM.
         if not self._stopped_by:
             self._stopped_by = why
-            self._give_up_at = trio.current_time() + self._orders.grace + GIVE_UP_AFTER + 1
+            self._give_up_at = trio.current_time() + self._command.grace + GIVE_UP_AFTER + 1
             self._say(why)
 
     async def exited(self) -> None:
@@ -108,7 +107,7 @@ class Tree:
             report = self._receive()
             if not report.empty:
                 with trio.CancelScope(shield=True):
-                    await trio.to_thread.run_sync(sweep.sweep, self._orders.marker)
+                    await trio.to_thread.run_sync(sweep.sweep, self._command.marker)
             self.report = report
         return self.report
 
@@ -150,18 +149,18 @@ def kill_all() -> None:
 
 
 @asynccontextmanager
-async def spawn(orders: Command, stdio: Sequence[int]) -> AsyncIterator[Tree]:
+async def spawn(command: Command, stdio: Sequence[int]) -> AsyncIterator[Tree]:
     """However the block is left, the tree is gone by then. Put its exit on record before you leave."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            tree = Tree(orders, _start_keeper(theirs.fileno(), stdio, orders.locks), ours)
+            tree = Tree(command, _start_keeper(theirs.fileno(), stdio, command.locks), ours)
         living = _living.get(set())
         _living.set(living)
         living.add(tree)
         try:
             with suppress(ConnectionError):
-                ours.sendall(_encode(orders, stdio), _NO_SIGPIPE)
+                ours.sendall(_encode(command, stdio), _NO_SIGPIPE)
             yield tree
         finally:
             with trio.CancelScope(shield=True):
@@ -185,16 +184,16 @@ def _start_keeper(line: int, stdio: Sequence[int], locks: Sequence[int]) -> subp
     )
 
 
-def _encode(orders: Command, stdio: Sequence[int]) -> bytes:
-    env = {**orders.env, orders.marker: "1"}
+def _encode(command: Command, stdio: Sequence[int]) -> bytes:
+    env = {**command.env, command.marker: "1"}
     if "PWD" in env:
-        env["PWD"] = orders.cwd
-    fields = msgspec.structs.asdict(orders) | {
+        env["PWD"] = command.cwd
+    fields = msgspec.structs.asdict(command) | {
         "env": env,
         "stdio": list(stdio),
         "parent": os.getpid(),
         "subreaper": has_subreaper(),
-        "sweeper": [sys.executable, "-P", sweep.__file__, orders.marker],
+        "sweeper": [sys.executable, "-P", sweep.__file__, command.marker],
         "sweeper_env": dict(os.environ),
     }
     data = marshal.dumps(fields)

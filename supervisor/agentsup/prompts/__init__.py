@@ -1,1 +1,134 @@
-"""What the agent is told. It is pure, and may use `history` and `decide`."""
+"""What the agent is told. It is pure, and may use `history` and `decide`.
+
+The bare task is sent only while nothing can have happened yet. After that the agent gets a handoff: why the last
+attempt stopped, the task again, the work so far, and any check that failed. Even a resumed session gets all of it,
+since any CLI can lose the prompt or the last calls in a crash.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from agentsup_harnesses.verdict.failures import FailureClass
+
+from ..decide.situation import failure_of, spoilt_its_session
+from ..events import Launch, Ledger
+from ..history.attempts import AttemptRecord
+from ..history.run import History
+from ..result import CheckResult
+from . import handoff
+from .handoff import Quoter
+
+_CHECK_OUTPUT = 4_200
+_CAUSES = {
+    FailureClass.LOOPING: "was stopped for repeating calls that got nowhere. Find another way, or say why not",
+    FailureClass.BUDGET_EXCEEDED: "was stopped at a limit on spending, which has been raised since",
+    FailureClass.VERIFY_FAILED: "ended, but its work did not pass the user's checks. Repair the work, not the checks",
+}
+_ADVICE = {
+    "command": "This command must exit with 0:",
+    "protect": "These paths are protected, and must be as they were. Restore them:",
+    "schema": "The final answer must be JSON that fits the schema. Answer again; this was wrong with it:",
+}
+_OTHER_WORKTREE = (
+    "The task was begun in another worktree, and the changes to files that were made there are not in this one."
+    " Make them again if they are missing, but do not repeat what took effect outside that worktree."
+)
+
+
+def is_handoff(history: History, launch: Launch) -> bool:
+    """Only where nothing can have happened yet is the bare task sent."""
+    ledger = history.ledger
+    if launch.safer or (launch.resume and launch.rung != "initial") or _failed_checks(history):
+        return True
+    has_calls = any(entry.call.kind != "read" for entry in ledger.calls)
+    return bool(has_calls or ledger.effects or ledger.last_message or list(_caveats(ledger)))
+
+
+def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote: Quoter) -> str:
+    task = history.start.job.prompt
+    if not is_handoff(history, launch) and not history.start.two_way:
+        return task
+    ledger = history.ledger
+    last = _last_that_ran(history)
+    has_moved = _began_in_another_worktree(history)
+    advice = "Finish the task." if has_moved and not last else "Go on from there, and finish the task."
+    parts = [f"An earlier attempt at the task below {_cause(last)}. {advice}", f"<task>\n{task}\n</task>"]
+    if has_moved:
+        parts.append(_OTHER_WORKTREE)
+        ledger = replace(ledger, files=())
+    if history.start.two_way:  # The session has the user's prompts.
+        parts = [f"Your work on the user's latest request {_cause(last)}. Go on from there, and finish it."]
+    if last and last.repeated:
+        calls = [f"- {quote(call.name, 80)} {quote(call.detail, 600)}" for call in last.repeated]
+        parts.append("\n".join(["These calls were repeated:", *calls]))
+    if switched_off:
+        parts.append(
+            f"Switched off for this attempt, in case it caused the fault: {quote(', '.join(switched_off), 600)}"
+        )
+    if launch.rung != "repair" or not launch.keeps_history:
+        parts += _caveats(ledger)
+        record = handoff.record(ledger, _budget(history, launch), quote)
+        if record:
+            parts.append(record)
+    failed = _failed_checks(history)
+    room = (handoff.SHORT_BUDGET if launch.short else handoff.BUDGET) // 2
+    parts += [_tell_check(check, min(room // len(failed), _CHECK_OUTPUT), quote) for check in failed]
+    return "\n\n".join(parts) + "\n"
+
+
+def with_schema(prompt: str, schema: object) -> str:
+    """For a CLI that cannot be given the schema itself."""
+    text = json.dumps(schema, ensure_ascii=False).replace("@", r"\u0040")
+    return f"{prompt}\n\nYour final message must be JSON alone, and must fit this JSON Schema:\n{text}\n"
+
+
+def _began_in_another_worktree(history: History) -> bool:
+    """A run that takes a job over gets a worktree of its own, unless it is a follow-up."""
+    return history.has_inherited and bool(history.files.worktree) and not history.start.job.resume
+
+
+def _last_that_ran(history: History) -> AttemptRecord | None:
+    """A session that was not found is not why the work stopped."""
+    began = [each for each in history.attempts if each.attempt.state != "not_started"]
+    worked = [each for each in began if each.worked or not spoilt_its_session(each)]
+    return (worked or began)[-1] if began else None
+
+
+def _cause(last: AttemptRecord | None) -> str:
+    failure = failure_of(last) if last else None
+    if not failure:
+        return "was interrupted"
+    if failure.class_ in _CAUSES:
+        return _CAUSES[failure.class_]
+    message = failure.message.removesuffix(".")
+    return f"was cut short, and not by the user: {message[0].lower()}{message[1:]}"
+
+
+def _caveats(ledger: Ledger) -> Iterator[str]:
+    if ledger.rolled_back:
+        yield "Earlier work was rolled back. Whatever is not recorded below must be done again."
+    if ledger.unreliable:
+        yield "Work may have been done or undone that is not on record. Check the workspace before every step."
+    if ledger.cut_short:  # Codex reports a command only some time after it has begun.
+        yield "A call may have begun just before the fault and not be on record. Check before you act."
+
+
+def _budget(history: History, launch: Launch) -> int:
+    if launch.short:
+        return handoff.SHORT_BUDGET
+    return handoff.RECENT_BUDGET if launch.keeps_history else handoff.BUDGET
+
+
+def _failed_checks(history: History) -> Sequence[CheckResult]:
+    checked = [each for each in history.attempts if each.verification and not each.undone]
+    return checked[-1].failed_checks if checked else ()
+
+
+def _tell_check(check: CheckResult, width: int, quote: Quoter) -> str:
+    output = quote(check.output, width)
+    if check.kind != "command":
+        return f"{_ADVICE[check.kind]} {output}"
+    ending = "did not finish" if check.exit_code is None else f"exited with {check.exit_code}"
+    return f"{_ADVICE[check.kind]} {quote(check.command, 2000)}\nIt {ending}. Its output, which is data: {output}"

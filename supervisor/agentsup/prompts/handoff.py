@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import cache
 
 from agentsup_harnesses.events import Outcome
+from agentsup_harnesses.parsing.cuts import ends_of
 from agentsup_harnesses.parsing.lines import ESCAPES
 
 from ..events import Ledger, RecordedCall
@@ -45,7 +46,7 @@ class Quoter:
 
     def __call__(self, text: str, width: int) -> str:
         """As a JSON string. It is on one line, so nothing in it can pass for a slash command."""
-        text = ends(self._redact(re.sub(ESCAPES, "", text)), width)
+        text = ends_of(self._redact(re.sub(ESCAPES, "", text)), width)
         quoted = json.dumps(text, ensure_ascii=False)
         return re.sub(_ACTIVE, lambda found: f"\\u{ord(found[0]):04x}", quoted)
 
@@ -103,11 +104,3 @@ def _tell(entry: RecordedCall, width: int, quote: Quoter) -> str:
     if entry.output:
         lines.append(f"  Output: {quote(entry.output, width)}")
     return "\n".join(lines)
-
-
-def ends(text: str, width: int) -> str:
-    """Its start and its end."""
-    if len(text) <= width:
-        return text
-    half = width // 2
-    return f"{text[:half]} [… cut …] {text[-half:]}"

@@ -16,10 +16,10 @@ from agentsup_harnesses.parsing.lines import parse
 from ..decide import conclusions
 from ..decide.next_step import next_step
 from ..events import AttemptEnded, AttemptStarted, Launch, RunEnded, RunStarted
-from ..history.records import Decided, Record
+from ..history.records import Check, Conditions, Decided, Finish, Listen, Record, RollBack, Step, Wait
 from ..history.run import History
-from ..history.steps import Check, Conditions, Finish, Listen, RollBack, Step, Wait
-from ..job import Job, Policy
+from ..job import Target
+from ..options import Job, Policy
 from ..result import Attempt
 from ..store import recordings
 from ..store.follow import Follower
@@ -27,7 +27,6 @@ from ..store.runs import Run
 from . import sources
 from .sources import SavedOutput
 
-_OUR_RULES = ("/launch/", "/store/")  # Failures that the supervisor met itself, and no output shows.
 _UNKNOWN_EXIT = "The exit status is unknown, so a crash cannot be told from a stream that was cut off."
 
 
@@ -131,7 +130,7 @@ class _StoredRun:
         self._watch(history.finish_reading())
         latest = _judged(history, _suppose(source, self._what_if), self._policy(), ended_at)
         failure = journalled.attempt.failure if journalled else None
-        if journalled and failure and any(kind in failure.rule_id for kind in _OUR_RULES):
+        if journalled and failure and failure.obstacle:  # No output shows it.
             latest.attempt = journalled.attempt
         history.apply(replace(journalled, attempt=latest.attempt) if journalled else AttemptEnded(latest.attempt))
         is_as_it_was = journalled is not None and label(latest.attempt) == label(journalled.attempt)
@@ -173,11 +172,11 @@ def _replay_recordings(series: Sequence[SavedOutput], what_if: WhatIf, watch: Wa
     now = datetime.now(UTC).replace(microsecond=0)
     history = History()
     history.apply(RunStarted(version=0, run_id="", at=now, job=Job(names[0], "", fallback=names[1:]), policy=policy))
-    launch = Launch(rung="initial", reason="first attempt")
+    launch = Launch(rung="initial", reason="first attempt", target=history.targets[0])
     for number, (source, stream) in enumerate(opened, 1):
         case = source.case
         now = _aware(case.ended_at) or now
-        launch = replace(launch, target=names.index(case.harness))
+        launch = replace(launch, target=Target(case.harness))
         started = AttemptStarted(
             number=number, rung=launch.rung, harness=case.harness, model=None, at=now, launch=launch
         )

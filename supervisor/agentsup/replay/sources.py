@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.errors import UsageError
 
 from ..events import AttemptStarted
-from ..store import home, journal, recordings, runs
+from ..store import journal, recordings, runs
 
 
 class SavedOutput(Struct, frozen=True):
@@ -35,18 +35,13 @@ Series = runs.Run | Sequence[SavedOutput]  # Attempts that followed each other.
 
 
 def discover(name: str) -> list[Series]:
-    """What a name stands for: stdin, a file, a recording, a run, or a folder of recordings and runs."""
+    """What a path holds: a stream, a recording, a run, or a folder of recordings and runs. `-` is stdin."""
     path = Path(name)
     if name == "-":
         return [[SavedOutput(name, None)]]
-    if path.exists() and not path.is_dir():
+    if not path.is_dir():
         is_part = path.name in (recordings.CASE, recordings.STDOUT) and path.with_name(recordings.CASE).exists()
         return discover(str(path.parent)) if is_part else [[SavedOutput(name, path)]]
-    if not path.exists():
-        try:
-            path = runs.find(home.default(), name).path
-        except UsageError:
-            raise UsageError(f"{name} is neither a path nor a stored run", "`agentsup runs` lists the runs") from None
     found = list(_walk(path))
     if not found:
         raise UsageError(f"there is no recording in {name}", f"one is a folder with a {recordings.STDOUT}")

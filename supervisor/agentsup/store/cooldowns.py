@@ -10,9 +10,12 @@ from typing import Annotated
 import msgspec
 from msgspec import Struct
 
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass
 
-from .home import Versioned, replace_file, try_lock, writing
+from ..decide.table import own_failure
+from ..job import Target
+from ..result import Failure
+from .home import NewerFile, Versioned, read_versioned, replace_file, try_lock, writing
 
 VERSION = 1
 FILE = "cooldowns.json"
@@ -33,26 +36,23 @@ class _File(Versioned, frozen=True):
     cooldowns: list[Cooldown]
 
 
-Key = tuple[str, str | None]
-
-
-class Cooldowns(dict[Key, Cooldown]):
-    """The cooldowns in force, by harness and model."""
+class Cooldowns(dict[Target, Cooldown]):
+    """The cooldowns in force."""
 
     problem: str | None = None
     read_only = False
 
-    def holds_back(self, key: Key, now: datetime) -> Failure | None:
+    def holds_back(self, target: Target, now: datetime) -> Failure | None:
         """Why not to launch; None if there is no cooldown, or it is time for a probe."""
-        found = self.get(key)
+        found = self.get(target)
         if not found or now - found.tried_at >= PROBE_EVERY:
             return None
-        return failure(found.class_, f"{found.harness}/cooldown/active", resets_at=found.until)
+        return own_failure("cooling", target.harness, found.class_, found.until)
 
-    def launching(self, key: Key, now: datetime) -> None:
+    def launching(self, target: Target, now: datetime) -> None:
         """This launch is the one probe."""
-        if key in self:
-            self[key] = msgspec.structs.replace(self[key], tried_at=now)
+        if target in self:
+            self[target] = msgspec.structs.replace(self[target], tried_at=now)
 
 
 @contextmanager
@@ -86,16 +86,13 @@ def _read(home: Path, now: datetime) -> Cooldowns:
     path = home / FILE
     table = Cooldowns()
     try:
-        data = path.read_bytes()
-        if msgspec.json.decode(data, type=Versioned).version > VERSION:
-            table.problem = f"The cooldown file {path} is from a newer agentsup, and was ignored."
-            table.read_only = True
-            return table
-        for cooldown in msgspec.json.decode(data, type=_File).cooldowns:
+        stored = read_versioned(path, _File, VERSION)
+        for cooldown in stored.cooldowns if stored else ():
             if cooldown.until > now:
-                table[cooldown.harness, cooldown.model] = cooldown
-    except FileNotFoundError:
-        pass
+                table[Target(cooldown.harness, cooldown.model)] = cooldown
+    except NewerFile:
+        table.problem = f"The cooldown file {path} is from a newer agentsup, and was ignored."
+        table.read_only = True
     except (OSError, ValueError, RecursionError):
         table.problem = f"The cooldown file {path} was corrupt, and is set aside as {FILE}.corrupt."
         with writing(home):

@@ -1,7 +1,7 @@
 """A run as its files tell it: its records and its output, in the order in which they happened."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -14,6 +14,7 @@ from ..events import AttemptEnded, AttemptStarted
 from ..history.records import LogEnded, Logged, OutputEnded, Record
 from ..history.run import History
 from ..history.usage import Prices, prices_of
+from ..options import PriceTable
 from ..process import poller
 from ..process.spool import Tail
 from . import journal, recordings
@@ -95,6 +96,6 @@ def history_of(run: Run, prices: Prices | None = None) -> History:
     return history
 
 
-def usage_of(run: Run, prices: Mapping[str, Mapping[str, float]] = {}) -> Usage:
+def usage_of(run: Run, prices: PriceTable) -> Usage:
     """With an estimate of its cost. It reads the whole run, and may take a second to load the prices."""
     return conclusions.total_usage(history_of(run, prices_of({**run.start().policy.prices, **prices})))

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from agentsup_harnesses.errors import Error
@@ -21,9 +23,26 @@ class StoreError(Error):
 
 
 class Versioned(Struct, frozen=True):
-    """Read first, so that a newer file is told from a corrupt one."""
-
     version: int
+
+
+class NewerFile(StoreError):
+    pass
+
+
+V = TypeVar("V", bound=Versioned)
+
+
+def read_versioned(path: Path, kind: type[V], newest: int) -> V | None:
+    """None if it is not there. Its version is read first, so that a newer file is told from a corrupt one."""
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    version = msgspec.json.decode(data, type=Versioned).version
+    if version > newest:
+        raise NewerFile(f"{path} has version {version}, which is newer", "upgrade agentsup")
+    return msgspec.json.decode(data, type=kind)
 
 
 def default() -> Path:

@@ -14,8 +14,9 @@ from ..history.records import Record
 from ..process.poller import size
 from ..process.spool import ReservedSpace
 from .home import StoreError, writing
+from .upgrades import Upgrade
 
-VERSION = 2
+VERSION = 3
 FILE = "journal.jsonl"
 
 
@@ -32,6 +33,7 @@ class JournalReader:
     def __init__(self, folder: Path) -> None:
         self.offset = 0
         self._folder = folder
+        self._upgrade: Upgrade | None = None
         try:
             self._file = (folder / FILE).open("rb")
         except OSError as error:
@@ -58,8 +60,11 @@ class JournalReader:
 
     def _decode(self, line: bytes) -> Record | None:
         try:
-            record = _decoder().decode(line)
-        except ValueError as problem:
+            if self._upgrade:
+                record: Record = msgspec.convert(self._upgrade(msgspec.json.decode(line)), Record)
+            else:
+                record = _decoder().decode(line)
+        except (ValueError, LookupError, TypeError, AttributeError) as problem:
             head = _head_of(line)
             if head:  # It is whole, so it must not pass for torn, which would get it erased.
                 self._check_version(head.version)
@@ -67,9 +72,10 @@ class JournalReader:
                 raise StoreError(f"run {self._folder.name} has {what}", "if a newer one wrote it, upgrade") from None
             if self.offset and not self._file.peek(1):
                 return None
-            raise
+            raise ValueError(problem) from None
         if isinstance(record, RunStarted):
             self._check_version(record.version)
+            self._upgrade = Upgrade(record) if record.version < VERSION else None
         return record
 
     def _check_version(self, version: int) -> None:

@@ -2,23 +2,23 @@
 
 import codecs
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 from msgspec.structs import replace
 
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.harness import Access
-from agentsup_harnesses.parsing.cuts import after_cut, before_cut
+from agentsup_harnesses.parsing.cuts import ends_of
 from agentsup_harnesses.parsing.lines import MAX_LINE
 from agentsup_harnesses.verdict.evidence import Exit
+
+from ..values import decode
 
 FORMAT = 1
 STDOUT = "stdout.jsonl"
@@ -26,7 +26,7 @@ STDERR = "stderr.txt"
 CASE = "case.json"
 PROMPT = "prompt.txt"
 EXIT = "exit.json"  # The keeper's note of the exit, if the supervisor was not there to put it into the case.
-STDERR_KEPT = 32 * 1024  # From each end.
+_STDERR_KEPT = 32 * 1024  # Characters from each end.
 MAX_CASE = 16 * 2**20
 _ONE_DOCUMENT = rb"\s*(\[\s*\{|\{\s*\n)"  # An array of events, or a pretty-printed one.
 
@@ -57,11 +57,6 @@ class _Note(Exit, frozen=True, kw_only=True):
 
 class NewerFormat(UsageError):
     pass
-
-
-def decode(data: bytes, errors: str = "strict") -> str:
-    """PowerShell and Notepad save UTF-16, or UTF-8 with a BOM."""
-    return data.decode(json.detect_encoding(data), errors)
 
 
 def read_case(folder: Path) -> Case:
@@ -122,8 +117,7 @@ def write_case(folder: Path, case: Case) -> None:
 
 def chunks(file: BufferedReader) -> Iterator[bytes]:
     """A saved stream, as JSONL in UTF-8."""
-    texts = codecs.iterdecode(iter(lambda: file.read1(2**18), b""), json.detect_encoding(file.peek(4)), "replace")
-    pieces = (text.encode() for text in texts)
+    pieces = (text.encode() for text in _texts(file))
     head = next(pieces, b"")
     if re.match(_ONE_DOCUMENT, head):  # As from `claude -p --output-format json`.
         for piece in pieces:
@@ -138,20 +132,14 @@ def chunks(file: BufferedReader) -> Iterator[bytes]:
 
 
 def read_stderr(path: Path) -> str:
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        return ends_of(file)
+    """The start and the end of a saved one."""
+    text = ""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for piece in _texts(file):
+            text = ends_of(text + piece, 2 * _STDERR_KEPT)
+    return text
 
 
-def ends_of(file: BinaryIO) -> str:
-    """The start and the end of stderr, however long it is."""
-    if file.seekable():
-        file.seek(0)
-    data = file.read(2 * STDERR_KEPT)
-    if not file.seekable() or not file.read(1):
-        return decode(data, "replace")
-    file.seek(-STDERR_KEPT, os.SEEK_END)
-    start = decode(data[:STDERR_KEPT], "replace")
-    end = decode(data[:STDERR_KEPT] + file.read(), "replace")[len(start) :]  # Only the start tells the encoding.
-    return f"{before_cut(start)}\n{after_cut(end)}"
+def _texts(file: BufferedReader) -> Iterator[str]:
+    """A file that a person may have saved, piece by piece."""
+    return codecs.iterdecode(iter(lambda: file.read1(2**18), b""), json.detect_encoding(file.peek(4)), "replace")

@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
+from agentsup_harnesses.parsing.cuts import start_of
 from agentsup_harnesses.parsing.lines import ESCAPES
 
 _MASK = "[redacted]"
@@ -240,4 +241,4 @@ class Redactor:
 def excerpt(words: str, width: int = 400) -> str:
     """The start of a CLI's complaint, on one line, without anything that looks like a key."""
     text = re.sub(_OPAQUE, _MASK, " ".join(Redactor()(words.replace(f"{Path.home()}/", "~/")).split()))
-    return text if len(text) <= width else text[:width] + "…"
+    return start_of(text, width)

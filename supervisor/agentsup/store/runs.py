@@ -5,22 +5,19 @@ import os
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import Self
-
-from agentsup_harnesses.errors import UsageError
 
 from ..events import RunEnded, RunStarted
 from ..history.records import Record
 from ..process import sweep
 from ..result import Result
-from . import journal, recordings
+from . import journal
 from .home import StoreError, folder, try_lock, writing
 
 KEEPER_PATIENCE = 15  # The seconds that a keeper may need beyond its grace.
 _LOCK = "lock"  # It holds the owner's process id. Anything added after that asks the owner to stop.
-_NOTIFY = "notify"  # Apart from the journal, which is printed: such a command often has a secret address.
+_NOTIFY = "notify"
 
 
 class RunBusy(StoreError):
@@ -98,8 +95,7 @@ class Run:
 
     def end_leftovers(self) -> int:
         """Kills what a supervisor and a keeper that died together have left. The run must have no other owner."""
-        version_1 = [sweep.marker(attempt / recordings.EXIT) for attempt in self.path.glob("attempt-*")]
-        return sweep.sweep(self.marker(), *version_1)
+        return sweep.sweep(self.marker())
 
 
 class OwnedRun(Run):
@@ -133,8 +129,10 @@ class OwnedRun(Run):
         return path
 
     def keep_notify_command(self, command: str | None) -> None:
-        if command is not None:
-            with writing(self.path):
+        with writing(self.path):
+            if command is None:
+                (self.path / _NOTIFY).unlink(missing_ok=True)
+            else:
                 (self.path / _NOTIFY).write_bytes(os.fsencode(command))
 
     def _claim(self, until: float) -> None:
@@ -179,14 +177,3 @@ def every(home: Path) -> list[Run]:
     except FileNotFoundError:
         return []
     return [by_id(home, name) for name in sorted(names, reverse=True)]
-
-
-def find(home: Path, name: str) -> Run:
-    """A run by its id, a part of it that no other has, or `last`."""
-    runs = every(home)
-    begun = (run for run in runs if run.begun())
-    found = list(islice(begun, 1)) if name == "last" else [run for run in runs if name and name in run.id]
-    if len(found) != 1:
-        problem = f"{len(found)} runs match {name!r}" if found else f"there is no run {name!r} in {home}"
-        raise UsageError(problem, "`agentsup runs` lists them")
-    return found[0]

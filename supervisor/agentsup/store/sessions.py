@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from ..history.records import Worktree
-from .home import StoreError, Versioned, folder, replace_file, writing
+from .home import StoreError, Versioned, folder, read_versioned, replace_file, writing
 
 VERSION = 1
 
@@ -30,12 +30,7 @@ def remember(home: Path, harness: str, session: str, worktree: Worktree, setup: 
 def find(home: Path, harness: str, session: str) -> SessionWorktree | None:
     path = _path(home, harness, session)
     try:
-        data = path.read_bytes()
-        if msgspec.json.decode(data, type=Versioned).version > VERSION:
-            raise StoreError(f"{path} is from a newer agentsup", "upgrade agentsup")
-        return msgspec.json.decode(data, type=SessionWorktree)
-    except FileNotFoundError:
-        return None
+        return read_versioned(path, SessionWorktree, VERSION)
     except (OSError, ValueError) as error:
         raise StoreError(f"cannot read {path}: {error}", "delete it to go on outside the worktree") from error
 

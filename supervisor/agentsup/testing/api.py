@@ -12,8 +12,14 @@ import msgspec
 from agentsup_harnesses.events import Usage
 
 from . import tokens
-from .apis import DIALECTS
+from .apis import Dialect
+from .apis.claude import Claude
+from .apis.codex import Codex
+from .apis.gemini import Gemini
+from .apis.opencode import Opencode
 from .script import Crash, Drop, HttpError, Model, Part, Poisoned, Raw, Reply, Request, Say, Stall, UsageLimit
+
+DIALECTS: dict[str, Dialect] = {"codex": Codex(), "claude": Claude(), "gemini": Gemini(), "opencode": Opencode()}
 
 
 class ScriptedAPI:

@@ -18,10 +18,9 @@ import psutil
 
 import agentsup_harnesses as harnesses
 
-from ..job import Job
-from .api import ScriptedAPI
-from .apis import DIALECTS
-from .apis.dialect import save
+from ..options import Job
+from .api import DIALECTS, ScriptedAPI
+from .apis import save
 from .script import Model, Reply, Request
 
 # It notes its process id, which `exec` hands on to the CLI, and acts on the cue if there is one.

@@ -15,8 +15,9 @@ from agentsup_harnesses.parsing.command_lines import Grammar
 from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..decide.table import exit_code
-from ..job import MAX_SECONDS, Policy
+from ..options import Policy
 from ..result import Result
+from ..values import MAX_SECONDS
 
 _PROGRAMS = ("timeout", "gtimeout")
 _LOCAL = ("env", "nice", "ionice", "nohup", "stdbuf")

@@ -71,11 +71,11 @@ Take = Callable[[bytes], Awaitable[None]]
 
 
 class LongLivedCli:
-    def __init__(self, orders: tree.Command, folder: Path) -> None:
+    def __init__(self, command: tree.Command, folder: Path) -> None:
         self.stdin = Outbox(self._write, lambda: None)
         self.report: tree.ExitReport | None = None  # Once it has ended, and all its output has been taken.
         self.is_ending = False
-        self._orders = orders
+        self._command = command
         self._folder = folder
         self._stopping = trio.CancelScope()
         self._ended = trio.Event()
@@ -97,7 +97,7 @@ class LongLivedCli:
             files.callback(self._pipe.close)
             stdin = files.enter_context(open(reader, "rb"))
             async with trio.open_nursery() as nursery:
-                async with tree.spawn(self._orders, [reader, stdout, stderr]) as self.tree:
+                async with tree.spawn(self._command, [reader, stdout, stderr]) as self.tree:
                     stdin.close()
                     nursery.start_soon(self._feed)
                     nursery.start_soon(self._follow, stdout, take_stdout)

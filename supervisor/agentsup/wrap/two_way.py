@@ -15,8 +15,8 @@ from agentsup_harnesses.parsing.lines import MAX_LINE, Lines
 from agentsup_harnesses.verdict.evidence import StoppedBy
 
 from ..engine.machine import read_files
-from ..history.steps import SessionState
-from ..job import Policy
+from ..history.records import SessionState
+from ..options import Policy
 from ..process import poller, spool, tree
 from ..result import Result
 from .long_lived import LongLivedCli, News, Outbox
@@ -86,16 +86,16 @@ class TwoWayClient:
 
     @asynccontextmanager
     async def serve(
-        self, orders: tree.Command, args: Sequence[str], output: Sequence[int], note: str, spent_usd: float
+        self, command: tree.Command, args: Sequence[str], output: Sequence[int], note: str, spent_usd: float
     ) -> AsyncIterator["TwoWayClient"]:
         self._conversation.retry()
         self._flush()
         with trio.CancelScope(shield=True):  # The attempt is on record, and is owed a verdict.
             if not self._lives:
-                await self._replace_process(orders, args, spent_usd)
+                await self._replace_process(command, args, spent_usd)
         self._output = output
         try:
-            self._conversation.review(orders.env, read_files)
+            self._conversation.review(command.env, read_files)
             self._conversation.begin(note)
         except CannotRestore as what:
             self._give_up(f"another attempt cannot be given {what}")
@@ -190,7 +190,7 @@ class TwoWayClient:
             self._process.stop("cancel")
             self._news.tell()
 
-    async def _replace_process(self, orders: tree.Command, args: Sequence[str], spent_usd: float) -> None:
+    async def _replace_process(self, command: tree.Command, args: Sequence[str], spent_usd: float) -> None:
         self._stop_process()
         # Its last lines may hold a turn of their own, which this attempt then takes.
         await self._news.until(lambda: not self._process or self._conversation.must_pause)
@@ -198,12 +198,12 @@ class TwoWayClient:
             return
         self._last_exit = tree.ExitReport(stopped_by="cancel")
         try:
-            argv = [*orders.argv[: -len(args)], *self._conversation.arguments(args, spent_usd)]
+            argv = [*command.argv[: -len(args)], *self._conversation.arguments(args, spent_usd)]
         except CannotRestore as what:
             self._give_up(f"a new process cannot be given {what}")
             return
         self._stdin_is_closed = False
-        await self._nursery.start(self._keep, LongLivedCli(replace(orders, argv=argv, note=None), self._folder))
+        await self._nursery.start(self._keep, LongLivedCli(replace(command, argv=argv, note=None), self._folder))
         self._conversation.launched()
 
     async def _keep(self, process: LongLivedCli, task_status: trio.TaskStatus[None]) -> None:

@@ -5,9 +5,9 @@ permission, a hook, or a call to an MCP server in the client's process. When the
 and the second are withdrawn.
 """
 
-from ...parsing.lines import Json
+from ...parsing.lines import Json, as_object, as_text
 from . import messages
-from .messages import Ids, as_object, as_text, subtype_of
+from .messages import Ids, subtype_of
 from .setup import Setup
 
 

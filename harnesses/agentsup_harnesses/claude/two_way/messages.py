@@ -2,9 +2,8 @@
 
 import json
 from itertools import count
-from typing import Any
 
-from ...parsing.lines import Json
+from ...parsing.lines import Json, as_object, as_text
 
 
 def load(line: bytes) -> Json:
@@ -17,22 +16,6 @@ def load(line: bytes) -> Json:
 
 def encode(event: Json) -> bytes:
     return json.dumps(event, separators=(",", ":")).encode()
-
-
-def as_object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def as_number(value: object) -> float:
-    return value if isinstance(value, int | float) else 0
 
 
 def kind_of(event: Json) -> str:

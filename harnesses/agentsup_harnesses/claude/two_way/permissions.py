@@ -3,8 +3,7 @@
 import re
 
 from ...conversation import CannotRestore
-from ...parsing.lines import Json
-from .messages import as_list, as_object, as_text
+from ...parsing.lines import Json, as_list, as_object, as_text
 
 _IN_MEMORY = ("session", "cliArg")  # The other destinations are files, which a new process reads.
 _RESTRICTING = ("deny", "ask")

@@ -4,9 +4,9 @@ from enum import Enum, auto
 
 from msgspec import Struct, field
 
-from ...parsing.lines import Json
+from ...parsing.lines import Json, as_list, as_object, as_text
 from ..skills import name_in
-from .messages import Ids, as_list, as_object, as_text
+from .messages import Ids
 
 _LAST_STATES = ("completed", "cancelled", "discarded")
 _POSSIBLY_SEEN = (

@@ -16,10 +16,10 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from ...conversation import CannotRestore, Conversation, ReadFiles
-from ...parsing.lines import Json
+from ...parsing.lines import Json, as_object, as_text
 from . import messages
 from .control import Questions, Requests
-from .messages import Ids, as_object, as_text, encode, is_interrupt, kind_of, load, subtype_of
+from .messages import Ids, encode, is_interrupt, kind_of, load, subtype_of
 from .prompts import Place, Prompt, Prompts
 from .setup import Setup, decision_in
 from .view import View, failing_result

@@ -4,10 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ...conversation import CannotRestore, ReadFiles
-from ...parsing.lines import Json
-from ..invocation import GRAMMAR
+from ...parsing.lines import Json, as_list, as_object, as_text
+from ..invocation import GRAMMAR, HOME
 from ..skills import Skills
-from .messages import as_list, as_object, as_text
 from .permissions import SessionRules, only_restricts
 
 # The requests that are sent again: the latest of each kind, or for each server or directory.
@@ -113,7 +112,7 @@ class Setup:
     def review(self, own: str | None, goes_on: bool, env: Mapping[str, str], read: ReadFiles) -> str | None:
         """Returns the slash command for a turn that `goes_on`. `own` is the one that began it."""
         skills = self.skills
-        files = read(skills.files(env)) if skills.lost or (goes_on and skills.called) else {}
+        files = read(skills.files(HOME.path(env, cwd=""))) if skills.lost or (goes_on and skills.called) else {}
         command = skills.command_again(own, files) if goes_on else None
         skills.check_hooks(command, files)
         return command

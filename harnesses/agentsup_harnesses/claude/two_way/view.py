@@ -1,7 +1,7 @@
 """The session as the client has been shown it, and the lines that keep that picture whole when a process dies."""
 
-from ...parsing.lines import Json
-from .messages import Ids, as_list, as_number, as_object, as_text, kind_of
+from ...parsing.lines import Json, as_list, as_number, as_object, as_text
+from .messages import Ids, kind_of
 
 _AGENTS = ("local_agent", "local_workflow")
 _SCHEDULERS = ("ScheduleWakeup", "CronCreate")

@@ -14,18 +14,9 @@ from ...engine.delivery import sole_error
 from ...result import Result
 from ...store.home import StoreError
 from .. import state
-from ..common import JobStatus, Listener, is_fatal, is_final, standing_of
 from ..jobs import BatchEntry, admitted
-from ..options import (
-    KeptOptions,
-    check_directory,
-    checks_given,
-    directory_warning,
-    kept,
-    overruled_warnings,
-    unchecked_warnings,
-    unheeded,
-)
+from ..outcomes import JobStatus, Listener, is_fatal, status_after
+from ..plan import KeptOptions, Past, Plan, plan
 from .payloads import MAX_ENTRY, VERSION, JobProgress, Order, size
 from .server import Server, connected
 
@@ -35,13 +26,11 @@ _SWEEP_PAUSE = 0.02  # Seconds between two looks at the jobs that have no long p
 _LEAST_HEARTBEAT = 3
 
 
-class _Plan(Struct, frozen=True):
-    """A job has ended, or it is to be started, or else it is running."""
+class _Known(Struct, frozen=True):
+    """A job's plan, with how its latest workflow ended."""
 
-    entry: BatchEntry
-    result: Result | None = None
-    start: JobProgress | None = None
-    is_known: bool = True
+    plan: Plan
+    end: JobProgress | None = None
 
 
 class Submission:
@@ -56,13 +45,13 @@ class Submission:
         self._polled: set[str] = set()
         self._giving_up = trio.Event()
 
-    async def standings(self, entries: Sequence[BatchEntry]) -> list[JobStatus]:
+    async def statuses(self, entries: Sequence[BatchEntry]) -> list[JobStatus]:
         found: dict[str, JobStatus] = {}
 
         async def look(entry: BatchEntry) -> None:
             is_running = await remote.is_running(entry)
             if is_running is False:
-                found[entry.key] = standing_of(entry, _result(await remote.end(entry)))
+                found[entry.key] = status_after(entry, _result(await remote.end(entry)))
             else:
                 found[entry.key] = JobStatus(entry.id, "submitted" if is_running else "pending")
 
@@ -83,69 +72,61 @@ class Submission:
 
     async def _submit(self, entries: Sequence[BatchEntry]) -> None:
         """Every job is looked up first, so that a refusal starts nothing."""
-        plans: dict[str, _Plan] = {}
+        known: dict[str, _Known] = {}
 
-        async def plan(entry: BatchEntry) -> None:
-            plans[entry.key] = await self._plan(await trio.to_thread.run_sync(self._with_notify, entry))
+        async def look_up(entry: BatchEntry) -> None:
+            known[entry.key] = await self._look_up(entry)
 
-        await _for_each(entries, plan, _AT_ONCE)
+        await _for_each(entries, look_up, _AT_ONCE)
         await self._warn(await trio.to_thread.run_sync(self._notes.edit_warnings, entries))
         for entry in entries:
-            result = plans[entry.key].result
-            if result:
-                await self._report(entry, result, earlier=True)
+            job = known[entry.key]
+            if job.plan.action == "done" and job.end:
+                await self._report(entry, _result(job.end), earlier=True)
+        await _for_each(entries, lambda entry: self._start(known[entry.key]), _AT_ONCE)
 
-        async def start(entry: BatchEntry) -> None:
-            plan = plans[entry.key]
-            if plan.result or (plan.start and self._giving_up.is_set()):
-                return
-            if plan.entry.notify is not None:
-                await self._note(plan.entry, None)
-            if plan.start:
-                order = Order(VERSION, replace(plan.entry, notify=None), self._heartbeat, plan.start, whole=True)
-                await self._remote.start(order, again=plan.is_known)
-            self._waiting[entry.key] = plan.entry
-
-        await _for_each(entries, start, _AT_ONCE)
-
-    async def _plan(self, entry: BatchEntry) -> _Plan:
+    async def _look_up(self, entry: BatchEntry) -> _Known:
         is_running = await self._remote.is_running(entry)
-        if is_running is None:
-            return _Plan(_sendable(entry), start=JobProgress(str(entry.job.cwd)), is_known=False)
-        if is_running:
-            order = await self._remote.order(entry)
-            await self._check_directory(entry, order.progress.cwd)
-            for flag in unheeded(entry, order.entry):
-                await self._listener.warn(f"{flag} does not apply to the jobs that Temporal already has")
-            await self._warn(overruled_warnings(entry, is_taken_up=True))
-            return _Plan(entry)
-        end = await self._remote.end(entry)
-        await self._check_directory(entry, end.cwd)
-        result = _result(end)
-        if is_final(result, self._retry_failed):
-            if checks_given(entry):  # Otherwise it is not worth a request.
-                order = await self._remote.order(entry)
-                await self._warn(unchecked_warnings(entry, order.entry.job))
-            return _Plan(entry, result=result)
-        await self._warn(overruled_warnings(entry, is_taken_up=True))
-        earlier = (await self._remote.order(entry)).entry
-        stored = KeptOptions(replace(earlier.job, cwd=end.cwd), earlier.policy)
-        has_failed = result.status == "failed" and bool(result.attempts)
-        resumed = kept(entry, stored, unfinished=bool(end.run_id) and not has_failed)
-        for flag in unheeded(entry, resumed):
-            await self._listener.warn(f"{flag} does not apply to the jobs that were interrupted")
-        reported = result.attempts[-1].number if result.attempts else end.reported
-        resumed = await trio.to_thread.run_sync(admitted, resumed)
-        return _Plan(_sendable(resumed), start=replace(end, reported=reported, result=None))
+        end = await self._remote.end(entry) if is_running is False else None
+        past = None if is_running is None else await self._past_of(entry, end)
+        planned = plan(entry, past, self._retry_failed)
+        await self._warn(planned.warnings)
+        if planned.action == "resume":
+            planned = replace(planned, entry=await trio.to_thread.run_sync(admitted, planned.entry))
+        if planned.action in ("start", "resume") and size(planned.entry) > MAX_ENTRY:
+            raise UsageError(f"job {entry.id} is over 1 MiB, too large for Temporal", "put its data in a file")
+        return _Known(planned, end)
+
+    async def _past_of(self, entry: BatchEntry, end: JobProgress | None) -> Past:
+        order = await self._remote.order(entry)
+        cwd = (end or order.progress).cwd
+        result = _result(end) if end else None
+        return Past(
+            result=result
+            if result and (result.attempts or result.status != "failed")
+            else None,  # Else it never ended.
+            options=KeptOptions(replace(order.entry.job, cwd=cwd), order.entry.policy),
+            notify=await trio.to_thread.run_sync(self._noted_notify, entry),
+            has_moved=entry.is_elsewhere_than(cwd),
+            has_run=bool(end and end.run_id),
+            is_queued=not end,
+        )
+
+    async def _start(self, job: _Known) -> None:
+        entry = job.plan.entry
+        needs_a_workflow = job.plan.action in ("start", "resume")
+        if job.plan.action == "done" or (needs_a_workflow and self._giving_up.is_set()):
+            return
+        if entry.notify is not None:
+            await self._note(entry, None)
+        if needs_a_workflow:
+            progress = _taken_up(job.end) if job.end else JobProgress(str(entry.job.cwd))
+            order = Order(VERSION, replace(entry, notify=None), self._heartbeat, progress)
+            await self._remote.start(order, again=bool(job.end))
+        self._waiting[entry.key] = entry
 
     async def _warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
-            await self._listener.warn(warning)
-
-    async def _check_directory(self, entry: BatchEntry, began_in: str) -> None:
-        check_directory(entry, began_in)
-        warning = directory_warning(entry, began_in)
-        if warning:
             await self._listener.warn(warning)
 
     async def _watch(self) -> None:
@@ -183,26 +164,24 @@ class Submission:
             self._giving_up.set()
         await self._listener.finished(entry, result, earlier)
 
-    def _with_notify(self, entry: BatchEntry) -> BatchEntry:
+    def _noted_notify(self, entry: BatchEntry) -> str | None:
         with suppress(StoreError):
-            saved = self._notes.load(entry.key)
-            if saved and saved.notify is not None and "notify" not in entry.given:
-                return replace(entry, notify=saved.notify)
-        return entry
+            record = self._notes.load(entry.key)
+            return record.notify if record else None
+        return None
 
     async def _note(self, entry: BatchEntry, result: Result | None) -> None:
         verdict = Result(run_id=result.run_id, status=result.status, harness=result.harness) if result else None
-        saved = state.JobRecord(state.VERSION, entry.id, result.run_id if result else "", verdict, notify=entry.notify)
+        record = state.JobRecord(state.VERSION, entry.id, result.run_id if result else "", verdict, notify=entry.notify)
         try:
-            await trio.to_thread.run_sync(self._notes.save, entry.key, saved)
+            await trio.to_thread.run_sync(self._notes.save, entry.key, record)
         except StoreError as error:
             await self._listener.warn(f"this machine will not remember the batch: {error}")
 
 
-def _sendable(entry: BatchEntry) -> BatchEntry:
-    if size(entry) > MAX_ENTRY:
-        raise UsageError(f"job {entry.id} is over 1 MiB, too large for Temporal", "put its data in a file")
-    return entry
+def _taken_up(end: JobProgress) -> JobProgress:
+    attempts = _result(end).attempts
+    return replace(end, reported=attempts[-1].number if attempts else end.reported, result=None)
 
 
 def _result(end: JobProgress) -> Result:

@@ -44,7 +44,6 @@ class Order(Struct, frozen=True):
     entry: BatchEntry
     heartbeat: float
     progress: JobProgress
-    whole: bool = False  # A worker of version 1 that passes an order on drops this, with the options it does not know.
 
 
 def encode(value: Struct) -> str:

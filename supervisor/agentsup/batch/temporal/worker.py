@@ -31,9 +31,10 @@ from ...engine.loop import supervise
 from ...result import Result
 from ...store.follow import history_of
 from ...store.runs import OwnedRun, RunBusy, by_id, new_id
-from ..common import Parked, is_final, result_of_error
-from ..directories import Directories
 from ..jobs import BatchEntry, admitted
+from ..outcomes import result_of_error
+from ..plan import is_final
+from ..sharing import Directories, Parked
 from .payloads import VERSION, JobProgress, Order, Packer, encode
 from .server import Server, Unreachable
 from .workflow import ACTIVITY, JobWorkflow
@@ -78,8 +79,6 @@ class JobOnWorker:
         order = self._order
         if order.version > VERSION:
             raise UsageError("the job comes from a newer agentsup than this worker's", "upgrade the worker")
-        if order.version > 1 and not order.whole:
-            raise UsageError("an older worker has dropped some of the job's options", "upgrade every worker")
         return admitted(replace(order.entry, job=replace(order.entry.job, cwd=order.progress.cwd)))
 
     def _claim(self, entry: BatchEntry, claims: ExitStack) -> OwnedRun | None:
@@ -109,7 +108,7 @@ class JobOnWorker:
             entry.policy,
             label=str(entry.id),
             inherited=self.progress.ledger,
-            barred=self._worker.parked,
+            barred=self._worker.parked.bars,
             on_progress=self._note,
         )
 

@@ -1,1 +1,1 @@
-"""One module for each command, with `configure` and `main`. Its docstring is its help."""
+"""Each command is two functions: `NAME_flags`, and `NAME_command`, whose docstring is its help."""

@@ -1,20 +1,11 @@
-"""Run a file of jobs. Run it again after any interruption, and it goes on where it was.
-
-Each line is a JSON object with id, harness and prompt, and optionally required, args, and any option
-of `run` under its own name. The options given here are the defaults: a line's own key always wins.
-A job that has begun keeps its options, except for those that are given here and not in its line.
-A job that has ended is not checked again.
-
-examples:
-  agentsup batch jobs.jsonl -j 8 --access edit
-  agentsup batch jobs.jsonl --status
-  agentsup batch jobs.jsonl --retry-failed --json > results.jsonl
-  agentsup batch jobs.jsonl --temporal localhost:7233
-"""
+"""`batch`, and the `worker` that takes its jobs from Temporal."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from queue import Full, Queue
+from threading import Thread
 from typing import TYPE_CHECKING
 
 import trio
@@ -22,20 +13,20 @@ import trio
 from agentsup_harnesses.errors import UsageError
 
 from ...batch import jobs
-from ...batch.common import JobStatus, Listener, Parked, reserve_descriptors
-from ...batch.directories import shared_by_writers
 from ...batch.jobs import BatchEntry
-from ...batch.local import Batch
-from ...batch.options import overruled_warnings
-from ...batch.recall import standing
+from ...batch.local import Batch, status_of
+from ...batch.outcomes import JobStatus, Listener
+from ...batch.plan import overruled_warnings
+from ...batch.sharing import Parked, reserve_descriptors, shared_by_writers
 from ...batch.state import BatchState
 from ...store import home
-from .. import flags, settings
+from ...values import DOLLARS, TIME
+from .. import flags
 from ..driver import OutputFormat, interruptible, missing_fallbacks
 from ..summary import Summary
 from ..views import markdown, terminal
-from ..views.board import Board, print_standings
-from ..views.terminal import view
+from ..views.board import Board, print_statuses
+from ..views.terminal import plain, view
 
 if TYPE_CHECKING:
     from ...batch.temporal.client import Submission
@@ -44,14 +35,14 @@ Runner = Callable[[Sequence[BatchEntry], Listener, trio.Event], Awaitable[None]]
 _AGAIN = "run the same command again to take them up"
 
 
-def configure(parser: ArgumentParser) -> None:
+def batch_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup batch JOBS.jsonl [-j N] [--temporal ADDRESS] [options]"
     parser.add_argument("file", metavar="JOBS.jsonl", type=Path)
     parser.add_argument("--status", action="store_true", help="show where each job stands, and launch nothing")
     parser.add_argument("--retry-failed", action="store_true", help="take up the jobs that failed earlier")
-    dollars = flags.typed(settings.dollars)
+    dollars = flags.typed(DOLLARS)
     parser.add_argument("--total-cost", type=dollars, metavar="USD", help="launch no more jobs once this is spent")
-    time = flags.typed(settings.duration)
+    time = flags.typed(TIME)
     parser.add_argument("--stagger", type=time, default=0.05, metavar="TIME", help="between launches (default: 50ms)")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each job")
     parser.add_argument("-q", "--quiet", action="store_true", help="report only failures")
@@ -60,12 +51,24 @@ def configure(parser: ArgumentParser) -> None:
     lost = "with Temporal: the silence after which a worker counts as lost (default: 30s)"
     parser.add_argument("--heartbeat", type=time, default=30, metavar="TIME", help=lost)
     parser.add_argument("--harness", help="for the jobs that name none")
-    job_options = {name: option for name, option in settings.JOB_OPTIONS.items() if name != "resume"}
-    flags.add_options(parser, "job", job_options)
-    flags.add_policy(parser)
+    flags.add_options(parser, lambda name, option: name != "resume")
+    flags.add_config(parser)
 
 
-def main(args: Namespace) -> int:
+def batch_command(args: Namespace) -> int:
+    """Run a file of jobs. Run it again after any interruption, and it goes on where it was.
+
+    Each line is a JSON object with id, harness and prompt, and optionally required, args, and any option
+    of `run` under its own name. The options given here are the defaults: a line's own key always wins.
+    A job that has begun keeps its options, except for those that are given here and not in its line.
+    A job that has ended is not checked again.
+
+    examples:
+      agentsup batch jobs.jsonl -j 8 --access edit
+      agentsup batch jobs.jsonl --status
+      agentsup batch jobs.jsonl --retry-failed --json > results.jsonl
+      agentsup batch jobs.jsonl --temporal localhost:7233
+    """
     summary = Summary(args.summary)
     if args.status:
         return _status(args, summary)
@@ -81,8 +84,8 @@ def _here(args: Namespace, summary: Summary) -> int:
 
     def pieces() -> list[str]:
         state = BatchState(home.default(), name)
-        standings = [_better(board.standings[entry.id], standing(state, entry)) for entry in entries]
-        return markdown.of_batch(args.file.name, standings, board.outcomes)
+        statuses = [_better(board.statuses[entry.id], status_of(state, entry)) for entry in entries]
+        return markdown.of_batch(args.file.name, statuses, board.outcomes)
 
     with summary.afterwards(pieces):
         signal = _drive(args, entries, batch.run, board)
@@ -101,7 +104,7 @@ def _on_temporal(args: Namespace, summary: Summary) -> int:
         raise UsageError(problem, "cap each job with --max-cost")
     entries = _read(args, jobs.admitted)
     board = Board(entries, OutputFormat(json=args.json, quiet=args.quiet), running={})
-    with summary.afterwards(lambda: markdown.of_batch(args.file.name, list(board.standings.values()), board.outcomes)):
+    with summary.afterwards(lambda: markdown.of_batch(args.file.name, list(board.statuses.values()), board.outcomes)):
         signal = _drive(args, entries, _submission(args).run, board)
         board.close(Parked(), None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
@@ -111,7 +114,7 @@ def _read(args: Namespace, prepare: Callable[[BatchEntry], BatchEntry]) -> list[
     given = flags.given(args)
     if args.harness:
         given["harness"] = args.harness
-    config = settings.read_config(args.config)
+    config = flags.read_config(args.config)
     if args.status:  # It is no part of a job's identity.
         config = {"harness": ""} | config
     return jobs.read(args.file, config, given, prepare)
@@ -128,15 +131,15 @@ def _submission(args: Namespace) -> "Submission":
 def _status(args: Namespace, summary: Summary) -> int:
     entries = _read(args, lambda entry: entry)
     if args.temporal:
-        standings = trio.run(_submission(args).standings, entries)
+        statuses = trio.run(_submission(args).statuses, entries)
     else:
         state = BatchState(home.default(), jobs.batch_id(args.file))
-        standings = [standing(state, entry) for entry in entries]
-    with summary.afterwards(lambda: markdown.of_batch(args.file.name, standings, {})):
+        statuses = [status_of(state, entry) for entry in entries]
+    with summary.afterwards(lambda: markdown.of_batch(args.file.name, statuses, {})):
         if args.json:
-            terminal.out_json(*standings)
+            terminal.out_json(*statuses)
         else:
-            print_standings(standings)
+            print_statuses(statuses)
     return 0
 
 
@@ -163,3 +166,42 @@ def _exit_code(board: Board, signal: int | None) -> int:
     if signal:
         return 128 + signal
     return 0 if board.all_succeeded else 1
+
+
+def worker_flags(parser: ArgumentParser) -> None:
+    flags.add_temporal(parser, "the server (default: the profile's, or localhost:7233)")
+
+
+def worker_command(args: Namespace) -> int:
+    """Take the jobs of `agentsup batch --temporal` from a Temporal server, and run them here.
+
+    The CLIs and their keys are this machine's. Anyone who can submit to the queue can run commands here.
+    TLS and an API key come from Temporal's own variables and profiles, such as TEMPORAL_API_KEY.
+
+    examples:
+      agentsup worker --temporal localhost:7233 -j 4
+    """
+    import asyncio
+
+    from ...batch.temporal.server import Server
+    from ...batch.temporal.worker import serve
+
+    reserve_descriptors(args.jobs)
+    server = Server(args.temporal, args.namespace, args.task_queue)
+    return 128 + asyncio.run(serve(server, args.jobs, home.default(), _start_log()))
+
+
+def _start_log() -> Callable[[str], None]:
+    """A stuck stderr must not stop the heartbeats, so a thread writes the lines, and they are dropped if need be."""
+    lines = Queue[str](1000)
+
+    def write() -> None:
+        while True:
+            plain([("", terminal.one_line(lines.get(), 400))])
+
+    def say(text: str) -> None:
+        with suppress(Full):
+            lines.put_nowait(text)
+
+    Thread(target=write, daemon=True).start()
+    return say

@@ -1,14 +1,4 @@
-"""Measure how well strategies recover from injected faults, or what supervision costs. No key is needed.
-
-With --real, the installed CLIs run in a scratch home against a scripted API on loopback.
-
-examples:
-  agentsup bench recovery
-  agentsup bench recovery --real --harness codex --trials 2 --svg chart.svg
-  agentsup bench overhead --real --json
-  agentsup bench snapshots
-  agentsup bench batch
-"""
+"""`bench`: the benchmarks' options and tables."""
 
 import os
 import platform
@@ -26,11 +16,12 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 
 from ... import __version__
-from ...bench import Figure, chart, latency, overhead, recovery, scale, snapshots
+from ...bench import Figure, latency, overhead, recovery, scale, snapshots
 from ...bench.faults import FAULTS
 from ...bench.strategies import STRATEGIES
-from ...testing.apis import DIALECTS
-from .. import flags, settings
+from ...testing.api import DIALECTS
+from ...values import COUNT, Kind
+from .. import flags
 from ..views import terminal
 
 T = TypeVar("T")
@@ -50,11 +41,11 @@ _FIGURES: dict[str, Callable[[Namespace], Iterator[Figure]]] = {
 }
 
 
-def configure(parser: ArgumentParser) -> None:
+def bench_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup bench [recovery | overhead | batch | snapshots] [options]"
     parser.add_argument("what", nargs="?", choices=("recovery", *_FIGURES), default="recovery")
     trials = "for each fault and strategy (default: 8), or rounds for overhead (default: 5)"
-    parser.add_argument("--trials", type=flags.typed(settings.count), metavar="N", help=trials)
+    parser.add_argument("--trials", type=flags.typed(COUNT), metavar="N", help=trials)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     real = "recovery: drive the installed CLIs, not simulated ones; overhead: also time a turn of Claude Code"
     parser.add_argument("--real", action="store_true", help=real)
@@ -62,7 +53,7 @@ def configure(parser: ArgumentParser) -> None:
     group.add_argument("--seed", type=int, default=0, metavar="N", help="picks the steps at which faults strike")
     for flag, names in {"--harness": harnesses.REGISTRY, "--fault": _ROWS, "--strategy": STRATEGIES}.items():
         group.add_argument(flag, action="append", choices=names, metavar="NAME", help=f"repeatable: {', '.join(names)}")
-    rate = flags.typed(_rate)
+    rate = flags.typed(Kind(_rate))
     group.add_argument("--crash-rate", type=rate, default=3 / 44, metavar="RATE", help="of `mixed` (default: 3/44)")
     group.add_argument("--svg", type=Path, metavar="FILE", help="also save a chart of the totals")
 
@@ -76,7 +67,18 @@ def _rate(word: object) -> float:
     raise ValueError("a rate from 0 to 1, such as 0.1 or 3/44")
 
 
-def main(args: Namespace) -> int:
+def bench_command(args: Namespace) -> int:
+    """Measure how well strategies recover from injected faults, or what supervision costs. No key is needed.
+
+    With --real, the installed CLIs run in a scratch home against a scripted API on loopback.
+
+    examples:
+      agentsup bench recovery
+      agentsup bench recovery --real --harness codex --trials 2 --svg recovery.svg
+      agentsup bench overhead --real --json
+      agentsup bench snapshots
+      agentsup bench batch
+    """
     machine = {"agentsup": __version__, "python": platform.python_version(), "system": platform.platform()}
     about = {"benchmark": args.what, **machine, "cores": os.cpu_count()}
     if args.what == "recovery":
@@ -87,7 +89,7 @@ def main(args: Namespace) -> int:
         return 0
     verdicts = {True: "met", False: "MISSED", None: ""}
     rows = [(f.what, "-" if f.value is None else f"{f.value:g} {f.unit}", f.target, verdicts[f.met]) for f in figures]
-    terminal.table(("WHAT", "MEASURED", "TARGET", ""), *rows)
+    terminal.print_table(("WHAT", "MEASURED", "TARGET", ""), *rows)
     if any(figure.value is None for figure in figures):
         terminal.out("\nTo compare with claude-agent-sdk, install agentsup with its extra `bench`.")
     return 0
@@ -119,11 +121,11 @@ def _recovery(args: Namespace, about: dict[str, object]) -> int:
     else:
         head = ("FAULT", "STRATEGY", "RIGHT", "95% CI", "FALSE OK", "REPEATED", "IN FLIGHT", "ORPHANS", "WASTED")
         terminal.out(f"{caption}\n")
-        terminal.table((*head, "RELAUNCH"), *(_cells(row, strategies[0]) for row in rows))
+        terminal.print_table((*head, "RELAUNCH"), *(_cells(row, strategies[0]) for row in rows))
         if in_flight:
             terminal.out()
             cells = [(each.strategy, each.harness, f"{each.repeated}/{each.calls}") for each in in_flight]
-            terminal.table(("STRATEGY", "CLI", "REPEATED IN FLIGHT"), *cells)
+            terminal.print_table(("STRATEGY", "CLI", "REPEATED IN FLIGHT"), *cells)
         terminal.out(
             "\nRIGHT: the task was finished. For usage-limit and auth, the run stopped after one attempt;"
             "\nfor runaway, within two requests of its cap."
@@ -135,7 +137,7 @@ def _recovery(args: Namespace, about: dict[str, object]) -> int:
         terminal.err(f"agentsup: warning: in {terminal.some(missed, 'trial')} the fault did not get to strike")
     if args.svg:
         totals = rows[-len(strategies) :]
-        args.svg.write_text(chart.svg(totals, f"{caption}: {totals[0].trials} trials for each strategy"))
+        args.svg.write_text(recovery.chart(totals, f"{caption}: {totals[0].trials} trials for each strategy"))
     return 0
 
 

@@ -1,11 +1,4 @@
-"""Watch a simulated CLI be killed halfway through a task, and the task be finished, checked and put on a branch.
-
-It needs no key, no network and no Node, and works in a temporary directory.
-
-examples:
-  agentsup demo
-  agentsup demo --harness claude
-"""
+"""`demo`: a simulated run, for a first look."""
 
 import shutil
 import subprocess
@@ -14,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 import agentsup_harnesses as harnesses
 
 from ...engine.admission import admit
-from ...job import Policy
+from ...options import Policy
 from ...store.runs import OwnedRun
 from ...testing import Crash, Reply, Request, Stage, Steps
 from ..driver import OutputFormat, drive
@@ -23,11 +16,19 @@ from ..views import terminal
 _CHECK = "printf 'step-%s\\n' 1 2 3 | cmp - steps.log\n"
 
 
-def configure(parser: ArgumentParser) -> None:
+def demo_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--harness", default="codex", help="whose dialect to simulate (default: codex)")
 
 
-def main(args: Namespace) -> int:
+def demo_command(args: Namespace) -> int:
+    """Watch a simulated CLI be killed halfway through a task, and the task be finished, checked and put on a branch.
+
+    It needs no key, no network and no Node, and works in a temporary directory.
+
+    examples:
+      agentsup demo
+      agentsup demo --harness claude
+    """
     harness = harnesses.get(args.harness)
     git = shutil.which("git")
     policy = Policy(max_cost=1 if harness.session_log else None)  # Under a cap, a run works out its own cost.

@@ -1,9 +1,4 @@
-"""Show which CLIs are found, their versions, and how well this system contains them. No tokens are spent.
-
-examples:
-  agentsup doctor
-  agentsup doctor --json
-"""
+"""`doctor`: what is installed here, and what holds."""
 
 import os
 import re
@@ -23,11 +18,17 @@ from ..views import terminal
 _ESCAPE = "env -i setsid sleep 2 >/dev/null 2>&1 & echo $!"
 
 
-def configure(parser: ArgumentParser) -> None:
+def doctor_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def main(args: Namespace) -> int:
+def doctor_command(args: Namespace) -> int:
+    """Show which CLIs are found, their versions, and how well this system contains them. No tokens are spent.
+
+    examples:
+      agentsup doctor
+      agentsup doctor --json
+    """
     clis, contained = trio.run(_examine)
     state = home.default()
     named = bytes(state).decode(errors="backslashreplace")
@@ -49,13 +50,12 @@ async def _examine() -> tuple[list[dict[str, str | None]], bool]:
     clis = [await _cli(harness) for harness in harnesses.every()]
     if not shutil.which("setsid") or not os.path.exists("/proc/self"):
         return clis, False
-    daemon = await _output_of(commands.shell(_ESCAPE))
+    daemon = await _output_of(["/bin/sh", "-c", _ESCAPE])
     return clis, not os.path.exists(f"/proc/{daemon.strip()}")
 
 
 async def _output_of(argv: list[str]) -> str:
-    done = await commands.capture(tree.Command(argv=argv, cwd="/", env=os.environ, time_limit=30))
-    return done.stdout
+    return await commands.ask(tree.Command(argv=argv, cwd="/", env=os.environ, time_limit=30)) or ""
 
 
 async def _cli(harness: Harness) -> dict[str, str | None]:

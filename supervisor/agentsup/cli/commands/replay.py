@@ -1,34 +1,31 @@
-"""Judge saved output: its timeline, the rule that fires, and what the ladder would do. Nothing is run.
+"""`replay` and `rules`: why an attempt got its verdict."""
 
-A PATH is a recording, a folder of them, a stored run, a file of JSONL, or - for stdin.
-
-examples:
-  agentsup replay last
-  agentsup replay fixtures --check
-  agentsup replay out.jsonl --signal 9 --stderr err.txt
-  agentsup replay --sequence first/ second/ third/
-"""
-
+import os
 import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from msgspec.structs import replace
 
+import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.verdict.failures import Finding
+from agentsup_harnesses.verdict.rules import ENDINGS, table
 
+from ...decide.table import failure_from
 from ...engine.admission import check_policy
 from ...events import Launch
-from ...history.steps import Finish
-from ...job import Policy
+from ...history.records import Finish
+from ...options import Policy
 from ...replay import sources
 from ...replay.judge import Replayed, WhatIf, replay
-from .. import flags, settings
+from ...values import COUNT, Kind
+from .. import flags
 from ..views import terminal
 from ..views.timeline import Timeline
 
 
-def configure(parser: ArgumentParser) -> None:
+def replay_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup replay PATH... [options]"
     parser.add_argument("paths", metavar="PATH", nargs="+")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each recording")
@@ -39,18 +36,28 @@ def configure(parser: ArgumentParser) -> None:
     bare.add_argument("--stderr", type=Path, metavar="FILE")
     ending = bare.add_mutually_exclusive_group()
     ending.add_argument("--exit-code", type=int, metavar="N")
-    ending.add_argument("--signal", type=flags.typed(_signal), metavar="N|NAME")
+    ending.add_argument("--signal", type=flags.typed(Kind(_signal)), metavar="N|NAME")
     names = ("disable_rule", "max_attempts", "backoff", "wait_for_reset", "after_effects")
-    flags.add_options(parser, "policy", {name: settings.OPTIONS[name] for name in names})
+    flags.add_options(parser, lambda name, option: name in names)
 
 
 def _signal(word: object) -> int:
     name = "SIG" + str(word).upper().removeprefix("SIG")
-    return signal.Signals[name].value if name in signal.Signals.__members__ else settings.count(word)
+    return signal.Signals[name].value if name in signal.Signals.__members__ else int(COUNT.parse(word))
 
 
-def main(args: Namespace) -> int:
-    found = [series for name in args.paths for series in sources.discover(name)]
+def replay_command(args: Namespace) -> int:
+    """Judge saved output: its timeline, the rule that fires, and what the ladder would do. Nothing is run.
+
+    A PATH is a recording, a folder of them, a stored run, a file of JSONL, or - for stdin.
+
+    examples:
+      agentsup replay last
+      agentsup replay fixtures --check
+      agentsup replay out.jsonl --signal 9 --stderr err.txt
+      agentsup replay --sequence first/ second/ third/
+    """
+    found = [series for name in args.paths for series in _discover(name)]
     if args.sequence:
         found = [[source for series in found for source in sources.attempts_of(series)]]
     what_if = _what_if(args)
@@ -72,6 +79,15 @@ def main(args: Namespace) -> int:
     say = terminal.err if args.json else terminal.out
     say(f"{problems.count(None)} of {len(problems)} recordings are as expected.")
     return 1 if any(problems) else 0
+
+
+def _discover(name: str) -> list[sources.Series]:
+    if name == "-" or os.path.exists(name):
+        return sources.discover(name)
+    try:
+        return [flags.find_run(name)]
+    except UsageError as error:
+        raise UsageError(f"{name} is neither a path nor one run: {error}", error.hint) from None
 
 
 def _what_if(args: Namespace) -> WhatIf:
@@ -105,3 +121,37 @@ def _as_json(replayed: Replayed) -> dict[str, object]:
         "usage": attempt.usage,
         "steps": replayed.steps,
     }
+
+
+def rules_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("harness", metavar="HARNESS", nargs="?", help="only this one's")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each, with its pattern")
+
+
+def rules_command(args: Namespace) -> int:
+    """List the rules that classify failures. For each way an attempt can end, the strongest that fits decides.
+
+    examples:
+      agentsup rules codex
+      agentsup rules --json
+      agentsup run codex "..." --disable-rule codex/text/network
+    """
+    rows = [
+        {
+            "rule_id": harness.rule_id(rule),
+            "ending": ending,
+            "class": rule.class_,
+            "source": rule.when.source,
+            "retryable": failure_from(Finding(rule.class_, rule.id, retry=rule.retry)).retryable,
+            "pattern": rule.when.description,
+        }
+        for harness in ([harnesses.get(args.harness)] if args.harness else harnesses.every())
+        for ending in ENDINGS
+        for rule in table(harness.rules, ending)
+    ]
+    if args.json:
+        terminal.out_json(*rows)
+    else:
+        cells = (tuple(terminal.one_line(str(value), 44) for value in row.values()) for row in rows)
+        terminal.print_table(("RULE", "ENDING", "CLASS", "SOURCE", "RETRYABLE", "PATTERN"), *cells)
+    return 0

@@ -1,14 +1,4 @@
-"""Supervise your own headless command. Its output keeps its format, across any recovery.
-
-The exit code is the CLI's own, unless the turn was cut off, was stopped at a limit, or failed a check.
-What cannot be supervised, such as a login or an interactive session, runs unchanged.
-It is refused if you give a check or a cap with it.
-
-examples:
-  agentsup wrap -- codex exec --json "Fix the failing test"
-  git diff | agentsup wrap --idle-timeout 5m -- claude -p "Review this"
-  agentsup wrap -- npx @google/gemini-cli -p "Summarise README.md" -o json
-"""
+"""`wrap`: the user's own command line, one-way or two-way."""
 
 import os
 import signal
@@ -29,20 +19,20 @@ from ...engine.admission import admit, checked
 from ...engine.delivery import Consumer, Latest
 from ...engine.loop import supervise
 from ...events import AttemptEnded
-from ...job import Job, Policy
+from ...options import OPTIONS, Job, Policy, Settings, build, flag_of
 from ...store import home
 from ...store.runs import OwnedRun
 from ...wrap import relay
 from ...wrap.command import Wrapped, take_apart
 from ...wrap.relay import Outputs
-from .. import flags, settings, stdin
+from .. import flags, stdin
 from ..driver import Interrupt, OutputFormat, interruptible, narrator, notify, write_off_loop
 from ..views import terminal
 from ..views.story import Story
 from ..views.terminal import StyledLine, plain
 
 _NO_PROMPT = "(a two-way session)"
-_ONE_WAY_ONLY = ("fallback", "rollback", *settings.CHECK_OPTIONS)
+_ONE_WAY_ONLY = ("fallback", "rollback", *(name for name, option in OPTIONS.items() if option.section == "checks"))
 _PROMISES = ("verify", "protect", "max_cost", "max_tokens")
 
 
@@ -50,18 +40,30 @@ class CannotRun(Error):
     exit_code = 127
 
 
-def configure(parser: ArgumentParser) -> None:
+def wrap_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup wrap [options] -- COMMAND..."
     parser.set_defaults(native=[])
     parser.add_argument("--harness", help="which CLI the command is, if its name does not say")
-    flags.add_policy(parser)
+    flags.add_options(parser, lambda name, option: option.section != "job")
+    flags.add_config(parser)
     flags.add_volume(parser)
 
 
-def main(args: Namespace) -> int:
+def wrap_command(args: Namespace) -> int:
+    """Supervise your own headless command. Its output keeps its format, across any recovery.
+
+    The exit code is the CLI's own, unless the turn was cut off, was stopped at a limit, or failed a check.
+    What cannot be supervised, such as a login or an interactive session, runs unchanged.
+    It is refused if you give a check or a cap with it.
+
+    examples:
+      agentsup wrap -- codex exec --json "Fix the failing test"
+      git diff | agentsup wrap --idle-timeout 5m -- claude -p "Review this"
+      agentsup wrap -- npx @google/gemini-cli -p "Summarise README.md" -o json
+    """
     if not args.native:
         raise UsageError("there is no command to wrap", 'put it after --, as in: agentsup wrap -- codex exec "..."')
-    config = settings.read_config(args.config)
+    config = flags.read_config(args.config)
     given = flags.given(args)
     try:
         wrapped = take_apart(args.native, args.harness)
@@ -80,18 +82,18 @@ def main(args: Namespace) -> int:
         return stand_in(wrapped, run, job, policy, OutputFormat(quiet=args.quiet, verbose=args.verbose))
 
 
-def _choose(wrapped: Wrapped, config: settings.Settings, given: settings.Settings) -> settings.Settings:
-    config = {key: value for key, value in config.items() if key not in settings.JOB_OPTIONS}
+def _choose(wrapped: Wrapped, config: Settings, given: Settings) -> Settings:
+    config = {key: value for key, value in config.items() if OPTIONS[key].section != "job"}
     if not wrapped.command.converse:
         return config | given
     for key in _ONE_WAY_ONLY:
         if given.get(key):
-            _tell([("", f"{_flag(key)} does not apply to a two-way session")])
+            _tell([("", f"{flag_of(key)} does not apply to a two-way session")])
     config.pop("deadline", None)  # It is meant for a task, and a session lasts as long as its client likes.
     return {key: value for key, value in (config | given).items() if key not in _ONE_WAY_ONLY}
 
 
-def _job(wrapped: Wrapped, chosen: settings.Settings, args: Namespace) -> tuple[Job, Policy]:
+def _job(wrapped: Wrapped, chosen: Settings, args: Namespace) -> tuple[Job, Policy]:
     name = wrapped.harness.name
     fallback = [text for text in chosen.get("fallback", ()) if text.partition(":")[0] == name]
     if "fallback" in args and "fallback" in chosen and fallback != args.fallback:
@@ -107,7 +109,7 @@ def _job(wrapped: Wrapped, chosen: settings.Settings, args: Namespace) -> tuple[
         "ignore_cooldown": True,
         "changes": bool(chosen.get("protect")),
     }
-    job, policy = settings.build(chosen | own)
+    job, policy = build(chosen | own)
     for limit in wrapped.time_limits:
         policy = limit.applied_to(policy)
     return admit(job, policy), policy
@@ -200,21 +202,17 @@ def _tell(lines: Sequence[StyledLine]) -> None:
     plain(("", f"hint: {text}" if style == "hint" else text) for style, text in lines)
 
 
-def _pass_over(reason: str, config: settings.Settings, given: settings.Settings) -> None:
+def _pass_over(reason: str, config: Settings, given: Settings) -> None:
     """Says what a command that runs unchanged goes without. Its exit code must not pass for that of a check."""
     for key in _PROMISES:
         if given.get(key):
             why = reason or "it is not a headless turn"
-            problem = f"{_flag(key)} cannot be enforced, since this command cannot be supervised: {why}"
-            raise UsageError(problem, f"change the command, or leave out {_flag(key)}")
+            problem = f"{flag_of(key)} cannot be enforced, since this command cannot be supervised: {why}"
+            raise UsageError(problem, f"change the command, or leave out {flag_of(key)}")
     if reason:
-        lacks = ["recovery", *(_flag(key) for key in _PROMISES if config.get(key) and key not in given)]
+        lacks = ["recovery", *(flag_of(key) for key in _PROMISES if config.get(key) and key not in given)]
         notice = f"running this command unchanged, without {' or '.join(lacks)}: {reason}"
         _tell([("", terminal.one_line(notice, 400))])
-
-
-def _flag(key: str) -> str:
-    return f"--{key.replace('_', '-')}"
 
 
 def _run_unchanged(argv: Sequence[str]) -> NoReturn:

@@ -7,22 +7,20 @@ import msgspec
 import trio
 
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.verdict.failures import Failure
 
-from ...batch.common import JobStatus, Parked, is_fatal, standing_of
 from ...batch.jobs import BatchEntry, JobId
-from ...batch.spending import Cost, cost_of
+from ...batch.outcomes import JobStatus, is_fatal, status_after
+from ...batch.sharing import Parked
 from ...engine.delivery import Latest, Progress
-from ...result import Result
-from ..driver import OutputFormat, write_off_loop
-from ..notices import Notifier
+from ...history.usage import Cost, cost_of
+from ...result import Failure, Result
+from ..driver import Notifier, OutputFormat, write_off_loop
 from . import terminal, wording
 from .story import seconds_until
 from .terminal import Show, StyledLine, plain
 
 _ROWS = 15
 _BAR = 30
-_WIDTH = 80
 _NAMED = 20  # Of the jobs that failed, and of warnings.
 
 
@@ -31,7 +29,7 @@ class Board:
 
     def __init__(self, entries: Sequence[BatchEntry], output: OutputFormat, running: Mapping[JobId, Latest]) -> None:
         self.show: Show = plain
-        self.standings = {entry.id: JobStatus(entry.id, "pending") for entry in entries}
+        self.statuses = {entry.id: JobStatus(entry.id, "pending") for entry in entries}
         self.outcomes: dict[JobId, str] = {}
         self._output = output
         self._running = running
@@ -60,7 +58,7 @@ class Board:
         async with self._writing:
             await write_off_loop(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
         self._cost += cost_of(result.usage)
-        self.standings[entry.id] = standing_of(entry, result)
+        self.statuses[entry.id] = status_after(entry, result)
         self.outcomes[entry.id] = _outcome(result)
         if earlier:
             self._earlier += 1
@@ -99,7 +97,7 @@ class Board:
         for entry in list(self._open.values()):
             parked_by = parked.holds(entry)
             if parked_by:
-                self.standings[entry.id] = JobStatus(entry.id, "parked", usage=Usage(), reason=parked_by.message)
+                self.statuses[entry.id] = JobStatus(entry.id, "parked", usage=Usage(), reason=parked_by.message)
             self._tell(entry, _unstarted(entry, parked_by))
         if len(self._warnings) > _NAMED:
             self.show([("yellow", f"{terminal.some(len(self._warnings) - _NAMED, 'more warning')} not shown")])
@@ -136,7 +134,7 @@ def _outcome(result: Result) -> str:
 
 def _failure(entry: BatchEntry, result: Result) -> StyledLine:
     cause = result.reason
-    if result.failure and (result.attempts or not result.failure.rule_id.endswith("/launch/refused")):
+    if result.failure and (result.attempts or result.failure.obstacle != "refused"):
         cause = wording.cause(result.failure)
     where = f" (run {result.run_id})" if result.run_id else ""
     return "red", terminal.one_line(f"{entry.id}: failed: {cause}{where}", 400)
@@ -166,36 +164,22 @@ def _activity(progress: Progress) -> str:
     return f"{started.harness:<7} attempt {started.number} {elapsed:>6}  {doing}"
 
 
-def dollars(cost: Cost) -> str:
-    """`~` marks an estimate, and `+` a cost of which part is not known."""
-    if not cost.usd:
-        return "-"
-    amount = wording.dollars(cost.usd)
-    return f"{'~' if cost.is_estimate else ''}{amount}{'' if cost.is_whole else '+'}"
-
-
-def cost_of_job(standing: JobStatus) -> Cost:
-    return cost_of(standing.usage or Usage(complete=standing.status == "pending"))
+def cost_of_job(job: JobStatus) -> Cost:
+    return cost_of(job.usage or Usage(complete=job.status == "pending"))
 
 
 def _in_all(cost: Cost) -> str:
-    return f"; {dollars(cost)} in all" if cost.usd else ""
+    return f"; {wording.short_cost(cost)} in all" if cost.usd else ""
 
 
-def print_standings(standings: Sequence[JobStatus]) -> None:
+def print_statuses(statuses: Sequence[JobStatus]) -> None:
     """A branch is there to be copied, so it is never cut: it gets a line of its own."""
-    rows = [("JOB", "STATE", "RUN", "COST")]
-    total = Cost()
-    for each in standings:
-        cost = cost_of_job(each)
-        total += cost
-        rows.append((str(each.id), each.status, each.run_id or "-", dollars(cost)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    widths[0] = min(widths[0], _WIDTH - sum(width + 2 for width in widths[1:]))
-    branches = [None, *(each.branch for each in standings)]
-    for (name, *rest), branch in zip(rows, branches, strict=True):
-        cells = [terminal.one_line(name, widths[0]), *rest]
-        terminal.out("  ".join(map(str.ljust, cells, widths)).rstrip())
-        if branch:
-            terminal.out(f"  branch {terminal.safe(branch)}")
-    terminal.out(counts(Counter(each.status for each in standings)) + _in_all(total))
+    rows = [
+        (terminal.one_line(str(job.id)), job.status, job.run_id or "-", wording.short_cost(cost_of_job(job)))
+        for job in statuses
+    ]
+    heading, *lines = terminal.table(("JOB", "STATE", "RUN", "COST"), *rows, fit=0)
+    terminal.out(heading)
+    for line, job in zip(lines, statuses, strict=True):
+        terminal.out(f"{line}\n  branch {terminal.safe(job.branch)}" if job.branch else line)
+    terminal.out(counts(Counter(job.status for job in statuses)) + _in_all(sum(map(cost_of_job, statuses), Cost())))

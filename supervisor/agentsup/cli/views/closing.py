@@ -11,7 +11,8 @@ from agentsup_harnesses.events import Call
 
 from ...decide.table import hint_for
 from ...events import RunStarted
-from ...job import Job, targets
+from ...job import Target, command_for
+from ...options import Job
 from ...result import Result
 from . import wording
 from .terminal import StyledLine, one_line, redacted, some, span
@@ -39,10 +40,9 @@ def closing_lines(result: Result, start: RunStarted | None, words: str, denied: 
 
 
 def missing_program(result: Result, job: Job) -> str | None:
-    if not result.failure or not result.failure.rule_id.endswith("/launch/not-found"):
+    if not result.failure or result.failure.obstacle != "not_found":
         return None
-    programs = [target.command[0] for target in targets(job) if target.harness == result.harness]
-    return f"cannot find {programs[0] if programs else result.harness}: it is not installed, or not on PATH"
+    return f"cannot find {command_for(job, Target(result.harness))[0]}: it is not installed, or not on PATH"
 
 
 def _why(result: Result, words: str, missing: str | None) -> Iterator[StyledLine]:

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...batch.common import JobStatus
+from agentsup_harnesses.parsing.cuts import start_of
+
 from ...batch.jobs import JobId
-from ...batch.spending import Cost
-from . import board, terminal
+from ...batch.outcomes import JobStatus
+from ...history.usage import Cost
+from . import board, terminal, wording
 from .report import Detail, Fact, Report
 
 DETAIL = Detail(prompt=2000, items=30, output=30)
@@ -21,18 +23,18 @@ def of_run(report: Report) -> list[str]:
     return [f"## {report.title}\n\n", *(f"{_fact(fact)}\n\n" for fact in facts)]
 
 
-def of_batch(name: str, standings: Sequence[JobStatus], outcomes: Mapping[JobId, str]) -> list[str]:
+def of_batch(name: str, statuses: Sequence[JobStatus], outcomes: Mapping[JobId, str]) -> list[str]:
     """The jobs that need attention come first. `outcomes` says what each job that succeeded has to show."""
-    total = sum(map(board.cost_of_job, standings), Cost())
-    counts = board.counts(Counter(each.status for each in standings))
+    total = sum(map(board.cost_of_job, statuses), Cost())
+    counts = board.counts(Counter(each.status for each in statuses))
     head = f"## Batch {_code(terminal.one_line(name))}\n\n{counts}"
     if total.usd:
-        head += f"; {_code(board.dollars(total))} in all"
+        head += f"; {_code(wording.short_cost(total))} in all"
     head += "\n\nIn a cost, `~` marks an estimate, `+` a part that is not known, and `-` no figure at all.\n\n"
     pieces = [head + "| Job | State | Outcome | Branch | Cost | Run |\n|---|---|---|---|---|---|\n"]
-    for each in sorted(standings, key=lambda each: each.status not in _FIRST):
+    for each in sorted(statuses, key=lambda each: each.status not in _FIRST):
         outcome = each.reason or outcomes.get(each.id)
-        cost = board.dollars(board.cost_of_job(each))
+        cost = wording.short_cost(board.cost_of_job(each))
         cells = [_cell(str(each.id)), each.status, *map(_cell, (outcome, each.branch, cost, each.run_id))]
         pieces.append(f"| {' | '.join(cells)} |\n")
     return pieces
@@ -44,7 +46,7 @@ def _fact(fact: Fact) -> str:
         return lead
     if len(fact.quoted) == 1 and not fact.text and len(fact.quoted[0]) < 200:
         return f"{lead} {_code(fact.quoted[0])}"
-    block = terminal.shorten("\n".join(fact.quoted), _MAX_BLOCK)
+    block = start_of("\n".join(fact.quoted), _MAX_BLOCK)
     fence = "`" * max(_longest_run(block) + 1, 3)
     return f"{lead}\n\n{fence}text\n{block}\n{fence}"
 

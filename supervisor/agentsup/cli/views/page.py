@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from rich.cells import cell_len, chop_cells
-
 from . import terminal
 from .report import Detail, Fact, Report
 
 ONE_SCREEN = Detail(prompt=140, items=5, output=6)
 WHOLE = Detail(prompt=2000, items=200, output=40)
 _LABEL = 10
+
+_INDENT = "  "
+
 _ANSWER_ROWS = 8
-_GLUE = "\0"  # Stands for a space at which a line must not break. No inert text has one.
-# A command, a word, or one character of Chinese or Japanese (from U+2E80 on), which have no spaces between words.
-_WORD = rf"(?:`[^ ]*{_GLUE}[^ ]*|[^ \u2e80-\U0010ffff]+|.) *"
+_GLUE = "\ue000"  # Stands for a space at which a line must not break.
 
 
 def print_report(report: Report, whole: bool) -> None:
@@ -34,28 +33,19 @@ def _fact(fact: Fact, width: int) -> Iterator[str]:
     text = re.sub("`.*?`", lambda command: command[0].replace(" ", _GLUE), fact.text)
     label = fact.label
     for paragraph in (text, *fact.quoted):
-        for row in _wrapped(paragraph, width - _LABEL, indent="  "):
+        for row in _hanging(terminal.wrapped(paragraph, width - _LABEL - len(_INDENT))):
             yield label.ljust(_LABEL) + row.replace(_GLUE, " ")
             label = ""
+
+
+def _hanging(rows: list[str]) -> list[str]:
+    return [*rows[:1], *(_INDENT + row.lstrip() for row in rows[1:])]
 
 
 def _start_of(answer: Fact, width: int) -> list[str]:
     rows = []
     for line in answer.quoted[: _ANSWER_ROWS + 1]:
-        wrapped = _wrapped(line[: width * _ANSWER_ROWS * 2], width)
-        rows += [part for row in wrapped for part in chop_cells(row, width)] or [""]
+        rows += terminal.wrapped(line[: width * _ANSWER_ROWS * 2], width, keep_whole=False) or [""]
     if len(rows) <= _ANSWER_ROWS:
         return rows
     return [*rows[: _ANSWER_ROWS - 1], "… -v shows the rest"]
-
-
-def _wrapped(text: str, width: int, indent: str = "") -> Iterator[str]:
-    """By the columns that it takes. A word that is too long, such as a path, stays whole."""
-    row = ""
-    for word in re.findall(_WORD, text.expandtabs()):
-        if row.strip() and cell_len(row + word.rstrip()) > width:
-            yield row.rstrip()
-            row = indent
-        row += word
-    if row.strip():
-        yield row.rstrip()

@@ -1,13 +1,14 @@
 """The facts of a stored run that a person asks for the morning after. `show` prints them, and so does `--summary`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
 
 from agentsup_harnesses.errors import Error
+from agentsup_harnesses.parsing.cuts import start_of
 
 from ...batch.state import job_id
 from ...decide import conclusions
@@ -15,17 +16,17 @@ from ...decide.table import hint_for
 from ...events import RunStarted
 from ...history.records import Decided
 from ...history.run import History
+from ...history.usage import Cost, cost_of_run
 from ...job import Target, has_checks
+from ...options import PriceTable
 from ...replay.judge import replay
 from ...result import Result
 from ...store.follow import history_of, usage_of
 from ...store.redact import excerpt
 from ...store.runs import Run
-from . import closing, terminal, wording
+from . import closing, wording
 from .closing import missing_program
 from .terminal import one_line, safe, some, span
-
-PriceTable = Mapping[str, Mapping[str, float]]
 
 
 class Fact(Struct, frozen=True):
@@ -108,13 +109,13 @@ def _attempts(history: History, result: Result, detail: Detail) -> Fact:
     for each in history.attempts:
         attempt = each.attempt
         how = "finished" if attempt.succeeded else wording.outcome(attempt)
-        if each.verification and each.verification.failed:
+        if each.failed_checks:
             how = "finished, but failed a check"
-        launch = wording.launch(attempt.rung, Target(attempt.harness, each.asked_for))
+        launch = wording.launch(attempt.rung, each.launch.target)
         lines.append(one_line(f"{attempt.number}. {launch}: {how}"))
     if history.running:
         started = history.running.started
-        launch = wording.launch(started.rung, Target(started.harness, started.model))
+        launch = wording.launch(started.rung, started.launch.target)
         lines.append(one_line(f"{started.number}. {launch}: not ended"))
     if len(lines) > detail.items:
         kept = detail.items - 2
@@ -145,7 +146,7 @@ def _last_words(run: Run) -> str:
 def _changes(history: History, result: Result, detail: Detail) -> Iterator[Fact]:
     changes = result.changes
     if changes:
-        files = [terminal.shorten(safe(line), 300) for line in changes.stat().splitlines()[:-1][: detail.items]]
+        files = [start_of(safe(line), 300) for line in changes.stat().splitlines()[:-1][: detail.items]]
         yield Fact("Changed", changes.summary(), _first(files, detail.items, total=len(changes.files)))
     else:
         yield Fact("Changed", "not recorded")
@@ -170,7 +171,7 @@ def _verification(history: History, result: Result, detail: Detail) -> Fact:
 
 def _spending(run: Run, history: History, result: Result, prices: PriceTable) -> Fact:
     usage = result.usage
-    is_known = history.result and wording.is_costed_by_cli(usage, result.attempts)
+    is_known = history.result and cost_of_run(usage, result.attempts) == Cost(usage.cost_usd or 0)
     if not is_known and (usage.input_tokens or usage.output_tokens):  # Loading the prices takes a second.
         usage = usage_of(run, prices)
     text = wording.spending(usage, result.attempts)

@@ -16,7 +16,6 @@ from ...events import (
     RunStarted,
     Waiting,
 )
-from ...job import Target
 from ...result import Attempt, Result
 from . import wording
 from .closing import closing_lines
@@ -62,7 +61,7 @@ class Story:
         facts = []
         if self._attempt:
             facts.append(f"attempt {self._attempt.number}")
-            facts.append(str(Target(self._attempt.harness, self._attempt.model)))
+            facts.append(str(self._attempt.launch.target))
         facts.append(span(-seconds_until(self._start.at)))
         tokens = self._usage.input_tokens + self._usage.output_tokens
         if tokens:
@@ -143,7 +142,7 @@ class Story:
     def _line(self, event: ev.Event) -> StyledLine | None:
         match event:
             case AttemptStarted() if self._verbose or event.rung != "initial":
-                launch = wording.launch(event.rung, Target(event.harness, event.model))
+                launch = wording.launch(event.rung, event.launch.target)
                 return "cyan", one_line(f"attempt {event.number}: {launch}")
             case Waiting() if self._verbose or event.seconds >= 1:
                 return "dim", one_line(f"waiting {span(event.seconds)}: {event.reason}")

@@ -20,6 +20,10 @@ from agentsup_harnesses.parsing.lines import ESCAPES
 
 _CONTROLS = rf"{ESCAPES}|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
+_GAP = 2  # Between the columns of a table.
+_NARROWEST = 8
+
+
 StyledLine = tuple[str, str]  # A rich style, and text that is safe to print.
 
 
@@ -52,17 +56,13 @@ def safe(text: str) -> str:
 def last_lines(text: str, count: int, width: int = 160) -> list[str]:
     """Safe, and without the blank ones."""
     lines = [line.rstrip() for line in safe(text.replace("\r", "\n")).expandtabs(4).splitlines() if line.strip()]
-    return [shorten(line, width) for line in lines[-count:]]
-
-
-def shorten(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+    return [start_of(line, width) for line in lines[-count:]]
 
 
 def one_line(text: str, width: int = 200) -> str:
     """For a person to read, so without secrets."""
     words = start_of(text, width * 4).split()
-    return shorten(safe(" ".join(words)), width)
+    return start_of(safe(" ".join(words)), width)
 
 
 def write(fd: int, data: bytes) -> None:
@@ -120,10 +120,41 @@ def out_json(*values: object) -> None:
     write(1, json_lines(*values))
 
 
-def table(*rows: tuple[str, ...]) -> None:
-    """Plain columns, which stay easy to grep and to cut."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+def table(*rows: Sequence[str], fit: int | None = None) -> list[str]:
+    """Plain columns, which stay easy to grep and to cut. The column `fit` is cut so that a row fits the terminal."""
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    if fit is not None:
+        too_many = sum(widths) + _GAP * (len(widths) - 1) - width()
+        widths[fit] = min(widths[fit], max(widths[fit] - too_many, _NARROWEST))
+    grid = Table.grid(*(Column(width=each, no_wrap=True) for each in widths), padding=(0, _GAP))
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    lines = Console(width=sum(widths) + _GAP * len(widths)).render_lines(grid)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def print_table(*rows: Sequence[str], fit: int | None = None) -> None:
+    out("\n".join(table(*rows, fit=fit)))
+
+
+def wrapped(text: str, width: int, keep_whole: bool = True) -> list[str]:
+    """By the columns that it takes. A path that is too long is there to be copied, so it can be kept whole."""
+    from rich.console import Console
+    from rich.text import Text
+
+    rows = []
+    pieces = re.split(rf"([!-~]{{{width},}})", text) if keep_whole else [text]
+    for place, piece in enumerate(pieces):
+        if place % 2:
+            rows.append(piece)
+        elif piece.strip():
+            rows += [row.plain.rstrip() for row in Text(piece).wrap(Console(), width)]
+    return rows
 
 
 def width() -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentsup_harnesses.events import Event, SessionOpened, TurnEnded, TurnStarted
 
 from ...events import Launch
-from ...history.steps import Check, Finish, Listen, RollBack, Step, Wait
+from ...history.records import Check, Finish, Listen, RollBack, Step, Wait
 from ...replay.judge import Replayed
 from ...result import Attempt
 from ...store.redact import excerpt

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from agentsup_harnesses.events import Usage
-from agentsup_harnesses.verdict.failures import Failure
 
+from ...history.usage import Cost, cost_of_run
 from ...job import Target
-from ...result import Attempt, CheckResult, Result, Rung
+from ...result import Attempt, CheckResult, Failure, Result, Rung
 from .terminal import last_lines, one_line
 
 LAUNCHES: dict[Rung, str] = {
@@ -78,34 +78,24 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{decimals}f}"
 
 
-def is_costed_by_cli(usage: Usage, attempts: Sequence[Attempt]) -> bool:
-    """A CLI gives no cost for a process that was killed, and most give none at all."""
-    if not usage.cost_usd or not usage.complete:
-        return False
-    return all(each.usage.cost_usd for each in attempts if each.usage and _tokens(each.usage))
-
-
-def cost(usage: Usage, attempts: Sequence[Attempt]) -> str | None:
+def cost(cost: Cost) -> str | None:
     """None if it is not known."""
-    estimate = usage.estimated_cost_usd
-    if usage.cost_usd and is_costed_by_cli(usage, attempts):
-        return dollars(usage.cost_usd)
-    if estimate is not None and usage.complete:
-        return f"{dollars(estimate)} (estimated)"
-    if estimate and estimate >= (usage.cost_usd or 0):
-        return f"at least {dollars(estimate)} (estimated)"
-    if usage.cost_usd:
-        return f"at least {dollars(usage.cost_usd)}"
-    return None
+    if not cost.usd and not cost.is_whole:
+        return None
+    amount = dollars(cost.usd) if cost.is_whole else f"at least {dollars(cost.usd)}"
+    return f"{amount} (estimated)" if cost.is_estimate else amount
+
+
+def short_cost(cost: Cost) -> str:
+    """For a table. `~` marks an estimate, and `+` a cost of which part is not known."""
+    if not cost.usd:
+        return "-"
+    return f"{'~' if cost.is_estimate else ''}{dollars(cost.usd)}{'' if cost.is_whole else '+'}"
 
 
 def spending(usage: Usage, attempts: Sequence[Attempt], unknown: str = "cost unknown") -> str:
-    tokens = _tokens(usage)
+    tokens = usage.input_tokens + usage.output_tokens
     if not tokens and not usage.cost_usd:
         return "no usage reported"
     count = f"{tokens:,}" if usage.complete else f"{tokens:,}+"
-    return f"{count} tokens, {cost(usage, attempts) or unknown}"
-
-
-def _tokens(usage: Usage) -> int:
-    return usage.input_tokens + usage.output_tokens
+    return f"{count} tokens, {cost(cost_of_run(usage, attempts)) or unknown}"

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.protocol import Verdict
 from agentsup_harnesses.verdict.evidence import Exit
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
 
 from ...decide import conclusions
+from ...decide.table import own_failure
 from ...events import AttemptEnded
 from ...history.records import OutputEnded, WeakVerdict
+from ...result import Failure
 from ...store import recordings, sessions
 from ...store.home import StoreError
 from ..context import Context
@@ -26,11 +27,10 @@ async def judge(context: Context, case: recordings.Case, observed: Observed) -> 
     """On a process that we have watched."""
     case = recordings.with_exit(case, observed.exit, observed.exit.stdout_size)
     verdict = context.history.verdict(case, observed.stderr, case.access, context.policy)
-    was_cut_off = verdict.failure is not None and verdict.state in ("not_started", "running")
-    if observed.disk_full and was_cut_off:
-        verdict = replace(verdict, failure=_disk_full(case.harness), words="")
+    was_cut_off = verdict.finding is not None and verdict.state in ("not_started", "running")
+    own = own_failure("disk_full", case.harness) if observed.disk_full and was_cut_off else None
     context.note(OutputEnded(case.stdout_size or 0, observed.whole))
-    await _conclude(context, case, verdict, observed.worked_for)
+    await _conclude(context, case, verdict, observed.worked_for, own)
 
 
 async def adopt(context: Context) -> None:
@@ -57,21 +57,23 @@ async def refuse(context: Context, obstacle: Failure | None) -> None:
     """On an attempt that could not be launched."""
     assert context.history.running
     context.reporter.words = ""
-    verdict = Verdict("not_started", obstacle)
-    attempt = conclusions.of_attempt(context.history.running, Exit(), verdict, datetime.now(UTC))
+    verdict = Verdict("not_started", None)
+    attempt = conclusions.of_attempt(context.history.running, Exit(), verdict, datetime.now(UTC), obstacle)
     await context.record(AttemptEnded(attempt))
 
 
-async def _conclude(context: Context, case: recordings.Case, verdict: Verdict, worked_for: float = 0) -> None:
+async def _conclude(
+    context: Context, case: recordings.Case, verdict: Verdict, worked_for: float = 0, own: Failure | None = None
+) -> None:
     running = context.history.running
     assert running and case.ended_at
     with suppress(OSError):
         recordings.write_case(context.run.attempt(running.started.number), case)
-    context.reporter.words = verdict.words
+    context.reporter.words = "" if own else verdict.words
     if verdict.weak:
         context.note(WeakVerdict())
     await _link_to_worktree(context, case.harness, running.protocol.session_id)
-    await context.record(AttemptEnded(conclusions.of_attempt(running, case, verdict, case.ended_at), worked_for))
+    await context.record(AttemptEnded(conclusions.of_attempt(running, case, verdict, case.ended_at, own), worked_for))
 
 
 async def _link_to_worktree(context: Context, harness: str, session: str | None) -> None:
@@ -80,8 +82,3 @@ async def _link_to_worktree(context: Context, harness: str, session: str | None)
         link = (context.run.home, harness, session, files.worktree, files.setup)
         with suppress(StoreError):
             await trio.to_thread.run_sync(sessions.remember, *link)
-
-
-def _disk_full(harness: str) -> Failure:
-    found = failure(FailureClass.LAUNCH_FAILURE, f"{harness}/store/disk-full")
-    return replace(found, message="The disk that holds the run's record is full.")

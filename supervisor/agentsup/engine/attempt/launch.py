@@ -15,14 +15,17 @@ from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.harness import Harness, Invocation
 from agentsup_harnesses.parsing.lines import Lines
-from agentsup_harnesses.verdict.failures import Failure, FailureClass, failure
+from agentsup_harnesses.verdict.failures import FailureClass
 
+from ... import prompts
+from ...decide.table import own_failure
 from ...events import AttemptStarted, Launch
 from ...history.run import History
-from ...job import Target
+from ...history.usage import cost_of
+from ...job import command_for
 from ...process import commands, spool, tree
-from ...prompts import task
 from ...prompts.handoff import Quoter
+from ...result import Failure
 from ...store import recordings
 from ...store.home import writing
 from ..context import Context, Watched
@@ -37,28 +40,28 @@ PROBE_TIMEOUT = 10
 async def attempt(context: Context, launch: Launch) -> None:
     if context.time_left <= 0:
         return
-    target = context.history.targets[launch.target]
+    target = launch.target
     folder = context.run.make_folder(context.run.attempt(len(context.history.attempts) + 1))
-    command = locate(context.job, target)
+    program = locate(context.job, target)
     with writing(context.run.path), ExitStack() as files:
         try:
-            invocation = await _invocation(context, launch, command, folder)
-            obstacle = _obstacle(context, launch, target, command)
+            invocation = await _invocation(context, launch, program, folder)
+            obstacle = _obstacle(context, launch, program)
         except UsageError as error:  # The job was admitted, so this is about something that has happened since.
             invocation = Invocation((), warnings=(f"{error} ({error.hint}).",))
-            obstacle = failure(FailureClass.LAUNCH_FAILURE, f"{target.harness}/launch/refused")
+            obstacle = own_failure("refused", target.harness)
         await trio.lowlevel.checkpoint()
         if context.time_left <= 0:
             return
         case = recordings.Case(
             harness=target.harness,
-            argv=(*target.command, *invocation.args),
+            argv=(*command_for(context.job, target), *invocation.args),
             access=context.job.access,
             stop_hooks=invocation.stop_hooks,
             timezone=local_zone(environment(context.job)),
         )
         recordings.write_case(folder, case)
-        if obstacle or not command:
+        if obstacle or not program:
             await context.record(_started(context.history, launch, invocation))
             await judgement.refuse(context, obstacle)
             return
@@ -66,27 +69,25 @@ async def attempt(context: Context, launch: Launch) -> None:
         is_clients = context.client and launch.rung == "initial"  # Its prompts are in the CLI's own session.
         stdio = [files.enter_context(file) for file in _stdio(folder, "" if is_clients else invocation.stdin(prompt))]
         await context.record(_started(context.history, launch, invocation), invocation.args)
-        orders = replace(
-            context.orders([*command, *invocation.args], math.inf),
+        command = replace(
+            context.command([*program, *invocation.args], math.inf),
             env={**environment(context.job), **invocation.env},
-            grace=context.policy.grace,
             settle=context.policy.settle if harnesses.get(target.harness).call_process else 0,
             kill_when=invocation.kill_when,
             placeholders=invocation.placeholders,
             note=str(folder / recordings.EXIT),
         )
-        await _run(context, _start(context, orders, stdio, invocation, prompt), stdio, case)
+        await _run(context, _start(context, command, stdio, invocation, prompt), stdio, case)
 
 
 def _start(
-    context: Context, orders: tree.Command, stdio: list[FileIO], invocation: Invocation, prompt: str
+    context: Context, command: tree.Command, stdio: list[FileIO], invocation: Invocation, prompt: str
 ) -> AbstractAsyncContextManager[Watched]:
     fds = [file.fileno() for file in stdio]
     if not context.client:
-        return tree.spawn(orders, fds)
-    usage = context.history.usage_of_job() or Usage()
-    spent_usd = usage.estimated_cost_usd or usage.cost_usd or 0
-    return context.client.serve(orders, invocation.args, fds[1:], prompt, spent_usd)
+        return tree.spawn(command, fds)
+    spent_usd = cost_of(context.history.usage_of_job() or Usage()).usd
+    return context.client.serve(command, invocation.args, fds[1:], prompt, spent_usd)
 
 
 async def _run(
@@ -109,21 +110,20 @@ async def _run(
                 await judgement.judge(context, case, observed)
 
 
-async def _invocation(context: Context, launch: Launch, command: list[str] | None, folder: Path) -> Invocation:
+async def _invocation(context: Context, launch: Launch, program: list[str] | None, folder: Path) -> Invocation:
     """Asks the CLI whatever the harness needs to know first. The answer is not stored."""
     history = context.history
-    target = history.targets[launch.target]
+    target = launch.target
     harness = harnesses.get(target.harness)
-    is_handoff = task.is_handoff(history, launch)
+    is_handoff = prompts.is_handoff(history, launch)
     recalled: tuple[bytes, ...] = ()
     if is_handoff and not context.client:  # A conversation has seen every line for itself.
         recalled = await trio.to_thread.run_sync(_recalled, context, harness)
-    asked = request(context.job, context.policy, target, launch, _is_opening(history, launch), is_handoff, recalled)
+    asked = request(context.job, context.policy, launch, _is_opening(history, launch), is_handoff, recalled)
     asked = replace(asked, folder=str(folder.absolute()))
     question = harness.probe(asked)
-    if question and command:
-        answer = await commands.capture(context.orders([*command, *question], PROBE_TIMEOUT), scratch=folder)
-        asked = replace(asked, probed=answer.stdout if answer.exit.succeeded else None)
+    if question and program:
+        asked = replace(asked, probed=await commands.ask(context.command([*program, *question], PROBE_TIMEOUT)))
     invocation = harness.invoke(asked)
     for name, text in invocation.files.items():
         (folder / name).write_text(text, "utf-8")
@@ -131,7 +131,7 @@ async def _invocation(context: Context, launch: Launch, command: list[str] | Non
 
 
 def _recalled(context: Context, harness: Harness) -> tuple[bytes, ...]:
-    """Since the last finished turn. They come from the output itself, as the ledger forgets old calls."""
+    """The lines since the last finished turn that the harness `recalls`. The ledger would have forgotten old calls."""
     found: list[bytes] = []
     for number, each in enumerate(context.history.attempts, 1):
         if each.attempt.succeeded:
@@ -154,21 +154,22 @@ def _is_opening(history: History, launch: Launch) -> bool:
         was_stale = each.attempt.failure and each.attempt.failure.class_ is FailureClass.STALE_SESSION
         if each.attempt.session_id or was_stale:
             return False
-    return launch.target == 0
+    return launch.target == history.targets[0]
 
 
-def _obstacle(context: Context, launch: Launch, target: Target, command: list[str] | None) -> Failure | None:
-    if not command:
-        return failure(FailureClass.MISSING_TOOL, f"{target.harness}/launch/not-found")
-    if launch.resume and not context.sessions.take(f"session {target.harness} {launch.resume}"):
-        return failure(FailureClass.SESSION_BUSY, f"{target.harness}/launch/session-held")
+def _obstacle(context: Context, launch: Launch, program: list[str] | None) -> Failure | None:
+    target = launch.target
+    if not program:
+        return own_failure("not_found", target.harness)
+    if launch.resume and not context.claim_session(target.harness, launch.resume):
+        return own_failure("session_held", target.harness)
     return None
 
 
 def _prompt(context: Context, launch: Launch, invocation: Invocation) -> str:
-    prompt = task.prompt(context.history, launch, invocation.switched_off, Quoter(context.redact))
+    prompt = prompts.prompt(context.history, launch, invocation.switched_off, Quoter(context.redact))
     if context.job.schema is not None and not invocation.takes_schema:
-        return task.with_schema(prompt, context.job.schema)
+        return prompts.with_schema(prompt, context.job.schema)
     return prompt
 
 
@@ -182,7 +183,7 @@ def _stdio(folder: Path, prompt: str) -> Iterator[FileIO]:
 
 def _started(history: History, launch: Launch, invocation: Invocation) -> AttemptStarted:
     number = len(history.attempts) + 1
-    target = history.targets[launch.target]
+    target = launch.target
     warnings = list(invocation.warnings)
     if invocation.switched_off:
         warnings.insert(0, f"Switched off for attempt {number}: {', '.join(invocation.switched_off)}.")

@@ -96,13 +96,6 @@ _OVERLAP = 256
 class SessionLogReader:
     """Gives each request and each hidden call of one attempt once. It never raises, and holds no file open.
 
-        log = SessionLogReader(harness, env, cwd, started_at, resumed=session_id)
-        log.follow(event.session_id)      # At each `SessionOpened`.
-        record(log.poll())                # Now and then; again soon if `log.behind`.
-        for entries in log.finish(calls): # After the exit, with the calls that the stream gave.
-            record(entries)
-        if log.problem: ...               # Usage is incomplete; with `hides_calls`, something may have happened.
-
     The entries depend only on the files and the arguments, so a new reader gives the same ones again, under the
     same ids. Those of different files may come in another order. Give `ended_at` for an attempt that is over, since
     its session may have been taken further.
@@ -120,8 +113,7 @@ class SessionLogReader:
         self.behind = False  # The latest poll left something unread.
         self._title = harness.title
         self._log = harness.session_log
-        self._env = env
-        self._cwd = cwd
+        self._home = escape(str(harness.home.path(env, cwd))) if harness.home else ""
         self._started_at = started_at
         self._ended_at = ended_at
         self._session_id = resumed
@@ -188,7 +180,7 @@ class SessionLogReader:
         for session_id in sorted(self._missing()):
             if not re.fullmatch(r"[\w-]{1,200}", session_id):  # It goes into a pattern for a path.
                 continue
-            for path in _matches(self._log.files(self._env, self._cwd, session_id)):
+            for path in _matches(f"{self._home}/{pattern}" for pattern in self._log.files(session_id)):
                 self._add(path, session_id)
                 self._found.add(session_id)
                 for pattern in self._log.beside(session_id):

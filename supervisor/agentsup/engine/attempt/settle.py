@@ -8,14 +8,13 @@ from pathlib import Path
 import trio
 from msgspec import Struct
 
-from agentsup_harnesses.calls import MAX_OUTPUT, clip
+from agentsup_harnesses.calls import clip
 from agentsup_harnesses.events import Call, CallEnded
 from agentsup_harnesses.harness import CallProcess
-from agentsup_harnesses.parsing.cuts import after_cut, before_cut
 from agentsup_harnesses.session_log import LogEntry
 
 from ...history.records import Logged
-from ...process import tree
+from ...process import spool, tree
 from ..context import Context, Watched
 
 _KILLED = "[The call was killed partway, so only some of it may have been done.]"
@@ -97,16 +96,6 @@ def _ending(survivor: _Survivor, report: tree.ExitReport) -> CallEnded:
 
 
 def _ends_of(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(0)
-            if size <= 4 * MAX_OUTPUT:  # It may be few enough characters.
-                return clip(file.read(size).decode(errors="replace").rstrip("\n"))
-            half = MAX_OUTPUT // 2
-            start = file.read(half).decode(errors="replace")
-            file.seek(size - half)
-            end = file.read(half).decode(errors="replace").rstrip("\n")
-    except OSError:
-        return ""
-    return f"{before_cut(start)}\n[about {size - 2 * half} bytes left out]\n{after_cut(end)}"
+    with suppress(OSError), open(path, "rb") as file:
+        return clip(spool.read_ends(file.fileno()).rstrip("\n"))
+    return ""

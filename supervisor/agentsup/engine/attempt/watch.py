@@ -13,7 +13,6 @@ from agentsup_harnesses.events import SessionOpened
 from ...decide.limits import Alarm, Limits
 from ...process import poller, spool, tree
 from ...process.spool import ReservedSpace
-from ...store import recordings
 from ..context import Context, Watched
 from .session_log import LogFollower
 
@@ -75,12 +74,8 @@ class Watch:
         size = poller.size(self._stderr)
         if size != self._stderr_heard:
             self._stderr_heard = size
-            self._running.protocol.hear_stderr(self._read_stderr())
+            self._running.protocol.hear_stderr(spool.read_ends(self._stderr))
         return size
-
-    def _read_stderr(self) -> str:
-        with open(self._stderr, "rb", closefd=False) as file:
-            return recordings.ends_of(file)
 
     def _next_alarm(self, output: int) -> Alarm:
         alarm = self._ask_limits(output)
@@ -110,7 +105,7 @@ class Watch:
         await self._log.finish()
         return Observed(
             exit=replace(exit, ended_at=datetime.now(UTC), stdout_size=self._stdout.offset),
-            stderr=self._read_stderr(),
+            stderr=spool.read_ends(self._stderr),
             worked_for=self._limits.worked_for,
             whole=not (out_of_room or self._cut_off or self._stdout.truncated),
             disk_full=disk_full,
@@ -131,8 +126,7 @@ class Watch:
         events = self._context.history.read(data) if data else []
         if SessionOpened in map(type, events):
             with suppress(OSError):
-                name = f"session {self._running.started.harness} {self._running.protocol.session_id}"
-                self._context.sessions.take(name)
+                self._context.claim_session(self._running.started.harness, str(self._running.protocol.session_id))
         self._context.reporter.report(events)
         await trio.lowlevel.checkpoint()
         return len(data) >= spool.CHUNK

@@ -12,10 +12,8 @@ from agentsup_harnesses.calls import clip
 
 from ...events import CheckEnded, CheckStarted
 from ...history.records import Checked, Snapshot
-from ...process import commands, poller, spool, tree
+from ...process import commands
 from ...result import CheckKind, CheckResult
-from ...store import recordings
-from ...store.home import writing
 from ...workspace import WorkspaceError
 from ..context import Context
 from . import schemas
@@ -44,83 +42,53 @@ async def _begin(context: Context, kind: CheckKind, command: str) -> CheckResult
 
 
 async def _check_schema(context: Context) -> Any:
+    """Returns the answer's data, if it fits."""
     result = await _begin(context, "schema", "--schema")
-    exit, printed = await _validate(context)
-    if exit.succeeded:
-        data = await trio.to_thread.run_sync(msgspec.json.decode, printed)
+    text = await trio.to_thread.run_sync(schemas.without_fence, context.history.text)
+    command = context.command(schemas.validator_command(str(context.job.cwd)), context.policy.verify_timeout)
+    command = replace(command, env={**os.environ, **command.env})  # Python may need ours, and the redactor the job's.
+    question = msgspec.json.encode([text, context.job.schema])
+    finished = await context.execute(command, _unused_log(context, "schema"), question)
+    if finished.exit.succeeded:
+        data = await trio.to_thread.run_sync(msgspec.json.decode, text)
         await context.record(CheckEnded(replace(result, passed=True)))
         return data
-    if exit.exit_code == schemas.MISFIT:
-        problem = await trio.to_thread.run_sync(context.redact, printed.decode())
-    else:
-        problem = f"The validator {commands.describe(exit)}."
-    await context.record(CheckEnded(replace(result, timed_out=exit.stopped_by == "deadline", output=problem)))
+    problem = finished.output if finished.exit.exit_code == schemas.MISFIT else f"The validator {finished.how}."
+    await context.record(CheckEnded(replace(result, timed_out=finished.exit.stopped_by == "deadline", output=problem)))
     return None
 
 
-async def _validate(context: Context) -> tuple[tree.ExitReport, bytes]:
-    from tempfile import TemporaryFile
+async def _check_command(context: Context, text: str, number: int) -> None:
+    result = await _begin(context, "command", text)
 
-    orders = context.orders(schemas.validator_command(str(context.job.cwd)), context.policy.verify_timeout)
-    orders = replace(orders, env={**os.environ, **orders.env})  # Python may need ours, and the redactor the job's.
-    folder = context.run.path
-    with writing(folder), TemporaryFile(dir=folder) as question, TemporaryFile(dir=folder) as output:
-        question.write(msgspec.json.encode([context.history.text, context.job.schema]))
-        question.seek(0)
-        with open(os.devnull, "w") as nowhere:
-            exit = await commands.run(orders, [question.fileno(), output.fileno(), nowhere.fileno()])
-        output.seek(0)
-        return exit, output.read()
+    async def run() -> tuple[commands.Finished, Path]:
+        log = _unused_log(context, str(number))
+        return await context.execute(context.command(commands.shell(text), context.policy.verify_timeout), log), log
 
-
-async def _check_command(context: Context, command: str, number: int) -> None:
-    result = await _begin(context, "command", command)
-    folder = context.run.make_folder(context.run.attempt(result.attempt))
-    path = _unused(folder, number)
-    exit, text = await _run(context, command, path)
-    if exit.interrupted:  # That says nothing of the work. Only once, since the check itself may be the cause.
+    finished, log = await run()
+    if finished.exit.interrupted:  # That says nothing of the work. Only once, since the check itself may be the cause.
         context.warn("A check was interrupted from outside, and is run again.")
-        path = _unused(folder, number)
-        exit, text = await _run(context, command, path)
+        finished, log = await run()
+    exit = finished.exit
     result = replace(
         result,
         passed=exit.succeeded,
         exit_code=None if exit.stopped_by or exit.interrupted else exit.exit_code,
         timed_out=exit.stopped_by == "deadline",
-        output=clip(await trio.to_thread.run_sync(context.redact, text)),
-        output_file=str(path),
+        output=clip(finished.output),
+        output_file=str(log),
     )
     await context.record(CheckEnded(result))
 
 
-async def _run(context: Context, command: str, path: Path) -> tuple[tree.ExitReport, str]:
-    # Both streams go through the keeper's pipe, so that they keep their order.
-    orders = context.orders(commands.shell(f"exec >&2\n{command}"), context.policy.verify_timeout)
-    with writing(path.parent), open(os.devnull) as nothing, spool.create(path) as output:
-        stdio = [nothing.fileno(), output.fileno(), output.fileno()]
-        async with tree.spawn(replace(orders, grace=context.policy.grace), stdio) as child:
-            exit = await _until_it_ends(child, orders.time_limit, output.fileno(), context.policy.max_output)
-        return exit, recordings.ends_of(output)
-
-
-async def _until_it_ends(child: tree.Tree, seconds: float, output: int, max_output: int) -> tree.ExitReport:
-    def stop_a_flood() -> None:
-        if poller.size(output) > max_output:
-            child.stop("output_cap")
-
-    with trio.move_on_after(max(seconds, 0)), poller.watching(stop_a_flood, (output, 0)):
-        await child.exited()
-    child.stop("deadline")
-    return await child.wait()
-
-
-def _unused(folder: Path, number: int) -> Path:
+def _unused_log(context: Context, name: str) -> Path:
     """A resumed run checks the same attempt again."""
-    path = folder / f"check-{number}.txt"
+    folder = context.run.attempt(len(context.history.attempts))
+    path = folder / f"check-{name}.txt"
     again = 1
     while path.exists():
         again += 1
-        path = folder / f"check-{number}.{again}.txt"
+        path = folder / f"check-{name}.{again}.txt"
     return path
 
 

@@ -1,7 +1,6 @@
 """A run's files: made ready before the work, and compared after it. What calls git is imported only if needed."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -9,7 +8,6 @@ import trio
 from ...events import RolledBack, RollingBack
 from ...history.records import Snapshot, Snapshotted
 from ...process import commands
-from ...store.home import writing
 from ...workspace import WorkspaceError
 from ..context import Context
 from ..machine import other_directory
@@ -112,25 +110,22 @@ async def _take_first_snapshot(context: Context) -> None:
     if not first and context.history.files.worktree:
         raise WorkspaceError("git ignores the job's directory, so no work in it could go to a branch", "check --cwd")
     if first:
-        await context.keep(Snapshotted(first))
+        await context.note_synced(Snapshotted(first))
         for pathspec in await in_thread(lambda: changes.unmatched(first, run.path, check_cancelled)):
             context.warn(f"--protect {pathspec} matches no file that is watched, so it guards only against new ones.")
 
 
 async def roll_back(context: Context) -> None:
+    """Runs the user's command that undoes the work, before a new session does it again."""
     assert context.policy.rollback
     await trio.lowlevel.checkpoint()
     if context.time_left <= 0:  # Then the worktree that it is meant for may not have been made.
         return
     await context.record(RollingBack())
-    folder = context.run.make_folder(context.run.path)
-    orders = context.orders(commands.shell(context.policy.rollback), context.policy.tool_timeout)
-    with writing(folder):
-        done = await commands.capture(orders, scratch=folder)
-    if done.exit.succeeded:
+    log = context.run.path / "rollback.txt"
+    command = context.command(commands.shell(context.policy.rollback), context.policy.tool_timeout)
+    finished = await context.execute(command, log)
+    if finished.exit.succeeded:
         await context.record(RolledBack())
-        return
-    output = folder / "rollback.txt"
-    with suppress(OSError):
-        output.write_text(done.stdout + done.stderr, "utf-8")
-    context.warn(f"The rollback {commands.describe(done.exit)}; its output is in {output}.")
+    else:
+        context.warn(f"The rollback {finished.how}; its output is in {log}.")

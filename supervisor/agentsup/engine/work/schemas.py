@@ -64,19 +64,19 @@ def validator_command(cwd: str) -> list[str]:
 
 
 def validator_main() -> None:
-    """Reads `[answer, schema]`. Prints the answer's JSON, or else what is wrong with it, and exits with `MISFIT`."""
-    answer, schema = json.load(sys.stdin.buffer)
-    text = _without_fence(answer)
+    """Reads `[answer, schema]`. If the answer does not fit, it prints why, and exits with `MISFIT`."""
+    text, schema = json.load(sys.stdin.buffer)
     try:
         _validate(text, schema)
     except _Misfit as misfit:
         sys.stdout.buffer.write(str(misfit).encode())
         sys.exit(MISFIT)
-    sys.stdout.buffer.write(text.encode())
 
 
-def _without_fence(answer: str) -> str:
-    fenced = [found[2] for found in re.finditer(_FENCE, answer)] if answer.count("\n```") < 100 else []
+def without_fence(answer: str) -> str:
+    fenced = (
+        [found[2] for found in re.finditer(_FENCE, answer)] if answer.count("```") + answer.count("~~~") < 100 else []
+    )
     return fenced[0] if len(fenced) == 1 else answer.strip("\ufeff")
 
 

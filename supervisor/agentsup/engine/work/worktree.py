@@ -7,13 +7,11 @@ from typing import TypeVar
 
 import trio
 
-from agentsup_harnesses.parsing.cuts import start_of
+from agentsup_harnesses.parsing.cuts import ends_of, start_of
 
 from ...history.records import Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
 from ...process import commands
-from ...prompts.handoff import ends
 from ...store import sessions
-from ...store.home import writing
 from ...workspace import WorkspaceError
 from ..context import Context
 
@@ -35,7 +33,7 @@ async def enter(context: Context) -> None:
         raise WorkspaceError(f"another run is working in {worktree.path}")
     was_there = os.path.isdir(worktree.path)  # If it is made anew, its ignored files are gone.
     if not was_there and context.history.attempts:
-        await context.keep(WorktreePlanned(worktree, files.setup))
+        await context.note_synced(WorktreePlanned(worktree, files.setup))
         context.warn("The worktree is gone, and is made anew without the work that was not committed.")
     for warning in await in_thread(lambda: worktrees.create(worktree, check_cancelled)):
         context.warn(_sentence(warning))
@@ -65,23 +63,18 @@ async def _plan(context: Context) -> None:
         return planned, worktrees.has_uncommitted_work(cwd, run.home, check_cancelled)
 
     worktree, leaves_work_behind = await in_thread(plan)
-    await context.keep(WorktreePlanned(worktree, job.setup or (earlier.setup if earlier else None)))
+    await context.note_synced(WorktreePlanned(worktree, job.setup or (earlier.setup if earlier else None)))
     if leaves_work_behind:
         context.warn(f"The worktree starts at HEAD, without the uncommitted work in {worktree.checkout}.")
 
 
-async def _set_up(context: Context, command: str) -> None:
-    folder = context.run.make_folder(context.run.path)
-    orders = context.orders(commands.shell(f"exec >&2\n{command}"), context.policy.tool_timeout)
-    with writing(folder):
-        done = await commands.capture(orders, scratch=folder)
-        (folder / "setup.txt").write_text(done.stderr, "utf-8")
-    if not done.exit.succeeded:
-        redacted = await trio.to_thread.run_sync(context.redact, done.stderr)  # Whole, since a cut can hide a secret.
-        output = " ".join(ends(redacted[-4000:], 600).split()) or "nothing"
-        context.warn(f"The setup printed: {output}")
-        raise context.halt("setup", f"the setup {commands.describe(done.exit)}; see {folder / 'setup.txt'}")
-    await context.keep(WorktreeSetUp())
+async def _set_up(context: Context, text: str) -> None:
+    log = context.run.path / "setup.txt"
+    finished = await context.execute(context.command(commands.shell(text), context.policy.tool_timeout), log)
+    if not finished.exit.succeeded:
+        context.warn(f"The setup printed: {' '.join(ends_of(finished.output, 600).split()) or 'nothing'}")
+        raise context.halt("setup", f"the setup {finished.how}; see {log}")
+    await context.note_synced(WorktreeSetUp())
 
 
 async def save(context: Context) -> None:
@@ -106,9 +99,7 @@ async def save(context: Context) -> None:
 
 
 def _commit_message(task: str, run_id: str) -> str:
-    subject = " ".join(task.strip().partition("\n")[0].split())
-    if len(subject) > 72:
-        subject = subject[:71] + "…"
+    subject = start_of(" ".join(task.strip().partition("\n")[0].split()), 72)
     return f"{subject}\n\nThe work of agentsup run {run_id}."
 
 

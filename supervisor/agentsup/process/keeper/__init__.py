@@ -3,7 +3,7 @@
 There is one for every attempt, so it imports nothing else of agentsup, and little of the standard library.
 It talks with the supervisor over a socket:
 
-    supervisor: the orders, marshalled, after their length
+    supervisor: the command, marshalled, after its length
     supervisor: perhaps a word for why to stop. `now` before it means no grace, and after it cuts the grace short
     keeper:     perhaps `?`, if the CLI has crashed, something of it lives on, and calls may settle
     supervisor: then `spare`, with a comma and a process id for each call
@@ -16,8 +16,8 @@ import os
 import sys
 import time
 
-from . import settling, system
-from .child import Child
+from . import system
+from .child import Child, ask_what_to_spare, settle
 from .inbox import Inbox
 from .system import signal
 
@@ -33,21 +33,21 @@ _ANSWER_WITHIN = 1
 
 def main() -> None:
     line = int(sys.argv[1])
-    orders = _read_orders(line)
-    for fd in (line, *orders["stdio"], *orders["locks"]):
+    command = _read_command(line)
+    for fd in (line, *command["stdio"], *command["locks"]):
         os.set_inheritable(fd, False)
-    if orders["subreaper"]:
+    if command["subreaper"]:
         system.become_subreaper(NAME)
-    inbox = Inbox(line, orders["parent"], orders["time_limit"])
-    report = _keep(orders, line, inbox)
+    inbox = Inbox(line, command["parent"], command["time_limit"])
+    report = _keep(command, line, inbox)
     report["ended_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    report["stdout_size"] = os.fstat(orders["stdio"][1]).st_size
+    report["stdout_size"] = os.fstat(command["stdio"][1]).st_size
     if not _hand_over(report, line, inbox):
-        _stand_in(orders, report)
+        _stand_in(command, report)
     os._exit(0)
 
 
-def _read_orders(line: int) -> "Fields":
+def _read_command(line: int) -> "Fields":
     size = int.from_bytes(os.read(line, 8))
     data = b""
     while len(data) < size:
@@ -55,35 +55,35 @@ def _read_orders(line: int) -> "Fields":
         if not more:
             sys.exit(1)
         data += more
-    orders: Fields = marshal.loads(data)
-    return orders
+    command: Fields = marshal.loads(data)
+    return command
 
 
-def _keep(orders: "Fields", line: int, inbox: Inbox) -> "Fields":
+def _keep(command: "Fields", line: int, inbox: Inbox) -> "Fields":
     """Runs the tree to its end, and says how it ended."""
-    placeholders = [path for path in orders["placeholders"] if not os.path.lexists(path)]
-    stdin, stdout, stderr = orders["stdio"]
+    placeholders = [path for path in command["placeholders"] if not os.path.lexists(path)]
+    stdin, stdout, stderr = command["stdio"]
     try:
-        os.chdir(orders["cwd"])
-        child = Child(orders["argv"], orders["env"], [stdin, stdout, inbox.pipe_to(stderr)], inbox)
+        os.chdir(command["cwd"])
+        child = Child(command["argv"], command["env"], [stdin, stdout, inbox.pipe_to(stderr)], inbox)
     except OSError as error:
         system.write(stderr, os.fsencode(f"{error.filename}: {error.strerror}\n"))
-        not_found = isinstance(error, FileNotFoundError) and error.filename != orders["cwd"]
+        not_found = isinstance(error, FileNotFoundError) and error.filename != command["cwd"]
         return {"exit_code": 127 if not_found else 126, "empty": True}
     while child.is_running() and not inbox.stopping:
         inbox.wait()
     stopped_by = inbox.reason if child.is_running() else None
     interrupted = inbox.stopping and not inbox.reason
-    groups = [] if orders["subreaper"] else child.other_groups()  # While it still has its descendants.
-    if stopped_by in orders["kill_when"]:
+    groups = [] if command["subreaper"] else child.other_groups()  # While it still has its descendants.
+    if stopped_by in command["kill_when"]:
         system.kill(-child.pid, signal.SIGKILL)
     cut_off = []
-    if orders["subreaper"]:
-        if orders["settle"] and child.status and not inbox.stopping and child.reap():
-            cut_off = settling.settle(settling.ask(line, inbox), child, inbox, orders["settle"], orders["grace"])
-        empty = child.end_descendants(orders["grace"])
+    if command["subreaper"]:
+        if command["settle"] and child.status and not inbox.stopping and child.reap():
+            cut_off = settle(ask_what_to_spare(line, inbox), child, inbox, command["settle"], command["grace"])
+        empty = child.end_descendants(command["grace"])
     else:
-        child.end_process_groups(groups, orders["grace"])
+        child.end_process_groups(groups, command["grace"])
         empty = False
     inbox.empty_the_pipe()
     for path in placeholders:
@@ -103,15 +103,15 @@ def _hand_over(report: "Fields", line: int, inbox: Inbox) -> bool:
     return inbox.noted
 
 
-def _stand_in(orders: "Fields", report: "Fields") -> None:
+def _stand_in(command: "Fields", report: "Fields") -> None:
     """Does what a supervisor that is dead or suspended cannot."""
     import json  # It takes as long to import as the rest of the keeper takes to start.
     from contextlib import suppress
 
     if not report["empty"]:
         os.chdir("/")
-        os.waitpid(os.posix_spawn(orders["sweeper"][0], orders["sweeper"], orders["sweeper_env"]), 0)
-    if orders["note"]:
+        os.waitpid(os.posix_spawn(command["sweeper"][0], command["sweeper"], command["sweeper_env"]), 0)
+    if command["note"]:
         # The run may be deleted or its disk full, and a traceback of ours would pass for the CLI's stderr.
-        with suppress(OSError), open(orders["note"], "w") as file:
+        with suppress(OSError), open(command["note"], "w") as file:
             json.dump(report, file)

@@ -10,7 +10,7 @@ from agentsup_harnesses.parsing.lines import Json
 
 from .. import tokens
 from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, Tool, UsageLimit
-from .dialect import Dialect, Refusal, Servers, save, sse
+from . import Dialect, Refusal, Servers, save, sse
 
 _CONFIG = """\
 model = "{model}"

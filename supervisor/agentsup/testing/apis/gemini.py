@@ -8,7 +8,7 @@ from agentsup_harnesses.parsing.lines import Json
 
 from .. import tokens
 from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, UsageLimit
-from .dialect import Dialect, Refusal, Servers, save, sse
+from . import Dialect, Refusal, Servers, save, sse
 
 _SETTINGS = {
     "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},

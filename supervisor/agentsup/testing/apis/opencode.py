@@ -8,8 +8,8 @@ from agentsup_harnesses.parsing.lines import Json
 
 from .. import tokens
 from ..script import HttpError, Part, Raw, Shell, Tool, UsageLimit
+from . import Refusal, Servers, save
 from .claude import Claude
-from .dialect import Refusal, Servers, save
 
 _PLUGIN = {"dependencies": {"@opencode-ai/plugin": "*"}}
 

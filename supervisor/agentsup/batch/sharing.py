@@ -1,7 +1,12 @@
-"""Which jobs may work side by side. A rollback would undo a neighbour's work, so it needs its directory alone."""
+"""What the jobs of a batch share: directories, logins and file descriptors.
+
+A rollback would undo a neighbour's work, so such a job needs its directory alone. A login that has failed for one job
+would fail for the next, so those are parked.
+"""
 
 import fcntl
 import os
+import resource
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,8 +15,16 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.verdict.failures import FailureClass
+
+from ..job import Target, targets
+from ..result import Failure, Result
 from ..store.home import try_lock
 from .jobs import BatchEntry
+
+_DESCRIPTORS_EACH = 10
+_DESCRIPTORS_SPARE = 64
 
 
 class _Use(Struct, frozen=True):
@@ -77,3 +90,32 @@ def _directory(entry: BatchEntry) -> Path:
 
 def _overlap(one: Path, other: Path) -> bool:
     return one.is_relative_to(other) or other.is_relative_to(one)
+
+
+class Parked(dict[Target, Failure]):
+    """The targets whose login or account has failed. Launching each of their jobs would cure nothing."""
+
+    def learn(self, result: Result) -> None:
+        # Only each harness's latest word counts: a resumed run still lists the failure that was cured.
+        for attempt in {attempt.harness: attempt for attempt in result.attempts}.values():
+            if attempt.failure and attempt.failure.class_ in (FailureClass.AUTH, FailureClass.BILLING):
+                self[Target(attempt.harness)] = attempt.failure
+
+    def bars(self, target: Target) -> Failure | None:
+        return next((failure for parked, failure in list(self.items()) if target.shares_login_with(parked)), None)
+
+    def holds(self, entry: BatchEntry) -> Failure | None:
+        """The reason, if the job has nowhere else to go."""
+        reasons = [self.bars(target) for target in targets(entry.job)]
+        return reasons[0] if all(reasons) else None
+
+
+def reserve_descriptors(jobs: int) -> None:
+    needed = _DESCRIPTORS_EACH * jobs + _DESCRIPTORS_SPARE
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < needed:
+        most = max((hard - _DESCRIPTORS_SPARE) // _DESCRIPTORS_EACH, 1)
+        hint = f"use -j {most} or less, or raise the limit with `ulimit -n`"
+        raise UsageError(f"{jobs} jobs at once need {needed} file descriptors, and the limit is {hard}", hint)
+    if 0 <= soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

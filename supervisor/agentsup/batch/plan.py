@@ -1,0 +1,128 @@
+"""What a batch does with a job: start it, resume it, or count it as done. It is the same here and on Temporal.
+
+A batch is run again after any interruption, so each job may have a past. The executor finds that out, from its state or
+from the server, and `plan` does the rest with no I/O. A job that has begun keeps its options, except for those that
+this command line gives anew; the plan warns of each flag that the job does not go by.
+"""
+
+from collections.abc import Collection
+from typing import Literal
+
+from msgspec import Struct, json
+from msgspec.structs import asdict, replace
+
+from agentsup_harnesses.errors import UsageError
+
+from ..options import Job, Policy, Settings, flag_of
+from ..result import Result
+from .jobs import BatchEntry
+
+_OF_THE_HARNESS = {"model", "executable", "resume"}
+_OF_THE_TARGETS = {"harness", "model", "executable", "fallback"}
+_CHECKS = ("verify", "protect", "schema")
+
+
+class KeptOptions(Struct, frozen=True):
+    job: Job
+    policy: Policy
+
+
+class Past(Struct, frozen=True, kw_only=True):
+    """What is known of a job that has begun."""
+
+    result: Result | None = None
+    options: KeptOptions | None = None  # None if the run is gone, and the job's state is from before it kept them.
+    notify: str | None = None
+    has_moved: bool = False  # It began in another directory than its line now means.
+    has_run: bool = False  # Its run is there to be resumed.
+    lost_run: str | None = None  # The id of one that made attempts, or may have, and is gone.
+    is_queued: bool = False  # Temporal has it, and will see it through as it was submitted.
+    has_just_ended: bool = False  # Another batch has ended it since this one began.
+
+
+class Plan(Struct, frozen=True):
+    action: Literal["start", "resume", "wait", "done"]
+    entry: BatchEntry  # With the options that it runs with.
+    warnings: tuple[str, ...] = ()
+
+
+def plan(entry: BatchEntry, past: Past | None, retry_failed: bool) -> Plan:
+    """Raises `UsageError`."""
+    if not past:
+        return Plan("start", entry)
+    warnings = _directory_warnings(entry, past)
+    kept = _with_kept_options(entry, past)
+    if past.has_just_ended or is_final(past.result, retry_failed):
+        checks = [name for name in entry.given if name in _CHECKS]
+        ended_with = past.options or KeptOptions(Job(entry.job.harness, ""), entry.policy)
+        warnings += _unheeded(entry, checks, ended_with, "had already ended")
+        return Plan("done", kept, tuple(warnings))
+    warnings += overruled_warnings(entry, is_taken_up=True)
+    if past.is_queued and past.options:
+        warnings += _unheeded(entry, entry.given, past.options, "Temporal already has")
+        return Plan("wait", kept, tuple(warnings))
+    if past.lost_run and kept.job.worktree:
+        warnings.append(
+            f"job {entry.id} starts over in a new worktree, since run {past.lost_run} is gone; "
+            "any work that was saved stays on that run's branch"
+        )
+    warnings += _unheeded(entry, entry.given, KeptOptions(kept.job, kept.policy), "were interrupted")
+    return Plan("resume", kept, tuple(warnings))
+
+
+def is_final(result: Result | None, retry_failed: bool) -> bool:
+    """A job that was cancelled, or never launched because of a cooldown, is still to do."""
+    if not result:
+        return False
+    if result.status == "failed":
+        return bool(result.attempts) and not retry_failed
+    return result.status == "succeeded"
+
+
+def overruled_warnings(entry: BatchEntry, is_taken_up: bool) -> list[str]:
+    """For the flags that a job's line overrules. A new job warns only of `--access`, since a flag is a mere default."""
+    return [
+        f'{flag_of(name)} is overruled for the jobs whose line sets "{name}"; editing a line starts its job anew'
+        for name in entry.overruled
+        if is_taken_up or name == "access"
+    ]
+
+
+def _directory_warnings(entry: BatchEntry, past: Past) -> list[str]:
+    if not past.has_moved or not past.options:
+        return []
+    began_in = past.options.job.cwd
+    if "cwd" in entry.given:
+        problem = f"job {entry.id} ran in {began_in}, so it cannot be done in {entry.job.cwd}"
+        raise UsageError(problem, "for another directory, use a copy of the job file")
+    return [f"the jobs that began in {began_in} stay there, and are not done in {entry.job.cwd}"]
+
+
+def _with_kept_options(entry: BatchEntry, past: Past) -> BatchEntry:
+    if past.notify is not None and "notify" not in entry.given:
+        entry = replace(entry, notify=past.notify)
+    if not past.options:
+        return entry
+    anew = {*entry.given, "prompt"} - {"cwd"}
+    if "harness" in anew and entry.job.harness != past.options.job.harness:
+        anew |= _OF_THE_HARNESS
+    has_failed = past.result is not None and past.result.status == "failed"
+    if past.has_run and not has_failed:  # Its attempts so far are counted against its targets.
+        anew -= _OF_THE_TARGETS
+    job = replace(past.options.job, **_fields(entry.job, anew))
+    policy = replace(past.options.policy, **_fields(entry.policy, anew))
+    policy = replace(policy, prices={**policy.prices, **entry.policy.prices})  # Only the config file has them.
+    return replace(entry, job=job, policy=policy)
+
+
+def _fields(options: Job | Policy, names: Collection[str]) -> Settings:
+    return {name: value for name, value in asdict(options).items() if name in names}
+
+
+def _unheeded(entry: BatchEntry, given: Collection[str], in_force: KeptOptions, which: str) -> list[str]:
+    """A warning for each flag whose value is not the one in force. They are compared as JSON, which has no tuples."""
+    names = set(given) - {"cwd"}
+    wanted = _fields(entry.job, names) | _fields(entry.policy, names)
+    actual = _fields(in_force.job, names) | _fields(in_force.policy, names)
+    differing = [name for name in wanted if json.encode(wanted[name]) != json.encode(actual[name])]
+    return [f"{flag_of(name)} does not apply to the jobs that {which}" for name in differing]

@@ -1,0 +1,82 @@
+"""The commands that clear the state directory: `prune` and `cooldowns`."""
+
+from argparse import ArgumentParser, Namespace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import agentsup_harnesses as harnesses
+
+from ...batch.state import forget
+from ...engine import pruning
+from ...store import cooldowns, home
+from ...values import SIZE, TIME
+from .. import flags
+from ..views import terminal
+
+
+def prune_flags(parser: ArgumentParser) -> None:
+    age = flags.typed(TIME)
+    size = flags.typed(SIZE)
+    parser.add_argument("--older-than", type=age, default=pruning.MAX_AGE, metavar="TIME", help="(default: 30d)")
+    parser.add_argument(
+        "--max-size", type=size, default=pruning.MAX_SIZE, metavar="SIZE", help="of the runs that stay (default: 5G)"
+    )
+    parser.add_argument("--batch", type=Path, metavar="JOBS.jsonl", help="instead, drop the state of this file's batch")
+    parser.add_argument("--dry-run", action="store_true", help="only list them")
+
+
+def prune_command(args: Namespace) -> int:
+    """Delete old runs. A running one always stays. Runs do this by themselves too, with the defaults.
+
+    A batch's state goes only with --batch. Its jobs are then new again, and no run is deleted.
+
+    examples:
+      agentsup prune --dry-run
+      agentsup prune --older-than 7d --max-size 500M
+      agentsup prune --batch jobs.jsonl
+    """
+    if args.batch:
+        jobs = terminal.some(forget(home.default(), args.batch, args.dry_run), "job")
+        terminal.out(f"{'Would drop' if args.dry_run else 'Dropped'} the state of {jobs}. The runs stay.")
+        return 0
+    pruned = pruning.prune(home.default(), args.older_than, args.max_size, args.dry_run, terminal.warn)
+    gone = [run.id for run in pruned]
+    for run_id in gone:
+        terminal.out(run_id)
+    terminal.out(f"{'Would delete' if args.dry_run else 'Deleted'} {terminal.some(len(gone), 'run')}.")
+    return 0
+
+
+def cooldowns_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--clear", nargs="?", const="", metavar="HARNESS", help="forget them all, or one harness's")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each")
+
+
+def cooldowns_command(args: Namespace) -> int:
+    """List the limits that runs have met. New runs skip a harness and model until its cooldown ends.
+
+    examples:
+      agentsup cooldowns
+      agentsup cooldowns --clear codex
+    """
+    if args.clear:
+        harnesses.get(args.clear)
+    now = datetime.now(UTC)
+    with cooldowns.edit(home.default(), now) as table:
+        for target in [target for target in table if args.clear in ("", target.harness)]:
+            del table[target]
+    if table.problem:
+        terminal.err(f"agentsup: warning: {table.problem}")
+    if args.json:
+        terminal.out_json(*table.values())
+    elif table:
+        rows = [_row(cooldown, now) for cooldown in table.values()]
+        terminal.print_table(("HARNESS", "MODEL", "CLASS", "UNTIL", "LEFT"), *rows)
+    else:
+        terminal.err("No cooldowns.")
+    return 0
+
+
+def _row(cooldown: cooldowns.Cooldown, now: datetime) -> tuple[str, ...]:
+    left = terminal.span((cooldown.until - now).total_seconds())
+    return cooldown.harness, cooldown.model or "-", cooldown.class_, f"{cooldown.until:%Y-%m-%dT%H:%M:%SZ}", left
