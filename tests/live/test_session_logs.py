@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from agentsup.history.usage import cost_of
+from agentsup.history.usage import price_of
 from agentsup.testing import Crash, HttpError, Say, Shell, Tool, UsageLimit, tokens
 from agentsup_harnesses.events import CallEnded, UsageReported
 from tests.helpers import in_turn, wait_for
@@ -48,7 +48,7 @@ def test_usage_is_what_was_served_through_a_kill_a_resume_and_a_subagent(stage, 
     assert sum(request.aside for request in spent) == 2
     assert {request.model for request in spent} == {tokens.MODELS[harness]}
     assert {request.cache_write_tokens for request in spent} == {0 if harness == "gemini" else tokens.CACHE_WRITE}
-    assert all(cost_of(request, {}) > 0 for request in spent)
+    assert all(price_of(request, {}) > 0 for request in spent)
     assert [call.detail for call in first.reported] + started(first.entries) == ["echo one", BUSY]
     assert ended(second.entries) == ([] if harness == "claude" else [(FAILING, "failed", 2)])
     assert set(first.read_again()) == set(first.entries)
