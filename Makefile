@@ -6,7 +6,7 @@ QUICK := --ignore tests/cli --ignore tests/edges
 NO_WAITS := not backlog and not killed_one and not did_not_reach
 GIT_LFS := .tools/git-lfs/bin/git-lfs
 
-.PHONY: demo install test test-commands test-lowest test-git test-live test-temporal lint record bench
+.PHONY: demo install test test-commands test-lowest test-git test-live test-temporal soak lint record bench
 
 demo: .venv/core
 	$(BIN)/agentsup demo
@@ -36,6 +36,9 @@ test-live: .venv/dev .venv/bench $(CLIS)/node_modules/.installed
 
 test-temporal: .venv/temporal $(TEMPORAL)
 	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" $(BIN)/pytest -q -n 2 tests/temporal
+
+soak: .venv/dev
+	SOAK_KILLS=100 $(BIN)/pytest -q --timeout 1200 tests/edges/test_soak.py
 
 lint: .venv/temporal
 	$(BIN)/ruff check

@@ -12,6 +12,10 @@ class Error(Exception):
         super().__init__(message)
         self.hint = hint
 
+    def with_hint(self) -> str:
+        """On one line, for where there is no room for two."""
+        return f"{self}; {self.hint}" if self.hint else str(self)
+
 
 class UsageError(Error, ValueError):
     """What was asked for makes no sense, and nothing was started."""

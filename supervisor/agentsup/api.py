@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.events import Event
 
-from .engine.admission import admit
+from .engine.admission import admit_new
 from .engine.delivery import Consumer
 from .engine.loop import supervise
 from .options import Job, Policy
@@ -62,7 +62,7 @@ async def call_each(on_event: OnEvent, events: Sequence[Event]) -> None:
 
 
 async def new_run(job: Job, policy: Policy, consume: Consumer | None) -> Result:
-    admitted = await trio.to_thread.run_sync(admit, job, policy)
+    admitted = await trio.to_thread.run_sync(admit_new, job, policy)
     with await trio.to_thread.run_sync(OwnedRun.create, home.default()) as owned:
         result = await supervise(owned, admitted, policy, consume=consume)
     return _typed(result, job.schema)

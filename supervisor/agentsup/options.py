@@ -136,6 +136,9 @@ class Job(_Task, frozen=True, kw_only=True):
     schema: Annotated[Any, _job(SCHEMA, "a JSON Schema that the answer must fit", is_fixed=True)] = None
     changes: Annotated[bool, _job(SWITCH, "do not record what the run changes", is_fixed=True)] = True
     worktree: Annotated[bool, _job(SWITCH, "work in a new git worktree, on a branch of its own", is_fixed=True)] = False
+    base: Annotated[
+        str | None, _job(text("REF"), "the commit at which the worktree starts, if not HEAD", is_fixed=True)
+    ] = None
     setup: Annotated[str | None, _job(text("CMD"), "a shell command that prepares the worktree", is_fixed=True)] = None
     verify: Annotated[
         Sequence[str],

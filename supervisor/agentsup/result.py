@@ -32,6 +32,7 @@ Obstacle = Literal[
     "workspace",
     "setup",
     "session_lost",
+    "commit",
     "check_cannot_start",
     "disk_full",
     "cooling",
@@ -100,12 +101,18 @@ class ChangedFile(Struct, frozen=True):
 
 
 class Changes(Struct, frozen=True):
-    """What a run changed. `base` was HEAD when it began; `branch` and `commit` hold the work of a worktree."""
+    """What a run changed since the commit `base`.
+
+    `branch` and `commit` hold the work of a worktree. `kept` names the agent's files there that git leaves out, which
+    are now in the folder `kept_in`.
+    """
 
     files: tuple[ChangedFile, ...] = ()
     base: str | None = None
     branch: str | None = None
     commit: str | None = None
+    kept: tuple[str, ...] = ()
+    kept_in: str | None = None
 
     def summary(self) -> str:
         if self.commit and not self.files:  # The last snapshot may have failed.

@@ -46,3 +46,26 @@ def test_a_prune_names_the_branch_of_a_failed_job_and_its_retry_is_told_that_the
     prompt = stage.api.requests[-1].messages[-1]
     assert "are not in this one" in prompt and "Go on from there" not in prompt
     assert "this result leaves out its worktree and its usage" in lines(done.stdout)[0]["warnings"][-1]
+
+
+def test_each_start_of_a_batch_fixes_one_base_and_its_jobs_keep_it(stage, repository):
+    def model(request):
+        git(stage, "commit", "-q", "--allow-empty", "-m", "Meanwhile")
+        return HttpError(400) if request.messages[0].startswith("b") and not mended else Say("Done.")
+
+    mended = False
+    stage.model = model
+    write(stage, "a", "b", "c")
+    base = git(stage, "rev-parse", "HEAD").strip()
+    assert batch(stage, "--worktree", "-j1")[1] == {"a": "succeeded", "b": "failed", "c": "succeeded"}
+    mended = True
+    (stage.project / "a.txt").write_text("not committed\n")
+    done, _ = batch(stage, "--worktree", "--retry-failed")
+    assert done.returncode == 0 and {result["changes"]["base"] for result in lines(done.stdout)} == {base}
+
+    write(stage, "a", "b", "c", "d")
+    refused = agentsup(stage, "batch", stage.root / "jobs.jsonl", "--worktree")
+    assert refused.returncode == 2 and "--base HEAD" in refused.stderr
+    head = git(stage, "rev-parse", "HEAD").strip()
+    results = lines(batch(stage, "--worktree", "--base=HEAD")[0].stdout)
+    assert {each["id"]: each["changes"]["base"] for each in results} == {"a": base, "b": base, "c": base, "d": head}

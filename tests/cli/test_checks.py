@@ -130,7 +130,7 @@ def test_gutting_a_protected_test_fails_unless_it_is_restored(stage, repository,
 def test_a_check_that_guts_a_protected_test_does_not_pass(stage, repository):
     stage.model = in_turn(DONE)
     job = stage.job("codex", "Go.", verify=["echo true > tests/run.sh"], protect=["tests"])
-    assert passed(run_sync(job, policy=Policy(verify_rounds=0))) == [True, False]
+    assert passed(run_sync(job, policy=Policy(verify_rounds=0))) == [True, True, False]  # It ran again after its edit.
 
 
 def test_after_a_cancelled_check_only_what_the_agent_left_is_held_against_it(stage, repository):

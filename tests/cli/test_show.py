@@ -102,4 +102,4 @@ def test_prune_says_why_a_run_stays(stage, repository):
     assert "Worktree  " in agentsup(stage, "show", "last").stdout
     shutil.rmtree(stage.project / ".git")
     done = agentsup(stage, "prune", "--older-than=0")
-    assert done.stdout == "Deleted 0 runs.\n" and "its worktree could not be saved" in done.stderr
+    assert done.stdout == "Deleted 0 runs.\n" and "it has the only copy of" in done.stderr

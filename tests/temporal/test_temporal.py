@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from agentsup.testing import HttpError, Say, Shell
-from tests.helpers import HANG, agentsup, finish, in_turn, until_busy, wait_for, with_faults
+from tests.helpers import HANG, agentsup, finish, git, in_turn, until_busy, wait_for, with_faults
 from tests.temporal.cluster import results
 
 
@@ -127,3 +127,15 @@ def test_what_temporal_would_refuse_is_a_usage_error(stage, cluster):
     cluster.worker("one")
     stage.model = in_turn(Say("Done."))
     assert results(cluster.batch({"prompt": "x" * 600_000}))[0]["status"] == "succeeded"  # Temporal warns of this.
+
+
+def test_jobs_start_at_the_base_that_the_batch_fixed_when_it_submitted_them(stage, repository, cluster):
+    stage.model = in_turn(Shell("touch fixed"), Say("Done."))
+    base = git(stage, "rev-parse", "HEAD").strip()
+    batch = cluster.batch({"prompt": "Go.", "worktree": True, "verify": ["sh tests/run.sh"]})
+    wait_for(lambda: "{" in cluster.ask("workflow", "list", "-o", "json").stdout)
+    git(stage, "commit", "-q", "--allow-empty", "-m", "Meanwhile")
+    (stage.project / "a.txt").write_text("not committed\n")
+    cluster.worker("one")
+    (result,) = results(batch)
+    assert result["verified"] and git(stage, "rev-parse", result["changes"]["branch"] + "~").strip() == base

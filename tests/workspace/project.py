@@ -1,7 +1,10 @@
 import os
 import subprocess
+from pathlib import Path
 
-from agentsup.workspace import changes, snapshots, worktrees
+from agentsup.history.files import Files
+from agentsup.history.records import Snapshotted, WorktreePlanned
+from agentsup.workspace import changes, commits, snapshots, strays, worktrees
 
 
 def never():
@@ -55,22 +58,51 @@ class Project:
         return self.first
 
     def now(self):
-        return snapshots.again(self.first, self.run, self.home, never)
+        return snapshots.again(Files([Snapshotted(self.first)]), self.run, self.home, never)
 
     def changes(self):
-        return changes.record(self.first, self.now(), self.run, never)
+        return changes.record(self.now(), self.run, never)
 
     def changed(self):
         return {file.path: file.status for file in self.changes().files}
 
     def protected(self):
-        return changes.protected(self.first, self.now(), self.run, never)
+        return tuple(sorted(changes.protected(self.first, self.now(), self.run, never)))
 
     def plan(self, job=None, cwd=".", run="20260101-000000-0123abcd"):
-        return worktrees.plan(self.root / cwd, self.home, run, job, never)
+        return worktrees.plan(self.root / cwd, self.home, run, job, None, never)
 
     def branches(self):
         return self.git("branch", "--format=%(refname:short)").split()
 
     def has_no_worktree(self):
         return len(self.git("worktree", "list").splitlines()) == 1 and not list(self.home.glob("worktrees/*"))
+
+
+class InWorktree:
+    """The steps that a run takes on its worktree, with no agent."""
+
+    def __init__(self, worktree, setup=lambda path: None, run="1"):
+        self.worktree = worktree
+        self.path = Path(worktree.path)
+        self.home = self.path.parent.parent
+        self.run = self.home / "runs" / run
+        self.warnings = worktrees.create(worktree, never)
+        setup(self.path)
+        first = snapshots.first(Path(worktree.cwd), self.run, self.home, never, worktree=worktree)
+        with strays.of(first, self.run, never) as found:
+            found.note_as_setups()
+        self.files = Files([WorktreePlanned(worktree, None), Snapshotted(first, is_first=True)])
+
+    def snapshot(self, check_cancelled=never):
+        self.files.apply(Snapshotted(snapshots.again(self.files, self.run, self.home, check_cancelled)))
+        return self.files.latest
+
+    def commit(self, check_cancelled=never):
+        latest = self.snapshot(check_cancelled)
+        return commits.commit(self.worktree, self.files.first, latest, self.run, "Do the job", check_cancelled)
+
+    def finish(self):
+        saved = self.commit()
+        worktrees.remove(self.worktree, never)
+        return saved

@@ -21,7 +21,7 @@ def test_commits_count_and_earlier_edits_do_not(project):
     base = project.git("rev-parse", "HEAD")
     first = project.begin()
     assert msgspec.json.decode(msgspec.json.encode(first), type=Snapshot) == first
-    assert not project.now().differs_from(first)
+    assert project.now() == first
     project.commit({"a.txt": "one\nmine\nagent\n"})
     project.write({"image": b"\0\1", "debug.log": "ignored"})
     (project.root / "tests/test_a.py").unlink()

@@ -1,12 +1,11 @@
 """No program that the repository names runs through our calls. Each trap only touches a file in the test's folder."""
 
 import os
-from pathlib import Path
 
 import pytest
 
-from agentsup.workspace import worktrees
-from tests.workspace.project import Project, git, never, write
+from agentsup.workspace import bases, worktrees
+from tests.workspace.project import InWorktree, Project, git, never, write
 
 HOOKS = ("post-checkout", "post-index-change", "reference-transaction", "pre-commit", "post-commit")
 PROGRAMS = (
@@ -46,15 +45,15 @@ def plant(git_dir, trap):
         (git_dir / "hooks" / hook).symlink_to(trap)
 
 
-def use_everything(project, files):
+def use_everything(project, files, agent=lambda: None):
+    """The filters that are there before a run are the user's. So the agent plants its traps after it has begun."""
     project.begin(protect=["."])
+    job = InWorktree(project.plan(), run="2")
+    agent()
     project.write(files)
     assert set(project.changed()) == set(project.protected()) == set(files)
-    assert worktrees.has_uncommitted_work(project.root, project.home, never)
-    worktree = project.plan()
-    worktrees.create(worktree, never)
-    write(Path(worktree.path), files)
-    assert worktrees.finish(worktree, "Do the job", never).commit
+    write(job.path, {name: content for name, content in files.items() if not name.startswith("vendor")})
+    assert job.finish().commit
 
 
 def assert_only_plain_git_springs(trap, cwd):
@@ -65,15 +64,24 @@ def assert_only_plain_git_springs(trap, cwd):
 
 
 def test_nothing_in_the_repository_or_its_submodules_runs(with_submodule, trap):
-    plant(with_submodule.root / ".git", trap)
-    plant(with_submodule.root / ".git/modules/vendor/lib", trap)
-    use_everything(with_submodule, {"a.txt": "two\n", "vendor/lib/lib.py": "new\n"})
+    def agent():
+        plant(with_submodule.root / ".git", trap)
+        plant(with_submodule.root / ".git/modules/vendor/lib", trap)
+
+    use_everything(with_submodule, {"a.txt": "two\n", "vendor/lib/lib.py": "new\n"}, agent)
     assert_only_plain_git_springs(trap, with_submodule.root)
 
 
+def test_of_what_was_there_before_the_run_only_filters_run(project, trap):
+    plant(project.root / ".git", trap)
+    (project.root / ".git/info/attributes").write_text("*.txt diff=trap merge=trap\n")
+    use_everything(project, {"a.txt": "two\n"})
+    assert bases.uncommitted(project.root, project.home, never).changed == ["a.txt"]
+    assert_only_plain_git_springs(trap, project.root)
+
+
 def test_nothing_runs_through_lfs(with_lfs, trap):
-    plant(with_lfs.root / ".git", trap)
-    use_everything(with_lfs, {"big.bin": b"\0new"})
+    use_everything(with_lfs, {"big.bin": b"\0new"}, lambda: plant(with_lfs.root / ".git", trap))
     assert_only_plain_git_springs(trap, with_lfs.root)
 
 
@@ -86,14 +94,11 @@ def test_a_git_in_the_projects_own_folder_on_path_does_not_run(project, trap, mo
 
 
 def test_a_replaced_git_file_is_not_followed(project, trap, tmp_path):
-    worktree = project.plan()
-    worktrees.create(worktree, never)
+    job = InWorktree(project.plan())
     other = Project(tmp_path / "other")
     plant(other.root / ".git", trap)
-    project.begin(worktree.path)
-    write(Path(worktree.path), {".git": f"gitdir: {other.root}/.git\n", "a.txt": "two\n"})
-    assert project.changed() == {"a.txt": "modified"}
-    assert project.git("show", f"{worktrees.finish(worktree, 'Do the job', never).branch}:a.txt") == "two"
+    write(job.path, {".git": f"gitdir: {other.root}/.git\n", "a.txt": "two\n"})
+    assert project.git("show", f"{job.finish().branch}:a.txt") == "two"
     assert_only_plain_git_springs(trap, other.root)
 
 

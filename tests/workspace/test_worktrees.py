@@ -10,44 +10,39 @@ import msgspec
 import pytest
 
 from agentsup.history.records import SavedWork
-from agentsup.workspace import WorkspaceError, worktrees
-from tests.workspace.project import Project, contents, git, never, write
+from agentsup.workspace import WorkspaceError, bases, worktrees
+from tests.workspace.project import InWorktree, Project, contents, git, never, write
 
 
 def opened(project, **options):
-    worktree = project.plan(**options)
-    assert worktrees.create(worktree, never) == []
-    return worktree, Path(worktree.path)
-
-
-def finish(worktree):
-    return worktrees.finish(worktree, "Do the job", never)
+    job = InWorktree(project.plan(**options))
+    assert job.warnings == []
+    return job, job.path
 
 
 def test_the_work_ends_on_a_branch_and_the_checkout_is_untouched(project):
     project.write({"a.txt": "mine\n"})
-    worktree, path = opened(project, job="fix login")
+    job, path = opened(project, job="fix login")
     assert (path / "a.txt").read_text() == "one\n" and git(path, "status", "--porcelain") == ""
     write(path, {"a.txt": "agent\n", "new": "new\n", "debug.log": "", "cache.log/read-only/file": ""})
     (path / "cache.log/read-only").chmod(0o500)
-    worktrees.create(worktree, never)
-    saved = finish(worktree)
-    assert saved == finish(worktree) == SavedWork("agentsup/fix-login-0123abcd", project.git("rev-parse", saved.branch))
+    saved = job.commit()
+    assert saved == job.finish() == SavedWork("agentsup/fix-login-0123abcd", project.git("rev-parse", saved.branch))
     assert project.git("show", "--format=%an: %s", "--name-only", saved.commit) == "agentsup: Do the job\n\na.txt\nnew"
     assert project.git("status", "--porcelain") == "M a.txt" and project.has_no_worktree()
 
 
 def test_no_change_leaves_no_branch(project):
-    worktree, _ = opened(project)
-    assert finish(worktree) == SavedWork()
+    job, _ = opened(project)
+    assert job.finish() == SavedWork()
     assert project.branches() == ["main"] and project.has_no_worktree()
 
 
 def test_the_users_identity_is_used(project):
     project.git("config", "user.name", "Configured")
-    worktree, path = opened(project)
+    job, path = opened(project)
     write(path, {"new": ""})
-    assert project.git("log", "-1", "--format=%an", finish(worktree).commit) == "Configured"
+    assert project.git("log", "-1", "--format=%an", job.finish().commit) == "Configured"
 
 
 def test_any_job_id_gives_a_valid_branch(project):
@@ -67,95 +62,98 @@ def test_what_cannot_have_a_worktree_is_told_why(empty):
 def test_the_jobs_directory_may_be_a_link_to_an_uncommitted_subfolder(project):
     (project.root / "tests/new").mkdir()
     project.root.with_name("link").symlink_to(project.root / "tests/new")
-    worktree, path = opened(project, cwd="../link")
-    assert Path(worktree.cwd) == path / "tests/new" and (path / "tests/new").is_dir()
+    job, path = opened(project, cwd="../link")
+    assert Path(job.worktree.cwd) == path / "tests/new" and (path / "tests/new").is_dir()
 
 
 @pytest.mark.parametrize("file", ["a.txt", "new", "vendor/lib/lib.py"])
 def test_uncommitted_work_is_noticed(with_submodule, file):
+    def uncommitted():
+        found = bases.uncommitted(project.root, project.home, never)
+        return [*found.changed, *found.untracked]
+
     project = with_submodule
     project.write({"debug.log": ""})
-    assert not worktrees.has_uncommitted_work(project.root, project.home, never)
+    assert uncommitted() == []
     project.write({file: "edited\n"})
-    assert worktrees.has_uncommitted_work(project.root, project.home, never)
+    assert uncommitted() == [file.removesuffix("/lib.py")]
     project.git("add", "-A")
-    assert worktrees.has_uncommitted_work(project.root, project.home, never)
+    assert uncommitted() == [file.removesuffix("/lib.py")]
 
 
 @pytest.mark.parametrize("move", [["--detach", "main"], ["-c", "own", "main"], ["--orphan", "own"]])
 def test_no_commit_is_lost_when_the_agent_leaves_the_branch(project, move):
-    worktree, path = opened(project)
+    job, path = opened(project)
     git(path, "commit", "--allow-empty", "-m", "First")
     git(path, "switch", *move)
     git(path, "commit", "--allow-empty", "-m", "Second")
     write(path, {"left": "over\n"})
-    saved = finish(worktree)
+    saved = job.finish()
     assert {"First", "Second"} < set(project.git("log", "--format=%s", saved.branch).splitlines())
     assert project.git("show", f"{saved.branch}:left") == "over"
 
 
 def test_a_worktree_that_git_has_forgotten_is_still_saved(project):
-    worktree, path = opened(project)
+    job, path = opened(project)
     (path / ".git").unlink()
     project.git("worktree", "prune")
     write(path, {"new": ""})
-    assert project.git("diff", "--name-only", "main", finish(worktree).branch) == "new"
+    assert project.git("diff", "--name-only", "main", job.finish().branch) == "new"
 
 
 def test_a_follow_up_gets_the_work_back_at_the_same_path(project):
-    worktree, path = opened(project)
+    job, path = opened(project)
     write(path, {"new": "first\n"})
-    saved = finish(worktree)
-    assert worktrees.plan_follow_up(worktree, never) == worktree
-    worktrees.create(worktree, never)
-    assert (path / "new").read_text() == "first\n" and finish(worktree) == saved
+    saved = job.finish()
+    job = InWorktree(worktrees.plan_follow_up(job.worktree, never), run="2")
+    assert (path / "new").read_text() == "first\n" and job.finish() == saved
     project.git("merge", saved.branch)
     project.git("branch", "-d", saved.branch)
-    worktree = worktrees.plan_follow_up(worktree, never)
-    worktrees.create(worktree, never)
-    assert (path / "new").read_text() == "first\n" and finish(worktree) == SavedWork()
+    job = InWorktree(worktrees.plan_follow_up(job.worktree, never), run="3")
+    assert (path / "new").read_text() == "first\n" and job.finish() == SavedWork()
 
 
 def test_submodules_come_filled_and_work_in_them_is_never_deleted(with_submodule):
     project = with_submodule
-    worktree, path = opened(project)
+    job, path = opened(project)
     assert contents(path) == contents(project.root) and git(path, "status", "--porcelain") == ""
     write(path, {"vendor/lib/lib.py": "new\n"})
-    assert "'vendor/lib' is a repository of its own" in finish(worktree).warning
-    with pytest.raises(WorkspaceError, match="was kept"):
-        worktrees.salvage(worktree, "Save", never)
+    with pytest.raises(WorkspaceError, match="'vendor/lib' is a repository of its own"):
+        job.finish()
     git(path / "vendor/lib", "restore", "lib.py")
-    assert finish(worktree) == SavedWork() and project.has_no_worktree()
+    assert job.finish() == SavedWork() and project.has_no_worktree()
 
 
 def test_a_submodule_that_the_checkout_lacks_gets_a_warning(with_submodule):
     with_submodule.git("submodule", "deinit", "--all")
-    worktree = with_submodule.plan()
-    (warning,) = worktrees.create(worktree, never)
-    assert "'vendor/lib' is empty" in warning and finish(worktree) == SavedWork()
+    job = InWorktree(with_submodule.plan())
+    (warning,) = job.warnings
+    assert "'vendor/lib' is empty" in warning and job.finish() == SavedWork()
 
 
 def test_a_repository_that_the_agent_made_is_never_deleted(project):
-    worktree, path = opened(project)
+    job, path = opened(project)
     Project(path / "app").commit({"main.py": ""})
-    assert "'app'" in finish(worktree).warning and (path / "app/main.py").exists()
+    with pytest.raises(WorkspaceError, match="'app' is a repository of its own"):
+        job.finish()
+    assert (path / "app/main.py").exists()
 
 
 def test_a_sparse_checkout_stays_sparse_and_loses_nothing(project):
     project.commit({"far/one": "1\n"})
     project.git("sparse-checkout", "set", "--cone", "tests")
-    worktree, path = opened(project)
+    job, path = opened(project)
     assert contents(path) == contents(project.root) and git(path, "status", "--porcelain") == ""
     write(path, {"outside/new": ""})
-    assert project.git("diff", "--name-only", "main", finish(worktree).branch) == "outside/new"
+    assert project.git("diff", "--name-only", "main", job.finish().branch) == "outside/new"
 
 
 def test_lfs_files_are_checked_out_and_committed_as_such(with_lfs):
     project = with_lfs
-    worktree, path = opened(project)
+    job, path = opened(project)
     assert contents(path) == contents(project.root)
     write(path, {"big.bin": b"\0new"})
-    saved = finish(worktree)
+    saved = job.finish()
     assert "oid sha256:" in project.git("show", f"{saved.commit}:big.bin")
     project.git("merge", saved.branch)
     assert (project.root / "big.bin").read_bytes() == b"\0new"
@@ -163,17 +161,8 @@ def test_lfs_files_are_checked_out_and_committed_as_such(with_lfs):
 
 def test_an_lfs_file_that_was_never_fetched_stays_a_pointer(with_lfs):
     shutil.rmtree(with_lfs.root / ".git/lfs/objects")
-    worktree, path = opened(with_lfs)
-    assert "oid sha256:" in (path / "big.bin").read_text() and finish(worktree) == SavedWork()
-
-
-def test_salvage_keeps_a_worktree_whose_repository_is_gone(project):
-    worktree, path = opened(project)
-    shutil.rmtree(project.root)
-    with pytest.raises(WorkspaceError, match="is gone"):
-        worktrees.salvage(worktree, "Save", never)
-    shutil.rmtree(path)
-    assert worktrees.salvage(worktree, "Save", never) == SavedWork()
+    job, path = opened(with_lfs)
+    assert "oid sha256:" in (path / "big.bin").read_text() and job.finish() == SavedWork()
 
 
 def interrupted_ever_later(function):
@@ -192,22 +181,24 @@ def test_each_step_can_be_interrupted_and_done_again(project):
     interrupted_ever_later(lambda check: worktrees.create(worktree, check))
     path = Path(worktree.path)
     assert contents(path) == contents(project.root)
+    job = InWorktree(worktree)
     git(path, "switch", "--detach")
     write(path, {"new": ""})
-    saved = interrupted_ever_later(lambda check: worktrees.finish(worktree, "Do the job", check))
+    saved = interrupted_ever_later(job.commit)
+    interrupted_ever_later(lambda check: worktrees.remove(worktree, check))
     assert project.git("log", "--format=%s", "--name-only", f"main..{saved.branch}") == "Do the job\n\nnew"
     assert project.has_no_worktree()
 
 
 JOBS = """
-import sys, msgspec, pathlib, concurrent.futures
+import os, sys, msgspec, concurrent.futures
 from agentsup.history.records import Worktree
-from agentsup.workspace import worktrees
+from tests.workspace.project import InWorktree
 
 def job(worktree):
-    worktrees.create(worktree, lambda: None)
-    pathlib.Path(worktree.path, "a.txt").write_text(worktree.branch)
-    worktrees.finish(worktree, "Do the job", lambda: None)
+    work = InWorktree(worktree, run=f"{worktree.branch[-8:]}-{os.getpid()}")
+    (work.path / "a.txt").write_text(worktree.branch)
+    work.finish()
     print(flush=True)
 
 with concurrent.futures.ThreadPoolExecutor(8) as pool:

@@ -5,6 +5,7 @@ word, and what follows it begins with a whole line.
 """
 
 import re
+from collections.abc import Sequence
 
 _REACH = 1000  # The most that is given up for a clean edge, and never more than half of the text.
 _UP_TO_LAST_WORD = re.compile(r"(?s).*[ \t\n\"',]")
@@ -30,6 +31,11 @@ def joined(start: str, between: int, end: str) -> str:
     last = _after_cut(end)
     left_out = len(start) + between + len(end) - len(first) - len(last)
     return f"{first}\n[{left_out} characters left out]\n{last}"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
 
 
 def _before_cut(text: str) -> str:

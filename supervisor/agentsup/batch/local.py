@@ -22,11 +22,11 @@ from ..history.calls import LOST
 from ..history.usage import Cost
 from ..result import Result
 from ..store.home import StoreError
-from ..store.runs import OwnedRun, RunBusy, by_id
+from ..store.runs import OwnedRun, Run, RunBusy, by_id
 from .jobs import BatchEntry, JobId, admitted
 from .outcomes import JobStatus, Listener, is_fatal, result_of_error, status_after
 from .plan import KeptOptions, is_final, plan
-from .sharing import Directories, Parked
+from .sharing import Bases, Directories, Parked
 from .spending import Account, check_enforceable, usage_of_job, with_estimate
 from .state import VERSION, BatchState, JobRecord, past_of, to_store
 
@@ -61,6 +61,8 @@ class Batch:
         self._directories = Directories()
         self._earlier: dict[str, Result | None] = {}
         self._warnings: list[str] = []
+        self._bases = Bases()
+        self._resumed: list[Run] = []
 
     def prepare(self, entry: BatchEntry) -> BatchEntry:
         """The job with the options that it will run with."""
@@ -77,13 +79,19 @@ class Batch:
         entry = admitted(planned.entry)
         if self._total_cost is not None:
             check_enforceable(entry, self._total_cost)
+        if not record:
+            return self._bases.fixed_for(entry)
+        self._resumed.append(by_id(self._state.home, record.run_id))
         return entry
 
     async def run(self, entries: Sequence[BatchEntry], listener: Listener, stop: trio.Event) -> None:
         """`stop` cancels the running jobs and starts no more. A required job that fails sets it."""
         self._listener = listener
         self._stop = stop
+        self._warnings += self._bases.warnings(some_have_begun=bool(self._resumed))
         await trio.to_thread.run_sync(self._state.create)
+        for run in self._resumed:
+            await trio.to_thread.run_sync(run.keep_fresh)
         # Loading the prices is slow, so without a limit the total has only the costs that are known already.
         prices = None if self._total_cost is None else entries[0].policy.prices
         self._account = await trio.to_thread.run_sync(Account, self._state, entries, prices)
@@ -95,7 +103,7 @@ class Batch:
             if result and is_final(result, self._retry_failed):
                 await trio.to_thread.run_sync(self._catch_up, entry)
                 await self._report(entry, result, earlier=True)
-            else:
+            elif entry.key not in self._bases.refused:
                 pending.append(entry)
         async with trio.open_nursery() as nursery:
             await self._schedule(pending, nursery)
@@ -175,6 +183,8 @@ class Batch:
                 OwnedRun.create(self._state.home, earlier.run_id if earlier and not is_lost else None)
             )
         except RunBusy:
+            return None
+        if past and past.has_run and not run.begun():  # It was pruned just now.
             return None
         options = to_store(KeptOptions(entry.job, entry.policy))
         record = JobRecord(VERSION, entry.id, run.id, options=options, notify=entry.notify)

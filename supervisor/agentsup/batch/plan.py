@@ -19,6 +19,9 @@ from .jobs import BatchEntry
 
 _OF_THE_HARNESS = {"model", "executable", "resume"}
 _OF_THE_TARGETS = {"harness", "model", "executable", "fallback"}
+
+_OF_THE_PLACE = {"cwd", "base"}
+
 _CHECKS = ("verify", "protect", "schema")
 
 
@@ -71,11 +74,12 @@ def plan(entry: BatchEntry, past: Past | None, retry_failed: bool) -> Plan:
 
 
 def is_final(result: Result | None, retry_failed: bool) -> bool:
-    """A job that was cancelled, or never launched because of a cooldown, is still to do."""
+    """A job that was cancelled, or never launched because of a cooldown, or lacks only its commit, is still to do."""
     if not result:
         return False
     if result.status == "failed":
-        return bool(result.attempts) and not retry_failed
+        lacks_its_commit = result.failure is not None and result.failure.obstacle == "commit"
+        return bool(result.attempts) and not retry_failed and not lacks_its_commit
     return result.status == "succeeded"
 
 
@@ -103,7 +107,7 @@ def _with_kept_options(entry: BatchEntry, past: Past) -> BatchEntry:
         entry = replace(entry, notify=past.notify)
     if not past.options:
         return entry
-    anew = {*entry.given, "prompt"} - {"cwd"}
+    anew = {*entry.given, "prompt"} - _OF_THE_PLACE
     if "harness" in anew and entry.job.harness != past.options.job.harness:
         anew |= _OF_THE_HARNESS
     has_failed = past.result is not None and past.result.status == "failed"
@@ -121,7 +125,7 @@ def _fields(options: Job | Policy, names: Collection[str]) -> Settings:
 
 def _unheeded(entry: BatchEntry, given: Collection[str], in_force: KeptOptions, which: str) -> list[str]:
     """A warning for each flag whose value is not the one in force. They are compared as JSON, which has no tuples."""
-    names = set(given) - {"cwd"}
+    names = set(given) - _OF_THE_PLACE
     wanted = _fields(entry.job, names) | _fields(entry.policy, names)
     actual = _fields(in_force.job, names) | _fields(in_force.policy, names)
     differing = [name for name in wanted if json.encode(wanted[name]) != json.encode(actual[name])]

@@ -14,10 +14,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.verdict.failures import FailureClass
 
+from ..engine.admission import with_base
 from ..job import Target, targets
 from ..result import Failure, Result
 from ..store.home import try_lock
@@ -119,3 +121,38 @@ def reserve_descriptors(jobs: int) -> None:
         raise UsageError(f"{jobs} jobs at once need {needed} file descriptors, and the limit is {hard}", hint)
     if 0 <= soft < needed:
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+
+
+class Bases:
+    """One start of a batch gives all the jobs that it begins the same base, even if the user commits meanwhile.
+
+    A checkout with uncommitted work refuses the batch, but holds up none of the jobs that have begun.
+    """
+
+    def __init__(self) -> None:
+        self.refused: dict[str, UsageError] = {}  # By the job's key.
+        self._chosen: dict[object, str | UsageError | None] = {}
+        self._commits: dict[object, str | None] = {}
+        self._lock = threading.Lock()
+
+    def fixed_for(self, entry: BatchEntry) -> BatchEntry:
+        """It blocks."""
+        job = entry.job
+        question = (job.worktree, job.cwd, job.base, job.resume, tuple(job.verify))
+        with self._lock:
+            if question not in self._chosen:
+                try:
+                    self._chosen[question] = self._commits.setdefault(question[:4], with_base(job).base)
+                except UsageError as error:
+                    self._chosen[question] = error
+        base = self._chosen[question]
+        if isinstance(base, UsageError):
+            self.refused[entry.key] = base
+            return entry
+        return replace(entry, job=replace(job, base=base))
+
+    def warnings(self, some_have_begun: bool) -> list[str]:
+        """Raises `UsageError` if there is nothing else to do."""
+        if self.refused and not some_have_begun:
+            raise next(iter(self.refused.values()))
+        return [f"the new jobs stay pending, since {error.with_hint()}" for error in self.refused.values()]

@@ -11,6 +11,8 @@ from typing import TypeVar
 
 from agentsup_harnesses.errors import Error
 
+from ..history.files import Files
+from ..history.records import Snapshotted
 from ..workspace import changes, snapshots
 from . import Figure, judged
 
@@ -71,8 +73,8 @@ def _round(root: Path, home: Path, number: int) -> dict[str, float]:
     for path in (_source(root, 0), _source(root, 1), _source(root, 2), root / f"new_{number}.py"):
         path.write_text(f"round = {number}\n")
     timed("git status", lambda: _git(root, "status"))
-    after = timed("later snapshot", lambda: snapshots.again(before, run, home, lambda: None))
-    found = timed("list and patch", lambda: changes.record(before, after, run, lambda: None))
+    after = timed("later snapshot", lambda: snapshots.again(Files([Snapshotted(before)]), run, home, lambda: None))
+    found = timed("list and patch", lambda: changes.record(after, run, lambda: None))
     if len(found.files) != 4:
         raise Error(f"the snapshots show {found.summary()}, where 4 files changed")
     return times

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from agentsup_harnesses.events import Usage
+from agentsup_harnesses.parsing.cuts import some_of
 from agentsup_harnesses.protocol import Verdict
 from agentsup_harnesses.verdict.evidence import Exit
 from agentsup_harnesses.verdict.failures import FailureClass
@@ -115,6 +116,9 @@ def _warnings(history: History) -> tuple[str, ...]:
     for each in history.turns:
         if each.attempt.failure and each is not history.attempts[-1]:
             warnings.append(f"The turn of attempt {each.attempt.number} failed: {each.attempt.failure.message}")
+    last = history.attempts[-1] if history.attempts else None
+    if last and last.verification and last.verification.left_out and last.failed_checks:
+        warnings.append(f"The checks ran without what git leaves out: {some_of(last.verification.left_out)}.")
     if history.has_inherited:
         left_out = "its worktree and its usage" if history.files.worktree else "its changes and its usage"
         warnings.append(f"An earlier run began this job, and this result leaves out {left_out}.")

@@ -224,7 +224,8 @@ def _after_a_reset(situation: Situation, target: Target, wait: float) -> Launch:
 
 def _dead_end(situation: Situation, last: AttemptRecord) -> Finish | None:
     """Where a check has failed, and no agent, this one or another, could help."""
-    if not situation.has_changed_files and any(check.exit_code in CANNOT_START for check in last.failed_checks):
+    has_written = situation.has_changed_files or (last.verification and last.verification.left_out)
+    if not has_written and any(check.exit_code in CANNOT_START for check in last.failed_checks):
         cause = own_failure("check_cannot_start", last.attempt.harness)
         return Finish("the check's command is missing or cannot be run, and no file was changed", cause)
     if situation.access == "read" and any(check.kind != "schema" for check in last.failed_checks):

@@ -3,7 +3,7 @@
 from agentsup_harnesses.verdict.failures import FailureClass, Finding
 
 from ..events import Launch
-from ..history.records import Check, Conditions, Finish, Listen, RollBack, Step, Wait
+from ..history.records import Check, Commit, Conditions, Finish, Listen, RollBack, Step, Wait
 from ..history.run import History
 from ..options import Policy
 from ..result import Failure, Rung
@@ -26,6 +26,8 @@ def _next_for_the_task(history: History, policy: Policy, conditions: Conditions)
     """In a two-way session, the task is the present turn."""
     if history.succeeded and not isinstance(history.previous_step, Listen):
         return Finish()
+    if history.awaits_commit:
+        return Commit()
     if history.rollback_failed:
         return Finish("the rollback failed", latest_failure(history))
     situation = situation_of(history, policy, conditions)

@@ -199,6 +199,11 @@ OBSTACLES: dict[Obstacle, AboutObstacle] = {
         "launch/setup",
         hint="mend what the setup needs, then `agentsup resume {run}`; or run again with another --setup",
     ),
+    "commit": AboutObstacle(
+        "work/not-committed",
+        message="The work could not be put on its branch.",
+        hint="put that right; `agentsup resume {run}` then commits it, without the agent",
+    ),
     "session_lost": AboutObstacle(
         "launch/session-lost", message="The session could not be kept as its client had set it up."
     ),

@@ -17,7 +17,8 @@ from ..events import Launch
 from ..history.usage import is_priced, prices_of
 from ..job import Target, args_for, command_for, targets
 from ..options import MAX_PROMPT, OPTIONS, Job, Policy, check_bounds
-from ..store import home
+from ..store import home, sessions
+from ..workspace import WorkspaceError, storable
 from .machine import environment, other_directory, request
 from .work import schemas
 
@@ -35,6 +36,23 @@ def admit(job: Job, policy: Policy) -> Job:
         harnesses.get(target.harness).invoke(asked)
         check_cap(job, policy, target)
     return job
+
+
+def admit_new(job: Job, policy: Policy) -> Job:
+    """For a job that has not begun."""
+    return with_base(admit(job, policy))
+
+
+def with_base(job: Job) -> Job:
+    """With the very commit at which its worktree is to start, so that it keeps that whatever becomes of HEAD."""
+    if not job.worktree or (job.resume and sessions.find(home.default(), job.harness, job.resume)):
+        return job
+    from ..workspace import bases
+
+    try:
+        return replace(job, base=bases.choose(Path(str(job.cwd)), home.default(), job.base, job.verify, lambda: None))
+    except WorkspaceError as error:
+        raise UsageError(storable(str(error)), error.hint) from None
 
 
 def checked(job: Job) -> Job:
@@ -93,6 +111,8 @@ def _check_choices(job: Job) -> None:
         raise UsageError("--allow adds commands to --access edit", "add --access edit")
     if job.setup and not job.worktree and not job.resume:
         raise UsageError("--setup prepares a worktree", "add --worktree")
+    if job.base and not job.worktree:
+        raise UsageError("--base says where a worktree starts", "add --worktree")
     if job.protect and not job.changes:
         raise UsageError("--protect needs to see what the run changes", "leave out --no-changes")
 

@@ -95,7 +95,7 @@ class Context(Struct, frozen=True, kw_only=True):
     def job(self) -> Job:
         """In the directory where it really works."""
         worktree = self.history.files.worktree
-        return replace(self.given, cwd=worktree.cwd) if worktree else self.given
+        return replace(self.given, cwd=worktree.cwd, worktree=True) if worktree else self.given
 
     @property
     def time_left(self) -> float:

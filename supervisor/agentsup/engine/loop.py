@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ..decide import conclusions
 from ..decide.next_step import next_step, situation_of
 from ..events import Launch, Ledger, RunEnded, RunStarted, Waiting
-from ..history.records import Check, Conditions, Decided, Finish, Listen, RollBack, Step, Wait
+from ..history.records import Check, Commit, Conditions, Decided, Finish, Listen, RollBack, Step, Wait
 from ..history.run import History
 from ..history.usage import prices_of
 from ..job import Target
@@ -36,10 +36,13 @@ from .machine import locate
 from .work import files
 from .work.checks import check
 from .work.files import roll_back
+from .work.worktree import commit
 
 
 async def _loop(context: Context) -> Finish:
-    is_prepared = False
+    is_prepared = context.history.files.worktree is not None
+    if is_prepared:  # First, since what comes next depends on what is left of it.
+        await files.prepare(context)
     while True:
         await files.snapshot(context)
         step = await decide(context)
@@ -55,6 +58,8 @@ async def _loop(context: Context) -> Finish:
                 await roll_back(context)
             case Check():
                 await check(context)
+            case Commit():
+                await commit(context)
             case Listen():
                 await _listen(context)
             case Finish():

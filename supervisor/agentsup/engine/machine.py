@@ -18,9 +18,19 @@ from ..events import Launch
 from ..job import Target, args_for, command_for
 from ..options import Job, Policy
 
+# With one of these, as a git hook has them, git in a worktree would work on the user's own checkout and branch.
+_OF_A_REPOSITORY = (
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|OBJECT_DIRECTORY|IMPLICIT_WORK_TREE|QUARANTINE_PATH)"
+)
+
 
 def environment(job: Job) -> Mapping[str, str]:
-    return os.environ if job.env is None else job.env
+    env = os.environ if job.env is None else job.env
+    return (
+        {name: value for name, value in env.items() if not re.fullmatch(_OF_A_REPOSITORY, name)}
+        if job.worktree
+        else env
+    )
 
 
 def locate(job: Job, target: Target) -> list[str] | None:

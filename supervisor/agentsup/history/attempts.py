@@ -157,6 +157,8 @@ class Verification(Struct, frozen=True):
 
     checks: tuple[CheckResult, ...]
     data: Any = None
+    tree: str | None = None
+    left_out: tuple[str, ...] = ()
 
 
 class AttemptRecord(Struct, frozen=True):
@@ -175,7 +177,7 @@ class AttemptRecord(Struct, frozen=True):
     has_weak_verdict: bool = False  # Its class rests on weak wording.
     is_being_updated: bool = False
     verification: Verification | None = None
-    undone: bool = False  # A rollback has begun since.
+    undone: bool = False  # A rollback has begun since, or its work was lost with its worktree.
 
     @property
     def failed_checks(self) -> list[CheckResult]:

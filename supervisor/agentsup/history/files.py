@@ -1,10 +1,14 @@
 """What a run knows of the files that it works on."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
+from ..events import AttemptStarted, CheckStarted, RollingBack
 from ..result import Changes
 from .records import (
-    AboutWorkspace,
+    Committed,
+    Record,
     SavedWork,
     Snapshot,
     Snapshotted,
@@ -16,47 +20,66 @@ from .records import (
 
 
 class Files:
-    def __init__(self) -> None:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
         self.worktree: Worktree | None = None
         self.setup: str | None = None
         self.is_set_up = False
-        self.saved: SavedWork | None = None
+        self.restores: str | None = None
+        self.saved: SavedWork | None = None  # Once the branch has the work.
+        self.is_cleared_away = False
         self.first: Snapshot | None = None
         self.latest: Snapshot | None = None
-        self.is_current = False  # Nothing has run since `latest`, or since the attempt to take one that failed.
-        self.failed = False  # The latest snapshot could not be taken.
-        self.before_checks: Snapshot | None = None  # Of a round of checks that has begun, and not come to its end.
-        self.made_by_checks: set[str] = set()
+        self.is_current = False  # Nothing has run since `latest`, or since a snapshot last failed.
+        self.problem: str | None = None  # Why that one failed.
+        self.is_checks_doing = False  # Only a check has run since `latest`.
+        self.lacks_work = False  # An agent or a rollback has run since `latest`.
         self._changes: Changes | None = None
+        for record in records:
+            self.apply(record)
 
     @property
     def changes(self) -> Changes | None:
-        if not self.saved or not self.worktree:
+        saved = self.saved
+        if not saved or not self.worktree:
             return self._changes
         changes = self._changes or Changes(base=self.worktree.base)
-        return replace(changes, branch=self.saved.branch, commit=self.saved.commit)
+        return replace(changes, branch=saved.branch, commit=saved.commit, kept=saved.kept, kept_in=saved.kept_in)
 
     @property
     def now(self) -> Snapshot | None:
         """The latest snapshot, if it shows the files as they are."""
-        return self.latest if self.is_current and not self.failed else None
+        return self.latest if self.is_current and not self.problem else None
 
-    def begin_check(self) -> None:
-        self.before_checks = self.before_checks or self.now
-        self.is_current = False
-
-    def apply(self, note: AboutWorkspace) -> None:
-        match note:
+    def apply(self, record: Record) -> None:
+        match record:
+            case AttemptStarted() | RollingBack():
+                self.is_current = False
+                self.is_checks_doing = False
+                self.lacks_work = True
+            case CheckStarted(kind="command"):
+                self.is_current = False
+                self.is_checks_doing = not self.lacks_work
             case WorktreePlanned():
-                self.worktree = note.worktree
-                self.setup = note.setup
+                self.worktree = record.worktree
+                self.setup = record.setup
+                self.is_set_up = False
+                self.restores = record.restores
+                self.first = None
+                self.lacks_work = False
             case WorktreeSetUp():
                 self.is_set_up = True
-            case WorktreeSaved():
-                self.saved = note.saved
+            case Committed() | WorktreeSaved():
+                self.saved = record.saved
+                self.is_cleared_away = isinstance(record, WorktreeSaved)
             case Snapshotted():
-                self.is_current = True
-                self.failed = note.snapshot is None
-                self.first = self.first or note.snapshot
-                self.latest = note.snapshot or self.latest
-                self._changes = note.changes  # After a failure, an old list would pass for the truth.
+                self._take(record)
+
+    def _take(self, note: Snapshotted) -> None:
+        self.is_current = True
+        self.problem = None if note.snapshot else note.problem or "the snapshot failed"
+        self._changes = note.changes  # After a failure, an old list would pass for the truth.
+        if note.snapshot:
+            self.first = note.snapshot if note.is_first else self.first or note.snapshot
+            self.latest = note.snapshot
+            self.is_checks_doing = False
+            self.lacks_work = False

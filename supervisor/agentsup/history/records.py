@@ -66,6 +66,10 @@ class Check(Struct, frozen=True, tag="check", tag_field="do"):
     """Verify the work of a turn that has finished."""
 
 
+class Commit(Struct, frozen=True, tag="commit", tag_field="do"):
+    """Put the work of a worktree on its branch, and clear the worktree away."""
+
+
 class Listen(Struct, frozen=True, tag="listen", tag_field="do"):
     """End a turn of a two-way session, and wait for the next. `reason` is why one that failed goes no further."""
 
@@ -79,7 +83,7 @@ class Finish(Struct, frozen=True, tag="finish", tag_field="do"):
     failure: Failure | None = None
 
 
-Step = Launch | Wait | RollBack | Check | Listen | Finish
+Step = Launch | Wait | RollBack | Check | Commit | Listen | Finish
 
 
 class Decided(Struct, frozen=True, tag="decided"):
@@ -114,28 +118,29 @@ class WeakVerdict(Struct, frozen=True, tag="doubted"):
 
 
 class Checked(Struct, frozen=True, tag="checked"):
-    """Every check has run on the latest turn. `made` has the protected paths that the checks themselves added."""
+    """Every check has run on the latest turn."""
 
     data: Any = None
-    made: tuple[str, ...] = ()
+    tree: str | None = None  # The work that they judged, if there is a snapshot of it.
+    left_out: tuple[str, ...] = ()  # The agent's files that were set aside, since the branch would not have them.
 
 
 class Snapshot(Struct, frozen=True):
-    """The files of a working tree at one moment, as a git tree whose new objects are in the run's folder."""
+    """A working tree at one moment, as git trees whose new objects are in the run's folder."""
 
-    tree: str
+    tree: str  # All that git sees there, whoever made it.
     root: str
     directory: str  # The job's, relative to `root`.
-    base: str | None  # HEAD at the run's first snapshot.
+    base: str | None  # The commit at which the run began.
     protect: tuple[str, ...] = ()
     resolved: tuple[str, ...] = ()  # Each of `protect`, through the symbolic links that were there at first.
+    origin: str = ""  # The tree that the work is told against.
+    work: str = ""  # `origin`, plus what the agent has done. It is what is checked, shown and committed.
+    nested: tuple[str, ...] = ()  # The submodules and other repositories whose files the trees hold as ordinary ones.
 
     @property
     def pathspecs(self) -> tuple[str, ...]:
         return (*self.protect, *self.resolved)
-
-    def differs_from(self, other: "Snapshot") -> bool:
-        return self.tree != other.tree
 
 
 class Worktree(Struct, frozen=True):
@@ -148,22 +153,38 @@ class Worktree(Struct, frozen=True):
     checkout: str  # The user's own working tree.
     common_dir: str  # The git directory that all worktrees of the repository share.
 
+    follows: str | None = None  # For a follow-up: the commit that an earlier run left on the branch.
+
+    @property
+    def start(self) -> str:
+        return self.follows or self.base
+
 
 class SavedWork(Struct, frozen=True):
-    """Where a worktree's work is. With no change there is no branch. A `warning` says why the worktree was kept."""
+    """Where a worktree's work is. With no change there is no branch."""
 
     branch: str | None = None
     commit: str | None = None
-    warning: str | None = None
+    kept: tuple[str, ...] = ()  # The agent's files that git leaves out.
+    kept_in: str | None = None
 
 
 class WorktreePlanned(Struct, frozen=True, tag="worktree_planned"):
+    """It comes again if the worktree was lost. `restores` is then the tree of the work that a snapshot has."""
+
     worktree: Worktree
     setup: str | None
+    restores: str | None = None
 
 
 class WorktreeSetUp(Struct, frozen=True, tag="worktree_set_up"):
     pass
+
+
+class Committed(Struct, frozen=True, tag="committed"):
+    """The branch has the work. Only the clearing away of the worktree is left."""
+
+    saved: SavedWork
 
 
 class WorktreeSaved(Struct, frozen=True, tag="worktree_saved"):
@@ -171,13 +192,15 @@ class WorktreeSaved(Struct, frozen=True, tag="worktree_saved"):
 
 
 class Snapshotted(Struct, frozen=True, tag="snapshotted"):
-    """With no snapshot, it could not be taken. `changes` are since the run's first."""
+    """With no snapshot, `problem` says why. One that `is_first` is a new start for those that follow."""
 
     snapshot: Snapshot | None = None
     changes: Changes | None = None
+    problem: str | None = None
+    is_first: bool = False
 
 
-AboutWorkspace = WorktreePlanned | WorktreeSetUp | WorktreeSaved | Snapshotted
+AboutWorkspace = WorktreePlanned | WorktreeSetUp | Committed | WorktreeSaved | Snapshotted
 Note = Decided | Warned | Logged | LogEnded | OutputEnded | WeakVerdict | Checked | AboutWorkspace
 Public = (
     RunStarted

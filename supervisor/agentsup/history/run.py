@@ -16,7 +16,6 @@ from ..events import (
     AttemptEnded,
     AttemptStarted,
     CheckEnded,
-    CheckStarted,
     Ledger,
     RolledBack,
     RollingBack,
@@ -52,6 +51,7 @@ class History:
         self.attempts_before_resume = 0
         self.is_just_started = False  # Nothing has been launched since the run began or was resumed.
         self.has_inherited = False  # The job was begun by another run.
+        self.has_lost_work = False  # Its worktree went before a snapshot had all that the agent did there.
         self.running: RunningAttempt | None = None
         self.previous_step: Step | None = None  # Since the latest attempt, check or start.
         self.rollback_failed = False
@@ -64,7 +64,7 @@ class History:
         self._prices = prices
         self._ledger = Ledger()  # Without the calls, and without the current attempt.
         self._calls = CallLog()
-        self._round: list[CheckResult] = []
+        self._round: dict[tuple[str, str], CheckResult] = {}  # The latest result of each check.
         self._awaits_snapshot = False
         self._inherited_usage: Usage | None = None
         self._session_totals: dict[str | None, Usage] = {}  # As each session's stream last gave them.
@@ -86,13 +86,33 @@ class History:
 
     @property
     def awaits_checks(self) -> bool:
-        last = self.attempts[-1] if self.attempts and not self.running else None
-        return bool(last and last.attempt.succeeded and not last.verification and has_checks(self.start.job))
+        """A check that has passed is good only for the tree that it judged."""
+        last = self._finished_turn()
+        if not last or not has_checks(self.start.job):
+            return False
+        if not last.verification:
+            return True
+        work = self.files.latest.work if self.files.latest else None
+        return not last.failed_checks and last.verification.tree not in (None, work)
+
+    @property
+    def is_accepted(self) -> bool:
+        """The agent has finished, and the work has passed whatever checks there are."""
+        last = self._finished_turn()
+        return bool(last and not last.failed_checks and not self.awaits_checks)
+
+    @property
+    def awaits_commit(self) -> bool:
+        is_a_step = self.start.version >= 3  # Before that, it came after the run had finished.
+        return self.is_accepted and bool(self.files.worktree) and not self.files.is_cleared_away and is_a_step
 
     @property
     def succeeded(self) -> bool:
-        last = self.attempts[-1] if self.attempts else None
-        return bool(last and last.attempt.succeeded and not self.awaits_checks and not last.failed_checks)
+        return self.is_accepted and not self.awaits_commit
+
+    def _finished_turn(self) -> AttemptRecord | None:
+        last = self.attempts[-1] if self.attempts and not self.running else None
+        return last if last and last.attempt.succeeded and not last.undone else None
 
     def usages(self) -> list[Usage]:
         """Of each attempt that reached the model, or may have."""
@@ -127,7 +147,7 @@ class History:
                 self._begin(record)
             case records.Decided():
                 self.previous_step = record.step
-                self._round = []
+                self._round = {}
                 if isinstance(record.step, Listen):
                     self._end_turn()
             case AttemptStarted():
@@ -144,30 +164,22 @@ class History:
                 self._end_attempt(self.running, record)
             case RollingBack() | RolledBack():
                 self._roll_back(is_done=isinstance(record, RolledBack))
-            case CheckStarted(kind="command"):
-                self.files.begin_check()
             case CheckEnded():
                 self.checks.append(record.check)
-                self._round.append(record.check)
+                self._round[record.check.kind, record.check.command] = record.check
             case records.Checked():
-                self.attempts[-1] = replace(
-                    self.attempts[-1], verification=Verification(tuple(self._round), record.data)
-                )
-                self.files.made_by_checks.update(record.made)
-                self.files.before_checks = None
+                verification = Verification(tuple(self._round.values()), record.data, record.tree, record.left_out)
+                self.attempts[-1] = replace(self.attempts[-1], verification=verification)
                 self.previous_step = None
             case records.Snapshotted():
                 self._compare(record)
-                self.files.apply(record)
-            case records.WorktreePlanned() if self.start.inherited or self.attempts:  # The earlier work is not in it.
-                self._ledger = replace(self._ledger, unreliable=True)
-                self.files.apply(record)
-            case records.WorktreePlanned() | records.WorktreeSetUp() | records.WorktreeSaved():
-                self.files.apply(record)
+            case records.WorktreePlanned() if self.start.inherited or self.attempts:
+                self._begin_in_a_new_worktree()
             case records.Warned():
                 self.warnings.append(record.text)
             case RunEnded():
                 self.result = record.result
+        self.files.apply(record)
         return [record] if isinstance(record, Event) else []
 
     def _begin(self, start: RunStarted) -> None:
@@ -194,13 +206,14 @@ class History:
         was_limited = last and last.attempt.failure and last.attempt.failure.class_ is FailureClass.USAGE_LIMIT
         if had_failed or was_limited or _how_it_launches(start.job) != _how_it_launches(self.start.job):
             self.first_counted_attempt = len(self.attempts) + bool(self.running)
-        if self.files.before_checks:  # The user may have mended the work since its check was interrupted.
-            self.files.is_current = False
-        if not last or last.undone:  # Once its work is rolled back, a check could pass with nothing done.
+        if self.files.saved:
             return
-        if last.verification and (last.failed_checks or start.job.verify != self.start.job.verify):
-            self.attempts[-1] = replace(last, verification=None)  # The user may have mended it since.
-            self.files.is_current = False
+        self.files.is_current = False  # The user may have changed the files since.
+        if not last or last.undone or not last.verification:  # Once its work is undone, a check could pass with none.
+            return
+        judged_no_known_tree = self.files.worktree and not last.verification.tree
+        if last.failed_checks or judged_no_known_tree or tuple(start.job.verify) != tuple(self.start.job.verify):
+            self.attempts[-1] = replace(last, verification=None)
 
     def _begin_attempt(self, started: AttemptStarted, argv: Sequence[str]) -> None:
         harness = harnesses.get(started.harness)
@@ -218,8 +231,6 @@ class History:
         self.running = RunningAttempt(started, argv, protocol, self._calls, meter, Repeats(policy.max_repeats))
         if self.start.two_way:  # A prompt can start a new session.
             self.running.forks = True
-        self.files.is_current = False
-        self.files.before_checks = None
         self.previous_step = None
         self.is_just_started = False
 
@@ -278,19 +289,27 @@ class History:
         self._awaits_snapshot = False
         if not follows_an_attempt or not before or not note.snapshot:
             return
-        changed = note.snapshot.differs_from(before)
+        changed = note.snapshot.tree != before.tree
         self.attempts[-1] = replace(self.attempts[-1], changed=changed)
         if changed:
             self._ledger = replace(self._ledger, effects=True)
 
     def _roll_back(self, is_done: bool) -> None:
         self.rollback_failed = not is_done
-        self.files.is_current = False
         self.attempts = [replace(each, undone=True) for each in self.attempts]
         self._ledger = replace(self._ledger, unreliable=True)
         if is_done:
             self._ledger = Ledger(rolled_back=True)
             self._calls = CallLog()
+
+    def _begin_in_a_new_worktree(self) -> None:
+        """It has the work of the latest snapshot, if there is one. What came after that must be done again."""
+        self._ledger = replace(self._ledger, unreliable=True)
+        self._awaits_snapshot = False
+        if self.attempts and self.files.lacks_work:
+            self.has_lost_work = True
+            if self.attempts[-1].attempt.succeeded:
+                self.attempts[-1] = replace(self.attempts[-1], undone=True)
 
     def _lose_output(self, running: RunningAttempt) -> None:
         """Anything may have happened in the part that is gone."""

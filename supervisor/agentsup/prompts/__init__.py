@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from agentsup_harnesses.parsing.cuts import some_of
 from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..decide.situation import failure_of, spoilt_its_session
@@ -34,6 +35,11 @@ _ADVICE = {
 _OTHER_WORKTREE = (
     "The task was begun in another worktree, and the changes to files that were made there are not in this one."
     " Make them again if they are missing, but do not repeat what took effect outside that worktree."
+)
+
+_LEFT_OUT = (
+    "The checks ran on what will be committed, so without the files below. Git ignores them, or they lie in a"
+    " submodule, or the setup makes them anew. If the work needs one, move it, or change .gitignore to let it in:"
 )
 
 
@@ -75,6 +81,9 @@ def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote:
     failed = _failed_checks(history)
     room = (handoff.SHORT_BUDGET if launch.short else handoff.BUDGET) // 2
     parts += [_tell_check(check, min(room // len(failed), _CHECK_OUTPUT), quote) for check in failed]
+    checked = _last_checked(history)
+    if checked and checked.verification and checked.verification.left_out and failed:
+        parts.append(f"{_LEFT_OUT} {quote(some_of(checked.verification.left_out, 50), 2000)}")
     return "\n\n".join(parts) + "\n"
 
 
@@ -86,7 +95,8 @@ def with_schema(prompt: str, schema: object) -> str:
 
 def _began_in_another_worktree(history: History) -> bool:
     """A run that takes a job over gets a worktree of its own, unless it is a follow-up."""
-    return history.has_inherited and bool(history.files.worktree) and not history.start.job.resume
+    was_taken_over = history.has_inherited and bool(history.files.worktree) and not history.start.job.resume
+    return was_taken_over or history.has_lost_work
 
 
 def _last_that_ran(history: History) -> AttemptRecord | None:
@@ -121,9 +131,13 @@ def _budget(history: History, launch: Launch) -> int:
     return handoff.RECENT_BUDGET if launch.keeps_history else handoff.BUDGET
 
 
+def _last_checked(history: History) -> AttemptRecord | None:
+    return next((each for each in reversed(history.attempts) if each.verification and not each.undone), None)
+
+
 def _failed_checks(history: History) -> Sequence[CheckResult]:
-    checked = [each for each in history.attempts if each.verification and not each.undone]
-    return checked[-1].failed_checks if checked else ()
+    checked = _last_checked(history)
+    return checked.failed_checks if checked else ()
 
 
 def _tell_check(check: CheckResult, width: int, quote: Quoter) -> str:

@@ -16,7 +16,7 @@ from agentsup_harnesses.parsing.lines import parse
 from ..decide import conclusions
 from ..decide.next_step import next_step
 from ..events import AttemptEnded, AttemptStarted, Launch, RunEnded, RunStarted
-from ..history.records import Check, Conditions, Decided, Finish, Listen, Record, RollBack, Step, Wait
+from ..history.records import Check, Commit, Conditions, Decided, Finish, Listen, Record, RollBack, Step, Wait
 from ..history.run import History
 from ..job import Target
 from ..options import Job, Policy
@@ -55,7 +55,7 @@ class Replayed(Struct):
         last = self.steps[-1] if self.steps else None
         if isinstance(last, Wait | RollBack):
             return last.then
-        return None if last == Finish() or isinstance(last, Check | Listen) else last
+        return None if last == Finish() or isinstance(last, Check | Commit | Listen) else last
 
     @property
     def mismatch(self) -> str | None:

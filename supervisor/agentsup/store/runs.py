@@ -3,7 +3,8 @@
 import fcntl
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
@@ -88,6 +89,22 @@ class Run:
         """No signal, since the owner may be a batch or someone's server, with other work to do."""
         with writing(self.path), (self.path / _LOCK).open("ab") as file:
             file.write(b"stop\n")
+
+    def age(self) -> float:
+        """The seconds since it was last written to, or kept fresh."""
+        path = self.path / journal.FILE
+        return time.time() - (path if path.exists() else self.path).stat().st_mtime
+
+    def keep_fresh(self) -> None:
+        """Keeps it from being pruned before a batch gets round to it."""
+        with suppress(OSError):
+            os.utime(self.path / journal.FILE)
+
+    @contextmanager
+    def held(self) -> Iterator[bool]:
+        """Keeps an owner out, without becoming one. False if it has one."""
+        with (self.path / _LOCK).open("ab") as file:
+            yield try_lock(file.fileno())
 
     def marker(self) -> str:
         """Every process that the run starts has this variable."""

@@ -1,5 +1,7 @@
 """Which worktree a session worked in. A CLI binds a session to its directory, so a follow-up needs that path again."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -37,3 +39,12 @@ def find(home: Path, harness: str, session: str) -> SessionWorktree | None:
 
 def _path(home: Path, harness: str, session: str) -> Path:
     return home / "sessions" / f"{sha256(f'{harness} {session}'.encode()).hexdigest()[:32]}.json"
+
+
+def forget_all_but(home: Path, worktrees: Collection[str], older_than: float) -> None:
+    """Drops the notes that lead to the worktree of no stored run. A newer one may be of a run that has just begun."""
+    for path in home.glob("sessions/*.json"):
+        with suppress(OSError, ValueError, StoreError):
+            note = read_versioned(path, SessionWorktree, VERSION)
+            if note and note.worktree.path not in worktrees and path.stat().st_mtime < older_than:
+                path.unlink()

@@ -4,7 +4,8 @@ A run that was begun by one version and resumed by another has records of both. 
 records that follow it.
 
 Before version 3, a target was its place among the job's own and the fallbacks, the conditions of a decision were called
-`outside`, and only the id of its rule told that a failure was agentsup's own.
+`outside`, and only the id of its rule told that a failure was agentsup's own. A snapshot had one tree, which stood for
+the work too.
 """
 
 from agentsup_harnesses.parsing.lines import Json
@@ -31,6 +32,8 @@ class Upgrade:
                 self._step(record["launch"])
             case "attempt_ended":
                 _name_the_obstacle(record["attempt"]["failure"])
+            case "snapshotted" if record["snapshot"]:
+                record["snapshot"]["origin"] = record["snapshot"]["work"] = record["snapshot"]["tree"]
             case "run_ended":
                 for failed in (record["result"], *record["result"]["attempts"]):
                     _name_the_obstacle(failed["failure"])

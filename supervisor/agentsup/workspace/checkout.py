@@ -19,7 +19,7 @@ def fill(target: Repository, commit: str, source: Path, scratch: Path, outer: Gi
 
 def _fill(target: Repository, lender: Repository, commit: str, source: Path, scratch: Path, outer: Git) -> list[Path]:
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    git = standin.writing_to(replace(lender, root=target.root), folder, outer)
+    git = standin.writing_to(replace(lender, root=target.root), folder, outer, source)
     (folder / "index").unlink(missing_ok=True)
     git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
     shutil.copy2(folder / "index", target.git_dir / "index")

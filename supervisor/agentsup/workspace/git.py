@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -24,8 +24,12 @@ from . import WorkspaceError
 CheckCancelled = Callable[[], object]
 POLL_SECONDS = 0.05
 MAX_OUTPUT_BYTES = 512 * 2**20
+
+USERS_PATH = "AGENTSUP_USERS_PATH"  # The variable that has the whole PATH, for the user's own filters.
+
 _NOTHING_RUNS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=", "commit.gpgSign=false", "gc.auto=0")
 _INHERITED = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_GIVEN_SETTINGS = ("GIT_CONFIG_COUNT", "GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_")
 _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "none",  # A partial clone fetches what it lacks, through programs that it names itself.
     "GIT_NO_LAZY_FETCH": "1",
@@ -54,7 +58,7 @@ def bounded(what: str, seconds: float, check_cancelled: CheckCancelled) -> Itera
     try:
         yield Bounds(seconds, check_cancelled)
     except WorkspaceError as error:
-        raise WorkspaceError(f"cannot {what}: {error}", error.hint) from error
+        raise type(error)(f"cannot {what}: {error}", error.hint) from error
     except OSError as error:
         raise WorkspaceError(f"cannot {what}: {error}") from error
 
@@ -75,6 +79,7 @@ class Git(Struct, frozen=True):
     search_path: str
     environment: Mapping[str, str] = {}
     settings: tuple[str, ...] = ()
+    max_output: int = MAX_OUTPUT_BYTES
     locks: tuple[int, ...] = ()  # Git inherits them, so one that outlives a killed supervisor is waited for.
 
     def using(self, *settings: str, **environment: str | Path) -> "Git":
@@ -91,21 +96,22 @@ class Git(Struct, frozen=True):
     def resolve(self, revision: str) -> str | None:
         return self.text("rev-parse", "--quiet", "--verify", revision, allow=1) or None
 
-    def run(self, *args: str, stdin: bytes = b"", allow: int = 0) -> bytes:
+    def run(self, *args: str, stdin: bytes | IO[bytes] = b"", allow: int = 0) -> bytes:
         """`allow` is an exit status besides 0 that is an answer and no failure."""
         with tempfile.TemporaryFile() as output:
             self.write(output, *args, stdin=stdin, allow=allow)
             output.seek(0)
             return output.read()
 
-    def write(self, output: IO[bytes], *args: str, stdin: bytes = b"", allow: int = 0) -> None:
+    def write(self, output: IO[bytes], *args: str, stdin: bytes | IO[bytes] = b"", allow: int = 0) -> None:
         self.bounds.check()
         program = shutil.which("git", path=self.search_path)
         if not program:
             raise WorkspaceError("git is not installed", "install git, or put it on PATH")
         settings = [word for setting in (*_NOTHING_RUNS, *self.settings) for word in ("-c", setting)]
-        with tempfile.TemporaryFile() as source:
-            source.write(stdin)
+        with tempfile.TemporaryFile() if isinstance(stdin, bytes) else nullcontext(stdin) as source:
+            if isinstance(stdin, bytes):
+                source.write(stdin)
             source.seek(0)
             with subprocess.Popen(
                 [program, *settings, *args],
@@ -121,21 +127,28 @@ class Git(Struct, frozen=True):
         if process.returncode not in (0, allow):
             raise WorkspaceError(f"git {args[0]}: {_cause(complaint) or f'exit status {process.returncode}'}")
 
+    def discovering(self) -> "Git":
+        """Git that finds its repository as the user's own would, and so refuses the same ones."""
+        given = {name: value for name, value in os.environ.items() if name.startswith(_GIVEN_SETTINGS)}
+        return self.using(GIT_DIR="", **given)
+
     def _environment(self) -> dict[str, str]:
         inherited = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith("GIT_") or name.startswith(_INHERITED)
         }
-        return {**inherited, **_ENVIRONMENT, "PATH": self.search_path, "GIT_DIR": str(self.git_dir), **self.environment}
+        ours = {"PATH": self.search_path, USERS_PATH: search_path(()), "GIT_DIR": str(self.git_dir)}
+        environment = {**inherited, **_ENVIRONMENT, **ours, **self.environment}
+        return {name: value for name, value in environment.items() if value or name != "GIT_DIR"}
 
     def _wait(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> bytes:
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
                     complaint = process.communicate(timeout=POLL_SECONDS)[1]
-                if os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES:
-                    raise WorkspaceError(f"git printed more than {MAX_OUTPUT_BYTES // 2**20} MiB")
+                if os.fstat(output.fileno()).st_size > self.max_output:
+                    raise WorkspaceError(f"git printed more than {self.max_output // 2**20} MiB")
                 if process.returncode is not None:
                     return complaint
                 self.bounds.check()

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from . import WorkspaceError
 from .git import Bounds, Git, search_path
@@ -42,6 +43,17 @@ class Repository(Struct, frozen=True):
             *[f"{hook}.enabled=false" for hook in hooks],
             *[f"{name}={fallback}" for name, fallback in identity.items() if not settings.get(name)],
         )
+
+    def check_owner(self, bounds: Bounds) -> None:
+        """Git distrusts another user's repository. What we wrote there, its owner could not change."""
+        if {os.stat(path).st_uid for path in (self.root, self.git_dir, self.common_dir)} == {os.geteuid()}:
+            return
+        try:
+            replace(self.git(bounds), cwd=self.root).discovering().run("rev-parse", "--git-dir")
+        except WorkspaceError as error:
+            raise WorkspaceError(
+                f"{self.root} belongs to another user ({error})", "run agentsup as that user"
+            ) from None
 
 
 def read_small(path: Path) -> bytes:

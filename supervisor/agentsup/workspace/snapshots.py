@@ -1,10 +1,11 @@
 """Snapshots of a working tree, kept in the run's folder. The user's repository is only read.
 
-The first snapshot fixes the index, the settings and the ignore rules outside the tree. Later ones start from those,
-so nothing that the agent does to the git directory hides a change. In the run's folder:
+The first snapshot fixes the index, the settings, the filters and the ignore rules outside the tree. Later ones start
+from those, so nothing that the agent does to the git directory hides a change. In the run's folder:
 
     snapshots/objects/     what the repository does not already have
     snapshots/first/       a stand-in for the repository, and one for each that is nested in it
+    snapshots/setup/       what a worktree's setup left, as `strays.py` keeps it
     snapshots/scratch/     what one call needs for itself
 """
 
@@ -19,64 +20,93 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..history.records import Snapshot
-from . import WorkspaceError, repository, staging, standin
+from ..history.files import Files
+from ..history.records import Snapshot, Worktree
+from . import WorkspaceError, filters, repository, staging, standin, work
 from .git import Bounds, CheckCancelled, Git, bounded, nul_separated, search_path
 
 SECONDS = 60
 MAX_BYTES = 256 * 2**20
+# A worktree's work is nowhere else, so its snapshots may take more.
+WORKTREE_SECONDS = 600
+WORKTREE_MAX_BYTES = 2 * 2**30
 
 
 def first(
-    cwd: Path, run_folder: Path, home: Path, check_cancelled: CheckCancelled, protect: Sequence[str] = ()
+    cwd: Path,
+    run_folder: Path,
+    home: Path,
+    check_cancelled: CheckCancelled,
+    protect: Sequence[str] = (),
+    worktree: Worktree | None = None,
+    restores: str | None = None,
 ) -> Snapshot | None:
-    """The snapshot before a run. None outside a repository, in a folder that it ignores, or without git.
+    """The snapshot before the agent works. None outside a repository, in a folder that it ignores, or without git.
 
-    It replaces the run's earlier snapshots. `home`, the state directory, is left out.
+    `home`, the state directory, is left out. In a worktree the work so far is the commit that it starts at, or the
+    tree that it `restores`, and all else is the setup's.
     """
-    with bounded("take a snapshot", SECONDS, check_cancelled) as bounds:
+    with bounded("take a snapshot", WORKTREE_SECONDS if worktree else SECONDS, check_cancelled) as bounds:
         cwd = Path(os.path.realpath(cwd))
-        found = repository.around(cwd)
+        found = repository.at(Path(worktree.path)) if worktree else repository.around(cwd)
         if not found or not shutil.which("git", path=found.search_path()):
             return None
-        store = _store(run_folder)
-        shutil.rmtree(store, ignore_errors=True)
-        (store / "objects/info").mkdir(parents=True)
-        base = found.git(bounds).resolve("HEAD")
+        store = store_of(run_folder)
+        shutil.rmtree(store / "first", ignore_errors=True)
+        (store / "objects/info").mkdir(parents=True, exist_ok=True)
+        base = worktree.start if worktree else found.git(bounds).resolve("HEAD")
         resolved = tuple(_through_links(pathspec, cwd, found.root) for pathspec in protect)
         start = Snapshot("", str(found.root), str(cwd.relative_to(found.root)), base, tuple(protect), resolved)
         with _scratch(store) as scratch:
-            snapshotter = _Snapshotter(start, store, scratch, Path(os.path.realpath(home)), found.search_path(), bounds)
+            home = Path(os.path.realpath(home))
+            snapshotter = _Snapshotter(start, store, scratch, home, found.search_path(), bounds, worktree)
             git = snapshotter.remember(found.root)
             if cwd != found.root and git.run("check-ignore", "--", f"./{start.directory}", allow=1):
                 return None
-            return replace(start, tree=snapshotter.tree(found.root, git, is_first=True))
+            tree, nested = snapshotter.tree(found.root, git, is_first=True)
+    taken = replace(start, tree=tree, origin=tree, work=tree, nested=nested)
+    return without_setup(taken, run_folder, check_cancelled, restores) if worktree else taken
 
 
-def again(start: Snapshot, run_folder: Path, home: Path, check_cancelled: CheckCancelled) -> Snapshot:
-    """The files as they are now. `start` is what `first` gave for this folder."""
-    store = _store(run_folder)
+def without_setup(
+    start: Snapshot, run_folder: Path, check_cancelled: CheckCancelled, restores: str | None = None
+) -> Snapshot:
+    """The first snapshot of a worktree, whose work does not have what the setup left."""
+    assert start.base
+    with reading("take a snapshot", start, run_folder, check_cancelled) as git:
+        origin = work.as_in_snapshot(git, start.base, start)
+        return replace(start, origin=origin, work=work.as_in_snapshot(git, restores, start) if restores else origin)
+
+
+def again(files: Files, run_folder: Path, home: Path, check_cancelled: CheckCancelled) -> Snapshot:
+    """The files as they are now, and the work in them."""
+    start = files.first
+    assert start and files.latest
+    store = store_of(run_folder)
     root = Path(start.root)
-    with bounded("take a snapshot", SECONDS, check_cancelled) as bounds, _scratch(store) as scratch:
-        snapshotter = _Snapshotter(
-            start, store, scratch, Path(os.path.realpath(home)), _search_path(start, store), bounds
-        )
-        return replace(start, tree=snapshotter.tree(root, snapshotter.recall(root), is_first=False))
+    seconds = WORKTREE_SECONDS if files.worktree else SECONDS
+    with bounded("take a snapshot", seconds, check_cancelled) as bounds, _scratch(store) as scratch:
+        home = Path(os.path.realpath(home))
+        snapshotter = _Snapshotter(start, store, scratch, home, _search_path(start, store), bounds, files.worktree)
+        tree, nested = snapshotter.tree(root, snapshotter.recall(root), is_first=False)
+    with reading("take a snapshot", start, run_folder, check_cancelled) as git:
+        done = work.advance(git, start, files.latest, tree, files.is_checks_doing)
+    return replace(start, tree=tree, work=done, nested=nested)
 
 
 @contextmanager
-def reading(start: Snapshot, run_folder: Path, bounds: Bounds) -> Iterator[Git]:
-    """Git for comparing snapshots, in an empty copy of the job's directory: it needs none of the working files."""
-    store = _store(run_folder)
-    with _scratch(store) as scratch:
+def reading(what: str, start: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> Iterator[Git]:
+    """Git for comparing and editing trees, with an index of its own. Its working tree has only the job's folder."""
+    store = store_of(run_folder)
+    with bounded(what, WORKTREE_SECONDS, check_cancelled) as bounds, _scratch(store) as scratch:
         root = scratch / "root"
         (root / start.directory).mkdir(parents=True)
         git = standin.git(_first_standin(store, "."), root, store / "objects", _search_path(start, store), bounds)
-        yield replace(git, cwd=root / start.directory).using(GIT_INDEX_FILE=scratch / "index")
+        yield git.using(GIT_INDEX_FILE=scratch / "index")
 
 
 def lfs_objects(run_folder: Path) -> Path:
-    return _store(run_folder) / "lfs/objects"
+    return store_of(run_folder) / "lfs/objects"
 
 
 def _through_links(pathspec: str, cwd: Path, root: Path) -> str:
@@ -86,7 +116,7 @@ def _through_links(pathspec: str, cwd: Path, root: Path) -> str:
     return os.path.relpath(real, cwd) if is_linked and real.is_relative_to(root) else pathspec
 
 
-def _store(run_folder: Path) -> Path:
+def store_of(run_folder: Path) -> Path:
     return Path(os.path.realpath(run_folder), "snapshots")
 
 
@@ -123,9 +153,10 @@ class _Snapshotter(Struct, frozen=True):
     home: Path
     search_path: str
     bounds: Bounds
+    worktree: Worktree | None
 
     def remember(self, root: Path) -> Git:
-        git = self._new_standin(root, self._first_standin(root))
+        git = self._new_standin(root, self._first_standin(root), is_the_users=True)
         if self.start.protect:
             for path in git.records("ls-files", "-z", "--cached", "--others", "--", ":(glob)**/.gitignore"):
                 if not path.endswith("/"):
@@ -138,23 +169,43 @@ class _Snapshotter(Struct, frozen=True):
         folder = self._first_standin(root)
         own = Path(tempfile.mkdtemp(dir=self.scratch))
         if not folder.exists():
-            return self._new_standin(root, own)
+            return self._new_standin(root, own, is_the_users=False)
         shutil.copy2(folder / "index", own)
         return self._git(root, folder).using(GIT_INDEX_FILE=own / "index")
 
-    def tree(self, root: Path, git: Git, is_first: bool) -> str:
+    def tree(self, root: Path, git: Git, is_first: bool) -> tuple[str, tuple[str, ...]]:
+        """With the paths of the repositories that are nested in it."""
         also = self._named_files(root)
         if self.start.protect and not is_first:
             also += self._newly_ignored(root, git)
-        pending = staging.survey(git, also, self.home)
-        staging.refuse_more_than(MAX_BYTES, git, pending)
+        forced, untracked = ([], []) if is_first else self._by_the_agents_index(root, git)
+        pending = staging.survey(git, also, self.home, forced)
+        pending = replace(pending, written=sorted(set(pending.written) - set(untracked)), gone=pending.gone + untracked)
+        staging.refuse_more_than(WORKTREE_MAX_BYTES if self.worktree else MAX_BYTES, git, pending)
+        if not is_first:
+            filters.refuse_plain_text(git, git.git_dir / "index", pending.written, pending.gone)
         tree = staging.stage(git, pending)
         if not (git.git_dir / "index").exists():
             git.run("read-tree", "--empty")
         for path in pending.nested:
             nested = self.remember(root / path) if is_first else self.recall(root / path)
-            tree = _graft(git, tree, path, self.tree(root / path, nested, is_first))
-        return tree
+            tree = _graft(git, tree, path, self.tree(root / path, nested, is_first)[0])
+        return tree, tuple(pending.nested)
+
+    def _by_the_agents_index(self, root: Path, git: Git) -> tuple[list[str], list[str]]:
+        """In a worktree: the files that git was told to track, and the ignored ones that it was told to let go."""
+        if not self.worktree or root != Path(self.start.root):
+            return [], []
+        git_dir = Path(self.worktree.common_dir, "worktrees", root.name)
+        if not (git_dir / "index").is_file():
+            return [], []
+        for shared in filter(Path.is_file, git_dir.glob("sharedindex.*")):
+            shutil.copy(shared, git.git_dir)
+        listing = ("diff-index", "--cached", "-z", "--name-only", "--no-renames", self.worktree.start)
+        agents = git.using(GIT_INDEX_FILE=git_dir / "index")
+        let_go = [path for path in agents.records(*listing, "--diff-filter=D") if _is_plainly_at(root / path)]
+        forced = [path for path in agents.records(*listing, "--diff-filter=A") if _is_plainly_at(root / path)]
+        return forced, _ignored_among(git, let_go)
 
     def _first_standin(self, root: Path) -> Path:
         return _first_standin(self.store, str(root.relative_to(self.start.root)))
@@ -163,14 +214,23 @@ class _Snapshotter(Struct, frozen=True):
         git = standin.git(folder, root, self.store / "objects", self.search_path, self.bounds)
         return git.using(f"lfs.storage={self.store / 'lfs'}", "core.looseCompression=1", "index.skipHash=true")
 
-    def _new_standin(self, root: Path, folder: Path) -> Git:
+    def _new_standin(self, root: Path, folder: Path, is_the_users: bool) -> Git:
+        """The filters of a repository that the agent has made are the agent's programs, and never run."""
         found = repository.at(root)
         if not found:
             raise WorkspaceError(f"{str(root)!r} is no longer a repository")
         lenders = dict.fromkeys([*_lenders(self.store), str(found.common_dir / "objects")])
         (self.scratch / "alternates").write_bytes(os.fsencode("".join(f"{lender}\n" for lender in lenders)))
         os.replace(self.scratch / "alternates", self.store / "objects/info/alternates")
-        standin.make(folder, found, found.settings(self.bounds, self.search_path))
+        settings = found.settings(self.bounds, self.search_path)
+        commands = filters.commands_in(settings) if is_the_users else {}
+        if self.worktree:
+            config = filters.in_checkout(commands, Path(self.worktree.checkout), found.git_dir)
+        else:
+            if commands:
+                found.check_owner(self.bounds)
+            config = filters.among_copies(commands, found, folder / "filters")
+        standin.make(folder, found, settings, config)
         return self._git(root, folder)
 
     def _named_files(self, root: Path) -> list[str]:
@@ -190,12 +250,19 @@ class _Snapshotter(Struct, frozen=True):
             ignored = git.records(*command)
         rules = git.git_dir / "rules"
         rules.mkdir(exist_ok=True)
-        paths = [f"./{path}" for path in ignored]  # So that a leading colon is no magic.
-        as_before = replace(git, cwd=rules).using(GIT_WORK_TREE=rules)
-        excused = set(
-            as_before.records("check-ignore", "-z", "--stdin", "--no-index", stdin=nul_separated(paths), allow=1)
-        )
-        return [path.removeprefix("./") for path in paths if path not in excused]
+        excused = set(_ignored_among(replace(git, cwd=rules).using(GIT_WORK_TREE=rules), ignored))
+        return [path for path in ignored if path not in excused]
+
+
+def _ignored_among(git: Git, paths: Sequence[str]) -> list[str]:
+    asked = nul_separated(f"./{path}" for path in paths)  # So that a leading colon is no magic.
+    found = git.records("check-ignore", "-z", "--stdin", "--no-index", stdin=asked, allow=1) if paths else []
+    return [path.removeprefix("./") for path in found]
+
+
+def _is_plainly_at(file: Path) -> bool:
+    """Git refuses a path that leads through a link."""
+    return os.path.lexists(file) and os.path.realpath(file.parent) == str(file.parent)
 
 
 def _graft(git: Git, tree: str | None, path: str, subtree: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from . import WorkspaceError, repository
+from . import WorkspaceError, names, repository
 from .git import Git, nul_separated
 
 MAX_FILES = 100_000
@@ -24,9 +24,13 @@ class Pending(Struct, frozen=True):
     nested: list[str]  # Submodules that are checked out, and other repositories inside this one.
 
 
-def survey(git: Git, also: Iterable[str] = (), leave_out: Path | None = None) -> Pending:
-    """`also` names ignored files that count all the same. Nothing under `leave_out` counts."""
+def survey(git: Git, also: Iterable[str] = (), leave_out: Path | None = None, forced: Iterable[str] = ()) -> Pending:
+    """`also` names files that count in any case, and `forced` those that count although git ignores them.
+
+    Nothing under `leave_out` counts, and no new file in a dependency or cache folder, unless git tracks that folder.
+    """
     paths = set(also)
+    new = set(forced)
     submodules = set()
     assumed = []
     skipped = []
@@ -36,13 +40,18 @@ def survey(git: Git, also: Iterable[str] = (), leave_out: Path | None = None) ->
         tag = entry["tag"]
         if entry["mode"] == b"160000":
             submodules.add(path)
-        elif tag in (None, b"M", b"m"):
+        elif tag is None:
+            new.add(path)
+        elif tag in (b"M", b"m"):
             paths.add(path)
         elif tag == b"h":
             assumed.append(path)
         elif os.path.lexists(f"{git.cwd}/{path}"):  # Else it lies outside a sparse checkout.
             assumed.append(path)
             skipped.append(path)
+    caches = {path: names.cache_around(path) for path in new}
+    tracked = {cache for cache in set(caches.values()) if cache and os.fsencode(f"\t{cache}/") in listing}
+    paths.update(path for path, cache in caches.items() if not cache or cache in tracked)
     _update(git, assumed, "--no-assume-unchanged")
     _update(git, skipped, "--no-skip-worktree")
 

@@ -1,7 +1,8 @@
 """A git directory of our own, through which git works on the user's files.
 
-It has a copy of the index and of the ignore rules, and only those settings that name no program. So no hook, filter
-or driver can run, whatever the repository or its attributes say. The one filter is Git LFS, by a command of ours.
+It has a copy of the index and of the ignore rules, and only those settings that name no program. So no hook or driver
+can run, whatever the repository or its attributes say. Git LFS runs by a command of ours, and the user's own filters as
+`filters.py` arranges.
 """
 
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from . import filters
 from .git import Bounds, Git
 from .repository import Repository, read_small
 
@@ -35,11 +37,11 @@ skipdownloaderrors = true
 """
 
 
-def make(folder: Path, repository: Repository, settings: dict[str, str]) -> None:
+def make(folder: Path, repository: Repository, settings: dict[str, str], filter_config: str) -> None:
     for name in ("info", "objects", "refs"):
         (folder / name).mkdir(parents=True)
     (folder / "HEAD").write_text("ref: refs/heads/none\n")
-    (folder / "config").write_text(_config(settings))
+    (folder / "config").write_bytes(os.fsencode(_config(settings) + filter_config))
     info = repository.common_dir / "info"
     ignored = _users_file(repository, settings.get("core.excludesfile"), "ignore")
     (folder / "info/exclude").write_bytes(ignored + b"\n" + read_small(info / "exclude"))
@@ -65,10 +67,13 @@ def git(folder: Path, root: Path, objects: Path, search_path: str, bounds: Bound
     )
 
 
-def writing_to(repository: Repository, folder: Path, outer: Git) -> Git:
-    """A new stand-in that shares the repository's objects, those of Git LFS too. It has the bounds of `outer`."""
+def writing_to(repository: Repository, folder: Path, outer: Git, checkout: Path) -> Git:
+    """A new stand-in that shares the repository's objects, those of Git LFS too. It has the bounds of `outer`.
+
+    Its filters run in `checkout`.
+    """
     settings = repository.settings(outer.bounds, outer.search_path)
-    make(folder, repository, settings)
+    make(folder, repository, settings, filters.in_checkout(filters.commands_in(settings), checkout, repository.git_dir))
     sparse = []
     if settings.get("core.sparsecheckout") == "true" and (repository.git_dir / "info/sparse-checkout").is_file():
         (folder / "info/sparse-checkout").write_bytes(read_small(repository.git_dir / "info/sparse-checkout"))

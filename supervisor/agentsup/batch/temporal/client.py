@@ -17,6 +17,7 @@ from .. import state
 from ..jobs import BatchEntry, admitted
 from ..outcomes import JobStatus, Listener, is_fatal, status_after
 from ..plan import KeptOptions, Past, Plan, plan
+from ..sharing import Bases
 from .payloads import MAX_ENTRY, VERSION, JobProgress, Order, size
 from .server import Server, connected
 
@@ -42,6 +43,7 @@ class Submission:
         # The server has the jobs. This has `notify`, which often holds a secret, and the ids of those that ended.
         self._notes = state.BatchState(home, name + state.ON_TEMPORAL)
         self._waiting: dict[str, BatchEntry] = {}
+        self._bases = Bases()
         self._polled: set[str] = set()
         self._giving_up = trio.Event()
 
@@ -78,6 +80,7 @@ class Submission:
             known[entry.key] = await self._look_up(entry)
 
         await _for_each(entries, look_up, _AT_ONCE)
+        await self._warn(self._bases.warnings(any(job.plan.action in ("resume", "wait") for job in known.values())))
         await self._warn(await trio.to_thread.run_sync(self._notes.edit_warnings, entries))
         for entry in entries:
             job = known[entry.key]
@@ -91,6 +94,8 @@ class Submission:
         past = None if is_running is None else await self._past_of(entry, end)
         planned = plan(entry, past, self._retry_failed)
         await self._warn(planned.warnings)
+        if planned.action == "start":
+            planned = replace(planned, entry=await trio.to_thread.run_sync(self._bases.fixed_for, planned.entry))
         if planned.action == "resume":
             planned = replace(planned, entry=await trio.to_thread.run_sync(admitted, planned.entry))
         if planned.action in ("start", "resume") and size(planned.entry) > MAX_ENTRY:
@@ -115,7 +120,8 @@ class Submission:
     async def _start(self, job: _Known) -> None:
         entry = job.plan.entry
         needs_a_workflow = job.plan.action in ("start", "resume")
-        if job.plan.action == "done" or (needs_a_workflow and self._giving_up.is_set()):
+        is_held_back = self._giving_up.is_set() or entry.key in self._bases.refused
+        if job.plan.action == "done" or (needs_a_workflow and is_held_back):
             return
         if entry.notify is not None:
             await self._note(entry, None)

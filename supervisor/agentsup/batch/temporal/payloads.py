@@ -14,7 +14,7 @@ from ...result import Result
 from ...store.redact import Redactor
 from ..jobs import BatchEntry
 
-VERSION = 2
+VERSION = 3
 # In bytes as sent. An order has an entry and a ledger; an answer has a ledger and a result.
 MAX_ENTRY = 2**20
 MAX_RESULT = 3 * 2**19

@@ -19,14 +19,22 @@ def prune_flags(parser: ArgumentParser) -> None:
     size = flags.typed(SIZE)
     parser.add_argument("--older-than", type=age, default=pruning.MAX_AGE, metavar="TIME", help="(default: 30d)")
     parser.add_argument(
-        "--max-size", type=size, default=pruning.MAX_SIZE, metavar="SIZE", help="of the runs that stay (default: 5G)"
+        "--max-size",
+        type=size,
+        default=pruning.MAX_SIZE,
+        metavar="SIZE",
+        help="of the runs and worktrees that stay (default: 5G)",
     )
     parser.add_argument("--batch", type=Path, metavar="JOBS.jsonl", help="instead, drop the state of this file's batch")
+    parser.add_argument("--force", action="store_true", help="also delete files of an agent's that exist nowhere else")
     parser.add_argument("--dry-run", action="store_true", help="only list them")
 
 
 def prune_command(args: Namespace) -> int:
     """Delete old runs. A running one always stays. Runs do this by themselves too, with the defaults.
+
+    The work in a worktree is first committed to a branch. A run that has the only copy of a file stays,
+    unless you pass --force.
 
     A batch's state goes only with --batch. Its jobs are then new again, and no run is deleted.
 
@@ -39,8 +47,10 @@ def prune_command(args: Namespace) -> int:
         jobs = terminal.some(forget(home.default(), args.batch, args.dry_run), "job")
         terminal.out(f"{'Would drop' if args.dry_run else 'Dropped'} the state of {jobs}. The runs stay.")
         return 0
-    pruned = pruning.prune(home.default(), args.older_than, args.max_size, args.dry_run, terminal.warn)
-    gone = [run.id for run in pruned]
+    rules = pruning.Pruning(
+        max_age=args.older_than, max_size=args.max_size, dry=args.dry_run, force=args.force, say=terminal.warn
+    )
+    gone = [run.id for run in rules.prune(home.default())]
     for run_id in gone:
         terminal.out(run_id)
     terminal.out(f"{'Would delete' if args.dry_run else 'Deleted'} {terminal.some(len(gone), 'run')}.")

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 
-from ...engine.admission import admit
+from ...engine.admission import admit, admit_new
 from ...options import build
 from ...store import home, runs
 from ...store.runs import OwnedRun
@@ -52,7 +52,7 @@ def run_command(args: Namespace) -> int:
     if not prompt.strip() and args.native:
         raise UsageError("the prompt is empty, since what follows -- goes to the CLI", _DASH_HINT)
     job, policy = build(chosen | {"harness": args.harness, "prompt": prompt, "args": args.native})
-    job = admit(job, policy)
+    job = admit_new(job, policy)
     unread = stdin.Unread(was_read=reads_stdin)
     unread.warn()
     run = OwnedRun.create(home.default())

@@ -17,7 +17,6 @@ from ...decide.table import exit_code
 from ...engine.delivery import follow
 from ...events import AttemptStarted, RunEnded
 from ...history.files import Files
-from ...history.records import Snapshotted
 from ...replay import export
 from ...store import home, runs
 from ...store.follow import Follower
@@ -136,10 +135,7 @@ def diff_command(args: Namespace) -> int:
       agentsup diff last > fix.patch
     """
     run = find_run(args.run)
-    files = Files()
-    for record in run.records():
-        if isinstance(record, Snapshotted):
-            files.apply(record)
+    files = Files(run.records())
     if files.first and not run.result():
         terminal.err(f"agentsup: warning: run {run.id} is {run.status()}, so its latest changes may be missing")
     if not files.changes:

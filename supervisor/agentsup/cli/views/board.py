@@ -7,6 +7,7 @@ import msgspec
 import trio
 
 from agentsup_harnesses.events import Usage
+from agentsup_harnesses.parsing.cuts import some_of
 
 from ...batch.jobs import BatchEntry, JobId
 from ...batch.outcomes import JobStatus, is_fatal, status_after
@@ -102,7 +103,9 @@ class Board:
         if len(self._warnings) > _NAMED:
             self.show([("yellow", f"{terminal.some(len(self._warnings) - _NAMED, 'more warning')} not shown")])
         if self._failed:
-            self.show([("red", f"failed: {_names(self._failed)}")])
+            self.show(
+                [("red", f"failed: {some_of([terminal.one_line(str(name), 40) for name in self._failed], _NAMED)}")]
+            )
             self.show([("hint", "--status lists the runs; --retry-failed takes the failures up again")])
         if hint:
             self.show([("hint", hint)])
@@ -129,6 +132,8 @@ def _outcome(result: Result) -> str:
     facts = ["verified"] if result.verified else []
     if result.changes:
         facts.append(result.changes.summary())
+    if result.changes and result.changes.kept:
+        facts.append(f"kept {some_of(result.changes.kept, 2)}")
     return ", ".join(facts)
 
 
@@ -143,11 +148,6 @@ def _failure(entry: BatchEntry, result: Result) -> StyledLine:
 def _unstarted(entry: BatchEntry, parked_by: Failure | None) -> dict[str, object]:
     blank = Result(run_id="", status="failed", harness=entry.job.harness, failure=parked_by)
     return {**msgspec.to_builtins(blank), "run_id": None, "status": "parked" if parked_by else "pending"}
-
-
-def _names(jobs: Sequence[JobId]) -> str:
-    named = ", ".join(terminal.one_line(str(name), 40) for name in jobs[:_NAMED])
-    return f"{named} and {len(jobs) - _NAMED} more" if len(jobs) > _NAMED else named
 
 
 def counts(tally: Counter[str]) -> str:

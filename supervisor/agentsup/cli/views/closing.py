@@ -8,6 +8,7 @@ from itertools import dropwhile, groupby
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Call
+from agentsup_harnesses.parsing.cuts import some_of
 
 from ...decide.table import hint_for
 from ...events import RunStarted
@@ -71,6 +72,13 @@ def _account(result: Result, start: RunStarted | None) -> Iterator[StyledLine]:
         yield "", one_line(f"branch {result.changes.branch}", 400)
     if result.changes:
         yield "", result.changes.summary()
+    if result.changes and result.changes.kept:
+        yield (
+            "",
+            one_line(
+                f"kept in {result.changes.kept_in}, since git leaves it out: {some_of(result.changes.kept)}", 1000
+            ),
+        )
 
 
 def _spending(result: Result, start: RunStarted | None) -> str:

@@ -152,6 +152,10 @@ def _changes(history: History, result: Result, detail: Detail) -> Iterator[Fact]
         yield Fact("Changed", "not recorded")
     if changes and changes.branch:
         yield Fact("Branch", quoted=(one_line(changes.branch, 400),))
+    if changes and changes.kept_in:
+        kept = [one_line(path, 300) for path in changes.kept[: detail.items]]
+        lines = (one_line(changes.kept_in, 1000), *_first(kept, detail.items, total=len(changes.kept)))
+        yield Fact("Kept", "what git leaves out, in", lines)
     worktree = history.files.worktree
     if worktree and os.path.isdir(worktree.path):
         yield Fact("Worktree", quoted=(one_line(worktree.path, 1000),))

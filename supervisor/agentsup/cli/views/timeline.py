@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentsup_harnesses.events import Event, SessionOpened, TurnEnded, TurnStarted
 
 from ...events import Launch
-from ...history.records import Check, Finish, Listen, RollBack, Step, Wait
+from ...history.records import Check, Commit, Finish, Listen, RollBack, Step, Wait
 from ...replay.judge import Replayed
 from ...result import Attempt
 from ...store.redact import excerpt
@@ -85,6 +85,8 @@ def _step(step: Step) -> str:
             return f"roll back for {launch.rung}"
         case Check():
             return "check the work"
+        case Commit():
+            return "commit the work"
         case Listen():
             return f"end the turn, because {step.reason}" if step.reason else "end the turn"
         case Finish():

@@ -1,6 +1,13 @@
-"""Verifies the work of a finished turn: the answer's shape, the user's commands, and the protected paths."""
+"""Verifies the work of a finished turn: the answer's shape, the user's commands, and the protected paths.
+
+What passes is one tree. A command that edits the work, as a formatter does, leaves a tree that the commands before it
+have not seen, so then they all run once more.
+"""
 
 import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +18,88 @@ from msgspec.structs import replace
 from agentsup_harnesses.calls import clip
 
 from ...events import CheckEnded, CheckStarted
-from ...history.records import Checked, Snapshot
+from ...history.records import Checked, Snapshot, Snapshotted
 from ...process import commands
 from ...result import CheckKind, CheckResult
-from ...workspace import WorkspaceError
+from ...workspace import WorkspaceError, storable
 from ..context import Context
 from . import schemas
-from .files import added, protected, snapshot
+from .files import bring_back_strays, snapshot
+from .worktree import T, check_cancelled, in_thread, snapshots_of_work
+
+_MAX_LEFT_OUT = 200
 
 
 async def check(context: Context) -> None:
     """Every check runs, so that one repair can mend them all."""
-    job = context.job
-    at_start = context.history.files.now
-    data = await _check_schema(context) if job.schema is not None else None
-    for number, command in enumerate(job.verify, 1):
-        if context.time_left > 0:
-            await _check_command(context, command, number)
+    files = context.history.files
+    at_start = snapshots_of_work(context)[1] if files.worktree else files.now
+    data = await _check_schema(context) if context.job.schema is not None else None
+    passed, left_out = await _check_commands(context)
+    judged = files.now
+    if passed and at_start and judged and judged.work != at_start.work:
+        passed, left_out = await _check_commands(context)
+        if passed and files.worktree and files.now:  # What they have changed this time, no check has seen.
+            await _hold_the_work_at(context, replace(files.now, work=judged.work))
     if context.time_left <= 0:  # The deadline has cut it short, which says nothing of the work.
         return
+    if files.worktree:
+        snapshots_of_work(context)
+    if context.job.protect:
+        await _check_protected(context, at_start)
+    context.note(Checked(data, files.latest.work if files.latest else None, left_out))
+
+
+async def _check_commands(context: Context) -> tuple[bool, tuple[str, ...]]:
+    """Whether all have passed, and the agent's files that they ran without."""
+    if not context.job.verify:
+        return True, ()
+    passed = []
+    async with _as_in_a_fresh_clone(context) as left_out:
+        for number, command in enumerate(context.job.verify, 1):
+            passed.append(context.time_left > 0 and await _check_command(context, command, number))
     await snapshot(context)
-    made = await _check_protected(context, at_start) if job.protect else ()
-    context.note(Checked(data, made))
+    return all(passed), left_out
+
+
+@asynccontextmanager
+async def _as_in_a_fresh_clone(context: Context) -> AsyncIterator[tuple[str, ...]]:
+    """In a worktree. Elsewhere the files are the user's, and stay where they are."""
+    if not context.history.files.worktree:
+        yield ()
+        return
+    from ...workspace import strays
+
+    _, now = snapshots_of_work(context)
+
+    async def sort(how: Callable[[strays.Strays], T]) -> T:
+        def work() -> T:
+            with strays.of(now, context.run.path, check_cancelled) as found:
+                return how(found)
+
+        try:
+            return await in_thread(work)
+        except WorkspaceError as error:
+            raise context.halt("commit", error.with_hint()) from None
+
+    with trio.CancelScope(shield=True):
+        set_aside = await sort(strays.Strays.set_aside)
+    try:
+        yield tuple(map(storable, set_aside[:_MAX_LEFT_OUT]))
+    finally:
+        with trio.CancelScope(shield=True):
+            await sort(strays.Strays.clear)
+            await bring_back_strays(context)
+
+
+async def _hold_the_work_at(context: Context, held: Snapshot) -> None:
+    from ...workspace import changes
+
+    try:
+        listed = await in_thread(lambda: changes.record(held, context.run.path, check_cancelled))
+    except WorkspaceError as error:
+        raise context.halt("commit", error.with_hint()) from None
+    context.note(Snapshotted(held, listed))
 
 
 async def _begin(context: Context, kind: CheckKind, command: str) -> CheckResult:
@@ -58,7 +125,7 @@ async def _check_schema(context: Context) -> Any:
     return None
 
 
-async def _check_command(context: Context, text: str, number: int) -> None:
+async def _check_command(context: Context, text: str, number: int) -> bool:
     result = await _begin(context, "command", text)
 
     async def run() -> tuple[commands.Finished, Path]:
@@ -79,6 +146,7 @@ async def _check_command(context: Context, text: str, number: int) -> None:
         output_file=str(log),
     )
     await context.record(CheckEnded(result))
+    return result.passed
 
 
 def _unused_log(context: Context, name: str) -> Path:
@@ -92,22 +160,20 @@ def _unused_log(context: Context, name: str) -> Path:
     return path
 
 
-async def _check_protected(context: Context, at_start: Snapshot | None) -> tuple[str, ...]:
-    """Returns the protected paths that the commands added, such as caches. They are not held against the agent."""
-    files = context.history.files
-    now = files.now
+async def _check_protected(context: Context, at_start: Snapshot | None) -> None:
+    """In the work as the agent left it, and as the commands did."""
+    from ...workspace import changes
+
+    first = context.history.files.first
+    now = context.history.files.now
     result = await _begin(context, "protect", " ".join(["--protect", *context.job.protect]))
+    changed: set[str] = set()
     try:
-        if not at_start or not now:
+        if not first or not at_start or not now:
             raise WorkspaceError("there is no snapshot of the files, so it cannot be told whether they changed")
-        by_agent = await protected(context, at_start)
-        if files.before_checks and files.before_checks.differs_from(at_start):  # A check was interrupted.
-            by_agent &= await protected(context, files.before_checks)
-        at_end = await protected(context, now)
+        for each in {at_start, now}:
+            changed |= await in_thread(partial(changes.protected, first, each, context.run.path, check_cancelled))
     except WorkspaceError as error:
         await context.record(CheckEnded(replace(result, output=str(error))))
-        return ()
-    made = (at_end - by_agent) & added(context)
-    changed = sorted((by_agent | at_end) - made - files.made_by_checks)
-    await context.record(CheckEnded(replace(result, passed=not changed, output=clip("\n".join(changed)))))
-    return tuple(sorted(made))
+        return
+    await context.record(CheckEnded(replace(result, passed=not changed, output=clip("\n".join(sorted(changed))))))

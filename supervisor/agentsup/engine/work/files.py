@@ -1,6 +1,5 @@
 """A run's files: made ready before the work, and compared after it. What calls git is imported only if needed."""
 
-import os
 from pathlib import Path
 
 import trio
@@ -8,6 +7,7 @@ import trio
 from ...events import RolledBack, RollingBack
 from ...history.records import Snapshot, Snapshotted
 from ...process import commands
+from ...store.home import writing
 from ...workspace import WorkspaceError
 from ..context import Context
 from ..machine import other_directory
@@ -25,32 +25,32 @@ async def prepare(context: Context) -> None:
     with trio.move_on_at(context.deadline):
         try:
             await worktree.enter(context)
-            await _first_snapshot(context)
+            if not context.history.files.saved:
+                await _first_snapshot(context)
+                await bring_back_strays(context)
         except WorkspaceError as error:
-            raise context.halt("workspace", f"{error}; {error.hint}" if error.hint else str(error)) from None
+            raise context.halt("workspace", error.with_hint()) from None
 
 
 async def snapshot(context: Context) -> None:
-    """If anything has run since the last one. A failure is only a warning."""
+    """If anything has run since the last one. A failure is a warning here; a worktree's check and commit stop at it."""
     files = context.history.files
-    first = files.first
-    if not first or files.is_current:
+    if not files.first or files.is_current or files.saved:
         return
     from ...workspace import changes, snapshots
 
     def take() -> Snapshotted:
-        latest = snapshots.again(first, context.run.path, context.run.home, check_cancelled)
-        return Snapshotted(latest, changes.record(first, latest, context.run.path, check_cancelled))
+        latest = snapshots.again(files, context.run.path, context.run.home, check_cancelled)
+        return Snapshotted(latest, changes.record(latest, context.run.path, check_cancelled))
 
-    note = Snapshotted()
-    problem = "the deadline left no time for a snapshot"
+    note = Snapshotted(problem="the deadline left no time for a snapshot")
     with trio.move_on_after(max(context.time_left, _AFTER_THE_END)):
         try:
             note = await in_thread(take)
         except WorkspaceError as error:
-            problem = str(error)
-    if not note.snapshot:
-        context.warn(f"What the run changed may not be known: {problem}.")
+            note = Snapshotted(problem=error.with_hint())
+    if note.problem:
+        context.warn(f"What the run changed may not be known: {note.problem}.")
     context.note(note)
 
 
@@ -58,40 +58,57 @@ async def conclude(context: Context) -> None:
     """However the run ends."""
     with trio.move_on_after(_AFTER_THE_END, shield=True):
         await snapshot(context)
-    await worktree.save(context)
 
 
-async def protected(context: Context, latest: Snapshot) -> set[str]:
-    """The protected paths that differ from the run's first snapshot, relative to the job's directory."""
-    from ...workspace import changes
+async def bring_back_strays(context: Context) -> None:
+    """Those that were set aside for the checks."""
+    tree = context.history.files.worktree
+    if tree and context.history.files.first:
+        from ...workspace import strays
 
-    first = context.history.files.first
-    assert first
-    return set(await in_thread(lambda: changes.protected(first, latest, context.run.path, check_cancelled)))
-
-
-def added(context: Context) -> set[str]:
-    """Relative to the job's directory."""
-    files = context.history.files
-    if not files.first or not files.changes:
-        return set()
-    paths = [file.path for file in files.changes.files if file.status == "added"]
-    return {os.path.relpath(f"/{path}", f"/{files.first.directory}") for path in paths}
+        with writing(context.run.path):
+            await in_thread(lambda: strays.bring_back(Path(tree.path), context.run.path))
 
 
 async def _first_snapshot(context: Context) -> None:
     job = context.job
     history = context.history
+    files = history.files
     inherited = history.start.inherited
-    if job.protect and not history.files.first and not history.files.worktree and inherited and inherited.effects:
+    if job.protect and not files.first and not files.worktree and inherited and inherited.effects:
         raise WorkspaceError("--protect needs a snapshot from before the work, and the run that has it is not here")
-    is_wanted = job.changes or history.files.worktree
-    # A baseline that is taken after some of the work would hide that work.
-    if is_wanted and not history.files.first and not any(each.worked for each in history.attempts):
+    # One that is taken after some of the work would hide that work.
+    is_in_time = not files.lacks_work if files.worktree else not any(each.worked for each in history.attempts)
+    if files.first and files.worktree:
+        await _take_over_from_version_2(context, files.first)
+    elif not files.first and is_in_time and (job.changes or files.worktree):
         await _take_first_snapshot(context)
-    first = history.files.first
-    if job.protect and (not first or first.protect != tuple(job.protect)):
+    if files.worktree and not files.first:
+        raise WorkspaceError(f"there is no snapshot from before the work, which is in {files.worktree.path}")
+    if job.protect and (not files.first or files.first.protect != tuple(job.protect)):
         raise WorkspaceError("--protect needs a snapshot from before the work, and there is none")
+
+
+async def _take_over_from_version_2(context: Context, first: Snapshot) -> None:
+    """Its journal did not tell the setup's files from the work."""
+    from ...workspace import snapshots, strays
+
+    folder = context.run.path
+    if strays.has_note_of_setup(folder):
+        return
+    start = await in_thread(lambda: snapshots.without_setup(first, folder, check_cancelled))
+    await context.note_synced(Snapshotted(start, is_first=True))
+    context.history.files.is_current = False
+    await snapshot(context)
+    _, latest = worktree.snapshots_of_work(context)
+    await in_thread(lambda: _note_the_setups(latest, folder, is_sure=False))
+
+
+def _note_the_setups(snapshot: Snapshot, folder: Path, is_sure: bool) -> None:
+    from ...workspace import strays
+
+    with strays.of(snapshot, folder, check_cancelled) as found:
+        found.note_as_setups(is_sure)
 
 
 async def _take_first_snapshot(context: Context) -> None:
@@ -99,18 +116,27 @@ async def _take_first_snapshot(context: Context) -> None:
 
     job = context.job
     run = context.run
-    cwd = Path(str(job.cwd))
+    files = context.history.files
+
+    def take() -> Snapshotted | None:
+        cwd = Path(str(job.cwd))
+        first = snapshots.first(cwd, run.path, run.home, check_cancelled, job.protect, files.worktree, files.restores)
+        if first and files.worktree:
+            _note_the_setups(first, run.path, is_sure=True)
+        listed = changes.record(first, run.path, check_cancelled) if first and files.restores else None
+        return Snapshotted(first, listed, is_first=True) if first else None
+
     try:
-        first = await in_thread(lambda: snapshots.first(cwd, run.path, run.home, check_cancelled, job.protect))
+        note = await in_thread(take)
     except WorkspaceError as error:
-        if job.protect:
+        if job.protect or files.worktree:
             raise
         context.warn(f"What the run changes will not be known: {error}.")
         return
-    if not first and context.history.files.worktree:
+    if not note and files.worktree:
         raise WorkspaceError("git ignores the job's directory, so no work in it could go to a branch", "check --cwd")
-    if first:
-        await context.note_synced(Snapshotted(first))
+    if note and (first := note.snapshot):
+        await context.note_synced(note)
         for pathspec in await in_thread(lambda: changes.unmatched(first, run.path, check_cancelled)):
             context.warn(f"--protect {pathspec} matches no file that is watched, so it guards only against new ones.")
 

@@ -1,23 +1,36 @@
-"""A run's worktree, from its plan to its branch."""
+"""A run's worktree, from its plan to its branch. What calls git is imported only if it is needed."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import trio
+from msgspec.structs import replace
 
-from agentsup_harnesses.parsing.cuts import ends_of, start_of
+from agentsup_harnesses.parsing.cuts import ends_of, some_of, start_of
 
-from ...history.records import Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
+from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
 from ...process import commands
 from ...store import sessions
-from ...workspace import WorkspaceError
+from ...store.home import StoreError
+from ...workspace import WorkspaceError, storable
 from ..context import Context
+
+T = TypeVar("T")
+_MAX_NAMED = 1000  # Of the files that are kept.
+_gits: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("agentsup.gits")
+check_cancelled = trio.from_thread.check_cancelled  # For git's thread to call now and then.
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """For calls of git, which block. They have a limit of their own, so that a large batch's hold up no journal."""
+    limiter = _gits.get(trio.CapacityLimiter(16))
+    _gits.set(limiter)
+    return await trio.to_thread.run_sync(work, limiter=limiter)
 
 
 async def enter(context: Context) -> None:
-    """If the job has one, or its session had."""
+    """If the job has one, or its session had. It takes up whatever an earlier owner had begun."""
     files = context.history.files
     if not files.worktree and not context.history.attempts:
         await _plan(context)
@@ -31,14 +44,16 @@ async def enter(context: Context) -> None:
 
     if not context.sessions.take(sessions.claim_on(worktree)):
         raise WorkspaceError(f"another run is working in {worktree.path}")
-    was_there = os.path.isdir(worktree.path)  # If it is made anew, its ignored files are gone.
-    if not was_there and context.history.attempts:
-        await context.note_synced(WorktreePlanned(worktree, files.setup))
-        context.warn("The worktree is gone, and is made anew without the work that was not committed.")
-    for warning in await in_thread(lambda: worktrees.create(worktree, check_cancelled)):
-        context.warn(_sentence(warning))
-    if files.setup and not (files.is_set_up and was_there):
-        await _set_up(context, files.setup)
+    if files.saved:
+        return
+    is_there = worktrees.holds_work(worktree)
+    if not is_there and (files.first or files.is_set_up):
+        await _plan_anew(context, worktree)
+    if not is_there or (files.setup and not files.is_set_up):  # A setup that was cut short starts from clean files.
+        for warning in await in_thread(lambda: worktrees.create(worktree, check_cancelled, files.restores)):
+            context.warn(f"{warning[0].upper()}{warning[1:]}.")
+        if files.setup:
+            await _set_up(context, files.setup)
 
 
 async def _plan(context: Context) -> None:
@@ -49,23 +64,41 @@ async def _plan(context: Context) -> None:
         if job.setup:
             context.warn("The setup was not run, since that session has no worktree.")
         return
-    from ...workspace import worktrees
+    from ...workspace import bases, worktrees
 
-    if earlier and job.protect and worktrees.holds_work(earlier.worktree):  # It would go to the branch as verified.
-        problem = "--protect needs a snapshot from before the work, and an earlier run left work in the worktree"
+    if earlier and worktrees.holds_work(earlier.worktree):
+        problem = f"an earlier run of that session has left its work in {earlier.worktree.path}"
         raise WorkspaceError(problem, "go on with that run, by `agentsup resume`")
 
-    def plan() -> tuple[Worktree, bool]:
+    def plan() -> tuple[Worktree, list[str]]:
         if earlier:
-            return worktrees.plan_follow_up(earlier.worktree, check_cancelled), False
+            return worktrees.plan_follow_up(earlier.worktree, check_cancelled), []
         cwd = Path(str(job.cwd))
-        planned = worktrees.plan(cwd, run.home, run.id, context.label, check_cancelled)
-        return planned, worktrees.has_uncommitted_work(cwd, run.home, check_cancelled)
+        planned = worktrees.plan(cwd, run.home, run.id, context.label, job.base, check_cancelled)
+        left = bases.uncommitted(cwd, run.home, check_cancelled)
+        return planned, [*left.changed, *left.untracked]
 
-    worktree, leaves_work_behind = await in_thread(plan)
+    worktree, left_behind = await in_thread(plan)
     await context.note_synced(WorktreePlanned(worktree, job.setup or (earlier.setup if earlier else None)))
-    if leaves_work_behind:
-        context.warn(f"The worktree starts at HEAD, without the uncommitted work in {worktree.checkout}.")
+    if left_behind:
+        context.warn(
+            f"The worktree lacks the uncommitted work in {worktree.checkout}: {storable(some_of(left_behind))}."
+        )
+
+
+async def _plan_anew(context: Context, worktree: Worktree) -> None:
+    """For one that someone has deleted."""
+    from ...workspace import commits
+
+    files = context.history.files
+    latest = files.latest
+    restores = files.restores
+    if files.first and latest:
+        restores = await in_thread(lambda: commits.tree_to_restore(worktree, latest, context.run.path, check_cancelled))
+    rest = "; what the agent did after that is done again" if files.lacks_work else ""
+    await context.note_synced(WorktreePlanned(worktree, files.setup, restores))
+    if context.history.attempts:
+        context.warn(f"The worktree is gone, and is made anew with the work of its latest snapshot{rest}.")
 
 
 async def _set_up(context: Context, text: str) -> None:
@@ -77,43 +110,59 @@ async def _set_up(context: Context, text: str) -> None:
     await context.note_synced(WorktreeSetUp())
 
 
-async def save(context: Context) -> None:
-    """After a success, its work goes onto its branch."""
-    history = context.history
-    worktree = history.files.worktree
-    if not worktree or not history.succeeded or history.files.saved:
-        return
-    from ...workspace import worktrees
+async def commit(context: Context) -> None:
+    """Once it has begun, a cancel waits for it."""
+    from ...workspace import commits
 
+    files = context.history.files
+    worktree = files.worktree
+    assert worktree
     message = _commit_message(context.redact(start_of(context.job.prompt, 2000)), context.run.id)
     with trio.CancelScope(shield=True):
-        try:
-            await trio.to_thread.run_sync(context.run.journal.sync)  # The success, before the files go.
-            saved = await in_thread(lambda: worktrees.finish(worktree, message, check_cancelled))
-        except WorkspaceError as error:
-            context.warn(f"The work is not committed, and is still in {worktree.path}: {error}.")
-            return
-    if saved.warning:
-        context.warn(_sentence(saved.warning))
-    context.note(WorktreeSaved(saved))
+        if not files.saved:
+            first, latest = snapshots_of_work(context)
+            try:
+                await trio.to_thread.run_sync(context.run.journal.sync)
+                saved = await in_thread(
+                    lambda: commits.commit(worktree, first, latest, context.run.path, message, check_cancelled)
+                )
+                await context.note_synced(Committed(saved))
+            except (WorkspaceError, StoreError) as error:
+                raise context.halt("commit", error.with_hint()) from None
+        await _clear_away(context, worktree)
+
+
+def snapshots_of_work(context: Context) -> tuple[Snapshot, Snapshot]:
+    """The first, and one of the files as they are. Without them, a worktree has no work to check or to commit."""
+    files = context.history.files
+    if not files.first or not files.now:
+        raise context.halt("commit", files.problem or "there is no snapshot of the work")
+    return files.first, files.now
+
+
+async def _clear_away(context: Context, worktree: Worktree) -> None:
+    from ...workspace import strays, worktrees
+
+    files = context.history.files
+    folder = context.run.path
+    assert files.saved
+
+    def clear_away() -> None:
+        if files.latest and worktrees.holds_work(worktree):
+            with strays.of(files.latest, folder, check_cancelled) as found:
+                found.keep()
+        worktrees.remove(worktree, check_cancelled)
+        strays.forget_setup(folder)
+
+    try:
+        await in_thread(clear_away)
+    except WorkspaceError as error:
+        context.warn(f"The branch has the work, but {worktree.path} is still there: {error}.")
+    kept = tuple(map(storable, (await in_thread(lambda: strays.kept(folder)))[:_MAX_NAMED]))
+    kept_in = str(strays.kept_folder(folder)) if kept else None
+    context.note(WorktreeSaved(replace(files.saved, kept=kept, kept_in=kept_in)))
 
 
 def _commit_message(task: str, run_id: str) -> str:
     subject = start_of(" ".join(task.strip().partition("\n")[0].split()), 72)
     return f"{subject}\n\nThe work of agentsup run {run_id}."
-
-
-def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
-
-
-T = TypeVar("T")
-check_cancelled = trio.from_thread.check_cancelled  # For such a thread to call now and then.
-_gits: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("agentsup.gits")
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """They have a limit of their own, so that a large batch's git calls hold up no journal."""
-    limiter = _gits.get(trio.CapacityLimiter(16))
-    _gits.set(limiter)
-    return await trio.to_thread.run_sync(work, limiter=limiter)
