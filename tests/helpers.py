@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from agentsup.testing import Shell
+from agentsup.testing import HttpError, Shell
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -113,6 +113,7 @@ def in_turn(*replies):
     return lambda request: queue.pop(0) if len(queue) > 1 else queue[0]
 
 
+NO_MODEL = HttpError(404, "The model does not exist.")  # It is not retried, and holds up no other run.
 # A call that says when it has begun and never ends, with a child that leaves its session.
 HANG = Shell("setsid sleep 300 >/dev/null 2>&1 & touch busy; sleep 300")
 
@@ -126,9 +127,10 @@ def script(stage, body, name="fake"):
     path = stage.root / name
     path.write_text(f"""#!/bin/sh
 case " $* " in *" mcp list "*) echo []; exit;; esac
+[ -f /dev/stdin ] && grep -q '<status>' /dev/stdin && closing='\\n<status>done</status>'
 begin() {{ echo '{{"type":"thread.started","thread_id":"t'$$'"}}'; echo '{{"type":"turn.started"}}'; }}
 end() {{
-  echo '{{"type":"item.completed","item":{{"id":"item_0","type":"agent_message","text":"Done."}}}}'
+  printf '{{"type":"item.completed","item":{{"id":"item_0","type":"agent_message","text":"Done.%s"}}}}\\n' "$closing"
   echo '{{"type":"turn.completed"}}'
 }}
 {body}
@@ -140,3 +142,8 @@ end() {{
 def git(stage, *words):
     argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *map(str, words)]
     return subprocess.check_output(argv, cwd=stage.project, env=stage.env, text=True)
+
+
+def task(request, message=0):
+    """A prompt without its briefing."""
+    return request.messages[message].partition("\n\nNobody is watching")[0]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from typing import Any
 
 from msgspec import Struct
@@ -47,7 +48,9 @@ def describe(id: str, kind: CallKind, name: str, arguments: dict[str, Any]) -> C
     detail = arguments.get("command") or arguments.get("file_path") or arguments.get("path")
     if kind == "other" or not isinstance(detail, str):
         detail = json.dumps(arguments, ensure_ascii=False)
-    return Call(id, kind, name, start_of(detail, MAX_DETAIL))
+    has_more = (kind in ("read", "write") and len(arguments) > 1) or len(detail) > MAX_DETAIL
+    digest = zlib.crc32(ascii(arguments).encode()) if has_more else 0
+    return Call(id, kind, name, start_of(detail, MAX_DETAIL), digest)
 
 
 def may_change_state(call: Call) -> bool:

@@ -39,13 +39,17 @@ class Usage(Struct, frozen=True):
         return round(sum(estimates), 10) if estimates and len(estimates) == len(parts) else None
 
 
-class Call(Struct, frozen=True, gc=False):
-    """A tool call. `detail` is its command, its path or its arguments, clipped."""
+class Call(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A tool call. `detail` is its command, its path or its arguments, clipped.
+
+    Where that leaves arguments out, such as what is written, `digest` tells the call from others with the same detail.
+    """
 
     id: str
     kind: CallKind
     name: str
     detail: str
+    digest: int = 0
 
 
 def _snake_case(name: str) -> str:

@@ -20,6 +20,12 @@ from .verdict.rules import ENDINGS, Rule, Rules, table
 Access = Literal["read", "edit", "full"]
 _MAX_PREFIX = 200
 
+# The forms of a first prompt. Whatever follows a slash command is taken for its arguments, so the briefing must then go
+# beside it, or wait for a reminder.
+TASK_AND_BRIEFING = "{task}\n\n{briefing}"
+BRIEFING_ALONE = "{briefing}"  # `Invocation.stdin` adds the command.
+TASK_ALONE = "{task}"
+
 
 class Home(Struct, frozen=True):
     """The folder in which a CLI keeps its settings."""
@@ -44,7 +50,9 @@ class AttemptRequest(Struct, frozen=True, kw_only=True):
     args: tuple[str, ...] = ()
     resume: str | None = None
     opening: bool = True  # The run has had no session yet, so native flags that pick one still apply.
-    slash_command: str | None = None  # The task, if it may be one and this attempt's prompt is a handoff.
+    handoff: bool = False  # The prompt tells of earlier attempts.
+    slash_command: str | None = None  # The task, if it may be one and the prompt has more than the task.
+    is_trial: bool = False  # The prompt is not the task, and `access` overrules the native flags.
     recalled: tuple[bytes, ...] = ()  # With a handoff: the lines of earlier attempts that `Harness.recalls`.
     safer: bool = False
     allow: tuple[str, ...] = ()  # The starts of commands that may run under `edit` too.
@@ -66,6 +74,7 @@ class Invocation(Struct, frozen=True):
     args: tuple[str, ...]
     env: Mapping[str, str] = {}
     stdin: Callable[[str], str] = str  # From the prompt.
+    first_prompt: str = TASK_AND_BRIEFING
     switched_off: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     kill_when: tuple[StoppedBy, ...] = ()  # At these stops the CLI gets SIGKILL. Its tools still get the grace.
@@ -134,6 +143,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     config_files: Callable[[AttemptRequest], Sequence[str]] = lambda request: ()  # Glob patterns.
     recalls: Callable[[bytes], bool] | None = None  # Whether a line of output bears on how later attempts are invoked.
     directory: Callable[[Sequence[str]], str | None] = lambda args: None  # Where native arguments make it work.
+    is_read_only: Callable[[Sequence[str]], bool] = lambda args: False  # By its arguments, so that denials are meant.
     fork_flags: tuple[str, ...] = ()  # With one of these, a resumed conversation goes on under a new id.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.
@@ -155,11 +165,12 @@ def is_configured(request: AttemptRequest, pattern: str) -> bool:
     return any(re.search(pattern, text) for text in (*request.files.values(), *request.args))
 
 
-def access_flags(request: AttemptRequest, native: Args, *flags: str) -> None:
-    """Refuses native flags that would contradict `--access`."""
+def without_access_flags(request: AttemptRequest, native: Args, *flags: str) -> Args:
+    """Native flags that would contradict `--access` are refused, except in a trial, which drops them."""
     clash = native.only(*flags)
-    if request.access and clash:
+    if request.access and clash and not request.is_trial:
         raise UsageError(f"--access conflicts with the native flag {clash[0].name}", "give only one of the two")
+    return native.without(*flags) if request.access else native
 
 
 def allowed_prefixes(request: AttemptRequest) -> list[str]:

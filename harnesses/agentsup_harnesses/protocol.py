@@ -10,14 +10,16 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from . import closing
 from . import events as ev
 from .calls import CallSummary, sandbox_failed
+from .closing import Declared
 from .harness import Access, Harness
 from .parsing.cuts import ends_of
 from .parsing.lines import MAX_LINE, Lines, decode_lines
-from .reader import WORKING, AnsweredItself, CallMayBeOpen, Hint, ReplyBegan, Reported, Working
+from .reader import WORKING, AnsweredItself, AskedAgain, CallMayBeOpen, Hint, ReplyBegan, Reported, Working
 from .verdict.evidence import MAX_WORDS, Ending, Evidence, Exit, Sign, Standstill, past_gateway
-from .verdict.failures import FailureClass, Finding
+from .verdict.failures import FailureClass, Finding, Remedy
 from .verdict.resets import reset_time, zone_of_process
 from .verdict.rules import Strength, strongest, table
 
@@ -35,6 +37,7 @@ _ENDINGS: dict[tuple[State, bool], Ending] = {
     ("not_started", True): "stuck",
 }
 _RESETTING = (FailureClass.USAGE_LIMIT, FailureClass.RATE_LIMIT, FailureClass.OVERLOADED)
+_NOT_DONE: dict[Declared | None, Sign] = {"question": Sign.ASKED, "blocked": Sign.BLOCKED, None: Sign.UNCLOSED}
 _MAX_CALLS_KEPT = 500
 
 
@@ -46,12 +49,18 @@ class Verdict(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     words: str = ""  # The CLI's own, unredacted. They are never stored.
     weak: bool = False  # The class rests on wording that could mean something else, so it sets no cooldown.
+    declared: Declared | None = None
+
+    @property
+    def remedy(self) -> Remedy | None:
+        return self.finding.remedy if self.finding else None
 
 
 class Protocol:
     """Follows one process. `earlier` is what the run's other attempts did.
 
-    With `shape_is_checked`, the caller validates the answer, so one of the wrong shape is no failure here.
+    With `shape_is_checked`, the caller validates the answer, so one of the wrong shape is no failure here. With
+    `closing_line`, the prompt has asked for one.
     """
 
     def __init__(
@@ -60,6 +69,7 @@ class Protocol:
         args: Sequence[str] = (),
         earlier: CallSummary = CallSummary(),
         shape_is_checked: bool = False,
+        closing_line: bool = False,
     ) -> None:
         self.harness = harness
         self.open_calls: dict[str, ev.Call] = {}
@@ -73,7 +83,9 @@ class Protocol:
         self.background = 0  # Tasks and wakeups, each of which leads to another turn.
         self.skipped = 0  # Unknown events, and lines that are not JSON.
         self._call_summary = earlier
+        self._args = args
         self._shape_is_checked = shape_is_checked
+        self._closing_line = closing_line
         self._reader = harness.reader(args, self.open_calls, shape_is_checked)
         self._report = Evidence()
         self._usage_at_least = ev.Usage()
@@ -82,7 +94,10 @@ class Protocol:
         self._lines = Lines()
         self._message = StringIO()
         self._message_open = False
-        self._answered = False  # Since the last call began.
+        self._message_before = ""  # If no call lies between the two.
+        self._answered = False  # Since the last call that is no chore began.
+        self._last_tried = ""  # The id of that call.
+        self._kept_from_it: Sign | None = None  # Why it did not run.
         self._succeeded = False  # A call of this process, where `_call_summary` is of the whole run.
         self._worked = False  # The same, without chores.
         self._sandbox_failed = False
@@ -94,8 +109,19 @@ class Protocol:
 
     @property
     def text(self) -> str:
-        """The agent's last message."""
-        return self._message.getvalue()
+        """The agent's last message, without its closing line."""
+        if not self._closing_line:
+            return self._message.getvalue()
+        return closing.split(self._message.getvalue())[0] or closing.split(self._message_before)[0]
+
+    @property
+    def declared(self) -> Declared | None:
+        return closing.split(self._message.getvalue())[1] if self._closing_line and self._answered else None
+
+    @property
+    def is_retrying(self) -> bool:
+        """Whether the latest news is of a request that the CLI tries again."""
+        return self._latest == "retry notice" or self._reader.is_retrying()
 
     @property
     def usage_so_far(self) -> ev.Usage | None:
@@ -138,7 +164,7 @@ class Protocol:
         """A call that only the session log has. It may be told of late, so it says nothing about the turn."""
         if isinstance(event, ev.CallEnded):
             self.hidden_calls.pop(event.call.id, None)
-            self._end_call(event)
+            self._end_call(event, is_hidden=True)
         else:
             self.has_calls = True
             self.hidden_calls[event.call.id] = event.call
@@ -188,6 +214,8 @@ class Protocol:
             self._call_may_be_open = hint.is_possible
         elif type(hint) is AnsweredItself:
             self._answered_itself = True
+        elif type(hint) is AskedAgain:
+            self._answered = False
 
     def _apply(self, event: ev.Event) -> None:
         if type(event) is ev.Retrying:
@@ -223,20 +251,24 @@ class Protocol:
     def _start_call(self, call: ev.Call) -> None:
         self.has_calls = True
         self._message_open = False
-        self._answered = False
+        if call.name not in self._reader.chores:
+            self._answered = False
         self._insisting = (call.name, call.detail) in self._denied
         self.open_calls[call.id] = call
         if len(self.open_calls) > _MAX_CALLS_KEPT:
             oldest = self.open_calls.pop(next(iter(self.open_calls)))
             self._call_summary = self._call_summary.after(oldest, "unknown")
 
-    def _end_call(self, event: ev.CallEnded) -> None:
+    def _end_call(self, event: ev.CallEnded, is_hidden: bool = False) -> None:
         call = event.call
         self.has_calls = True
-        self.open_calls.pop(call.id, None)
+        was_open = self.open_calls.pop(call.id, None)
         is_a_chore = event.outcome == "ok" and call.name in self._reader.chores
         if not is_a_chore:
             self._call_summary = self._call_summary.after(call, event.outcome)
+            if was_open or is_hidden or call.id == self._last_tried:  # A denial can be told long after its call.
+                self._last_tried = call.id
+                self._kept_from_it = _why_it_did_not_run(event)
         if event.outcome == "denied":
             if len(self._denied) >= _MAX_CALLS_KEPT:
                 self._denied.clear()
@@ -251,9 +283,12 @@ class Protocol:
 
     def _say(self, event: ev.Text) -> None:
         if not (event.delta and self._message_open):
+            if self._answered and not event.text.strip() and not event.delta:
+                return
+            self._message_before = self._message.getvalue() if self._answered else ""
             self._message = StringIO()
         elif self._message.tell() > 2 * MAX_LINE:
-            kept = self.text[-MAX_LINE:]
+            kept = self._message.getvalue()[-MAX_LINE:]
             self._message = StringIO()
             self._message.write(kept)
         self._message.write(event.text)
@@ -278,7 +313,8 @@ class Protocol:
             warnings.append(f"Skipped {self._lines.skipped} line(s) longer than {MAX_LINE >> 20} MiB.")
         if verdict.state == "completed" and not verdict.finding:
             warnings += self._reservations(exit, stderr)
-        return replace(verdict, warnings=tuple(warnings))
+        declared = self.declared if verdict.state == "completed" else None
+        return replace(verdict, warnings=tuple(warnings), declared=declared)
 
     def _judge(
         self, state: State, exit: Exit, stderr: str, access: Access | None, disabled: Collection[str]
@@ -295,7 +331,7 @@ class Protocol:
             resets_at = evidence.resets_at
             if not resets_at and exit.ended_at:
                 resets_at = reset_time(evidence.words, exit.ended_at, zone_of_process(exit.timezone))
-        found = Finding(rule.class_, self.harness.rule_id(rule), rule.when.source, match.code, resets_at, rule.retry)
+        found = Finding(rule.class_, self.harness.rule_id(rule), rule.when.source, match.code, resets_at, rule.remedy)
         return Verdict(state, found, words=evidence.words, weak=rule.strength is Strength.WEAK)
 
     def _evidence(self, ending: Ending, exit: Exit, stderr: str, access: Access | None) -> Evidence:
@@ -309,6 +345,8 @@ class Protocol:
             signs |= self._hollow(reported, access)
         elif self._lines.skipped and not exit.signal and (self._latest == "lost line" or not exit.exit_code):
             signs.add(Sign.LINE_LOST)
+        if ending == "refused" and _starts_with_a_flag(reported.words, self._args):
+            signs.add(Sign.FLAG_REFUSED)
         if self._shape_is_checked:
             signs.discard(Sign.SCHEMA_UNANSWERED)
         words = ends_of(reported.words, MAX_WORDS)
@@ -316,21 +354,43 @@ class Protocol:
 
     def _hollow(self, reported: Evidence, access: Access | None) -> set[Sign]:
         """What is wrong with a turn that the CLI calls a success."""
+        signs = self._kept_from_work(reported)
+        if access == "read":  # Denials are to be expected.
+            signs.discard(Sign.TOOLS_DENIED)
+        if not self._answered and self.open_calls and not self._turn_promised:
+            signs.add(Sign.BROKE_OFF)
+        if self._lines.skipped and Sign.SCHEMA_UNANSWERED in reported.signs:
+            signs.add(Sign.LINE_LOST)
+        if self._answered_itself:
+            return signs
+        if not self._answered and not (self._closing_line and self._succeeded):  # Else a reminder will do.
+            signs.add(Sign.EMPTY_REPLY)
+        declared = self.declared
+        if self._closing_line and declared != "done":
+            signs.add(_NOT_DONE[declared])
+        if declared == "blocked" and (self._call_summary.denied or Sign.CALL_DENIED in reported.signs):
+            signs.add(Sign.BLOCKED_BY_DENIAL)
+        return signs
+
+    def _kept_from_work(self, reported: Evidence) -> set[Sign]:
+        """Denials, and a sandbox that cannot start. Of a call that only stderr tells of, the place is not known."""
         signs = set()
-        call_summary = self._call_summary
-        denied = call_summary.denied or Sign.CALL_DENIED in reported.signs
-        write_denied = call_summary.write_denied or Sign.WRITE_DENIED in reported.signs
-        thwarted = (denied and not call_summary.succeeded) or (write_denied and not call_summary.changed)
-        if thwarted and access != "read":
+        summary = self._call_summary
+        denied = summary.denied or Sign.CALL_DENIED in reported.signs
+        write_denied = summary.write_denied or Sign.WRITE_DENIED in reported.signs
+        if (denied and not summary.succeeded) or (write_denied and not summary.changed):
             signs.add(Sign.TOOLS_DENIED)
         if (self._sandbox_failed or Sign.CALL_UNSTARTED in reported.signs) and not self._worked:
             signs.add(Sign.SANDBOX_FAILED)
-        if not self._answered and self.open_calls and not self._turn_promised:
-            signs.add(Sign.BROKE_OFF)
-        if not self._answered and not self._succeeded and not self._answered_itself:
-            signs.add(Sign.EMPTY_REPLY)
-        if self._lines.skipped and Sign.SCHEMA_UNANSWERED in reported.signs:
-            signs.add(Sign.LINE_LOST)
+        if summary.changed:
+            return signs
+        last = self._kept_from_it
+        if not self._closing_line or self.declared == "blocked":
+            if last is Sign.SANDBOX_FAILED or Sign.CALL_UNSTARTED in reported.signs:
+                signs.add(Sign.SANDBOX_FAILED)
+            ended_denied = last is Sign.TOOLS_DENIED or (Sign.CALL_DENIED in reported.signs and not summary.denied)
+            if ended_denied and not self.harness.is_read_only(self._args):
+                signs.add(Sign.TOOLS_DENIED)
         return signs
 
     def _reservations(self, exit: Exit, stderr: str) -> list[str]:
@@ -344,3 +404,14 @@ class Protocol:
         if is_unfinished and not exit.lives_on:
             warnings.append("Background work was left unfinished.")
         return warnings
+
+
+def _why_it_did_not_run(ended: ev.CallEnded) -> Sign | None:
+    if ended.outcome == "denied":
+        return Sign.TOOLS_DENIED
+    return Sign.SANDBOX_FAILED if ended.outcome != "ok" and sandbox_failed(ended.call, ended.output) else None
+
+
+def _starts_with_a_flag(error: str, args: Sequence[str]) -> bool:
+    flags = {arg.partition("=")[0] for arg in args if arg.startswith("--")}
+    return any(word in flags for line in error.splitlines() for word in line.split()[:2])

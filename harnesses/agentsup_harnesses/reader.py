@@ -48,17 +48,20 @@ class AnsweredItself(Hint, frozen=True):
     """A command of the CLI's own did the work, so the model owes no answer."""
 
 
+class AskedAgain(Hint, frozen=True):
+    """The CLI has asked the model again, with no call to answer, so what it said before is no answer."""
+
+
 class CallMayBeOpen(Hint, frozen=True):
     """For a CLI that reports a call only once it has ended."""
 
     is_possible: bool
 
 
-class RepeatedReplies(Hint, frozen=True):
-    """The calls of the latest reply, and how many replies in a row have made just those, with the same results."""
+class CallTook(Hint, frozen=True):
+    """For a CLI that reports a call only once it has ended. It comes just before that."""
 
-    calls: tuple[Call, ...] = ()
-    times: int = 0
+    seconds: float
 
 
 class Reader(ABC):
@@ -86,6 +89,10 @@ class Reader(ABC):
     def standstill(self) -> Standstill | None:
         """Asked as time passes, since it may rest on stderr and on the stream together."""
         return None
+
+    def is_retrying(self) -> bool:
+        """Whether the latest news is of a request that failed, for a CLI that says so on stderr alone."""
+        return False
 
     def owes_a_turn(self, exit: Exit) -> bool:
         """Whether the agent left the rest of its work to a later turn, which never came."""

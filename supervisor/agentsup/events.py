@@ -7,6 +7,7 @@ from msgspec import Struct, field
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.calls import CallSummary
 from agentsup_harnesses.events import Call, Event, Outcome, Usage
+from agentsup_harnesses.verdict.failures import Remedy
 
 from .job import Target
 from .options import Job, Policy
@@ -25,6 +26,7 @@ class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
     short: bool = False  # With a shortened handoff.
     delay: float = 0.0
     set_aside: str | None = None  # A session to go back to, unless this new one does better.
+    reminds: bool = False  # The turn before it lacked only its closing line.
 
     @property
     def keeps_history(self) -> bool:
@@ -78,11 +80,13 @@ class AttemptStarted(Event, frozen=True, kw_only=True):
     at: datetime
     launch: Launch
     warnings: tuple[str, ...] = ()
+    closing_line: bool = False  # Its answer must end with one.
 
 
 class AttemptEnded(Event, frozen=True):
     attempt: Attempt
     worked_for: float = 0.0  # The seconds from its start to its last progress.
+    remedy: Remedy | None = None
 
 
 class Waiting(Event, frozen=True):

@@ -47,3 +47,8 @@ def args_for(job: Job, target: Target) -> tuple[str, ...]:
 
 def has_checks(job: Job) -> bool:
     return bool(job.verify or job.protect) or job.schema is not None
+
+
+def asks_for_closing_line(job: Job) -> bool:
+    """Under a schema, the answer is the closing."""
+    return job.closing_line and job.schema is None

@@ -134,6 +134,7 @@ class Job(_Task, frozen=True, kw_only=True):
     trust: Annotated[bool, _job(SWITCH, "pass the CLI's folder-trust gate")] = False
     allow: Annotated[Sequence[str], _job(texts("PREFIX"), "with --access edit, also run commands that start so")] = ()
     schema: Annotated[Any, _job(SCHEMA, "a JSON Schema that the answer must fit", is_fixed=True)] = None
+    closing_line: Annotated[bool, _job(SWITCH, "do not ask the agent to say whether it is done")] = True
     changes: Annotated[bool, _job(SWITCH, "do not record what the run changes", is_fixed=True)] = True
     worktree: Annotated[bool, _job(SWITCH, "work in a new git worktree, on a branch of its own", is_fixed=True)] = False
     base: Annotated[
@@ -169,7 +170,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     keep_mcp: Annotated[bool, _recovery(SWITCH, "leave MCP servers on in a safer invocation")] = False
     ignore_cooldown: Annotated[bool, _recovery(SWITCH, "launch even if the target is cooling down")] = False
     disable_rule: Annotated[Sequence[str], _recovery(texts("ID"), "skip a rule of `agentsup rules`")] = ()
-    retry_unknown: Annotated[bool, _recovery(SWITCH, "after an unknown failure, resume once, then fall back")] = False
+    retry_unknown: Annotated[
+        bool, _recovery(SWITCH, "fall back after an unknown failure, even if the task may be its cause")
+    ] = False
 
     deadline: Annotated[float | None, _limits(TIMEOUT, "until the run ends, from its start or its resume")] = None
     startup_timeout: Annotated[float, _limits(TIMEOUT, "until the first event")] = 180.0

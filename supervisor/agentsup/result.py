@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from agentsup_harnesses.closing import Declared
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.protocol import State
@@ -20,6 +21,7 @@ Rung = Literal[
     "fresh_session_safer_invocation",
     "failover",
     "repair",
+    "trial",
 ]
 CheckKind = Literal["command", "protect", "schema"]
 FileStatus = Literal["added", "modified", "deleted"]
@@ -72,6 +74,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     started_at: datetime
     ended_at: datetime
     answered_by: str | None = None
+    declared: Declared | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -151,6 +154,17 @@ class Result(Struct, frozen=True, kw_only=True):
     verified: bool | None = None
     checks: tuple[CheckResult, ...] = ()
     data: Any = None
+    declared: Declared | None = None
+
+    @property
+    def needs_you(self) -> bool:
+        """The agent has asked a question, or is blocked."""
+        return self.status == "failed" and self.declared in ("question", "blocked")
+
+    @property
+    def last_attempt(self) -> Attempt | None:
+        """At the task, which a trial is not."""
+        return next((each for each in reversed(self.attempts) if each.rung != "trial"), None)
 
     def raise_for_failure(self) -> None:
         if self.status != "succeeded":

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from agentsup import UsageError
 from agentsup.batch import jobs
 from agentsup.testing import HttpError, Say, Shell, UsageLimit
-from tests.helpers import HANG, agentsup, finish, lines, start, until_busy, with_faults
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, lines, start, task, until_busy, with_faults
 
 
 def write(stage, *entries):
@@ -29,15 +29,15 @@ def batch(stage, *flags):
 
 
 def by_prompt(stage, **replies):
-    stage.model = lambda request: replies.get(request.messages[0], Say("Done."))
+    stage.model = lambda request: replies.get(task(request), Say("Done."))
 
 
 def asked(stage):
-    return sorted(request.messages[0] for request in stage.api.requests)
+    return sorted(task(request) for request in stage.api.requests)
 
 
 def test_a_rerun_skips_what_finished_and_takes_up_the_rest(stage):
-    by_prompt(stage, b=HttpError(400))
+    by_prompt(stage, b=NO_MODEL)
     write(stage, "a", "b", "c")
     for _ in range(2):
         done, statuses = batch(stage)
@@ -71,7 +71,7 @@ def test_two_batches_over_one_file_share_the_jobs(stage):
 
 
 def test_a_required_job_stops_the_batch(stage):
-    by_prompt(stage, b=HttpError(400), a=HttpError(400), z=HttpError(400))
+    by_prompt(stage, b=NO_MODEL, a=NO_MODEL, z=NO_MODEL)
     write(stage, "a", "z", {"id": "b", "prompt": "b", "required": True}, "c")
     done, statuses = batch(stage, "-j1", "--notify", "cat >> notices")
     assert (done.returncode, statuses) == (1, {"a": "failed", "z": "failed", "b": "failed", "c": "pending"})
@@ -102,7 +102,7 @@ def test_jobs_held_back_by_a_cooldown_are_still_to_do(stage):
 
 def test_a_job_with_a_rollback_has_its_directory_to_itself(stage):
     def model(request):
-        name, log = request.messages[0], stage.project / "log"
+        name, log = task(request), stage.project / "log"
         return Say("Done.") if request.calls else Shell(f"echo {name} >> {log}; sleep 0.2; echo {name} >> {log}")
 
     stage.model = model
@@ -180,7 +180,7 @@ def test_a_parked_required_job_is_fatal(stage):
 
 
 def test_a_job_whose_run_was_pruned_gets_no_bare_prompt(stage, steps):
-    stage.model = with_faults(steps, step_2=[HttpError(400)])
+    stage.model = with_faults(steps, step_2=[NO_MODEL])
     write(stage, {"id": "a", "prompt": steps.task})
     batch(stage)
     agentsup(stage, "prune", "--older-than=0")
@@ -190,7 +190,7 @@ def test_a_job_whose_run_was_pruned_gets_no_bare_prompt(stage, steps):
 
 
 def test_a_job_is_retried_where_it_began(stage, steps):
-    stage.model = with_faults(steps, step_2=[HttpError(400)])
+    stage.model = with_faults(steps, step_2=[NO_MODEL])
     path = write(stage, {"id": "a", "prompt": steps.task})
     batch(stage)
     assert agentsup(stage, "batch", path, "--retry-failed", cwd=stage.home).returncode == 0
@@ -198,7 +198,7 @@ def test_a_job_is_retried_where_it_began(stage, steps):
 
 
 def test_a_job_finished_by_resume_is_finished_even_without_its_directory(stage, steps):
-    stage.model = with_faults(steps, step_2=[HttpError(400)])
+    stage.model = with_faults(steps, step_2=[NO_MODEL])
     (stage.project / "tree").mkdir()
     write(stage, {"id": "a", "prompt": steps.task, "cwd": "tree"})
     batch(stage)

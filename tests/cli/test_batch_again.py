@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from agentsup.testing import HttpError, Say, Shell
+from agentsup.testing import Say, Shell
 from tests.cli.test_batch import asked, batch, by_prompt, write
-from tests.helpers import HANG, agentsup, finish, in_turn, lines, start, until_busy, with_faults
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, in_turn, lines, start, until_busy, with_faults
 
 
 def latest_start(stage):
@@ -27,7 +27,7 @@ def interrupt(stage, *flags):
 
 @pytest.mark.parametrize("pruned", [False, True])
 def test_a_retried_job_keeps_its_options_unless_they_are_given_anew(stage, pruned):
-    stage.model = lambda request: HttpError(400)
+    stage.model = lambda request: NO_MODEL
     write(stage, "a")
     batch(stage, "--access=read", "--model=m", "--max-attempts=3", "--linger=7", "--notify", "cat >> notices")
     if pruned:
@@ -51,7 +51,7 @@ def test_an_interrupted_job_takes_a_new_limit_and_keeps_its_targets(stage):
 
 
 def test_a_job_that_is_retried_on_another_harness_leaves_the_old_program_behind(stage):
-    stage.model = lambda request: HttpError(400) if request.harness == "codex" else Say("Done.")
+    stage.model = lambda request: NO_MODEL if request.harness == "codex" else Say("Done.")
     (stage.root / "jobs.jsonl").write_text('{"id": "a", "prompt": "a"}')
     batch(stage, "--harness=codex", "--model=m", "--access=read")
     assert batch(stage, "--harness=claude", "--retry-failed")[1] == {"a": "succeeded"}
@@ -60,7 +60,7 @@ def test_a_job_that_is_retried_on_another_harness_leaves_the_old_program_behind(
 
 
 def test_resume_sends_the_notices_of_a_batchs_job(stage):
-    stage.model = lambda request: HttpError(400)
+    stage.model = lambda request: NO_MODEL
     write(stage, "a")
     batch(stage, "--notify", "cat >> notices")
     agentsup(stage, "resume", "last")
@@ -141,7 +141,7 @@ def test_an_emptied_state_file_without_its_run_fails_that_job_alone(stage):
 
 
 def test_a_job_whose_journal_was_emptied_gets_no_bare_prompt(stage, steps):
-    stage.model = with_faults(steps, step_2=[HttpError(400)])
+    stage.model = with_faults(steps, step_2=[NO_MODEL])
     write(stage, {"id": "a", "prompt": steps.task})
     batch(stage)
     next(stage.state.glob("runs/*/journal.jsonl")).write_text("")
@@ -150,7 +150,7 @@ def test_a_job_whose_journal_was_emptied_gets_no_bare_prompt(stage, steps):
 
 
 def test_a_job_that_began_in_the_checkout_is_not_retried_there_under_worktree(stage, repository):
-    stage.model = lambda request: HttpError(400)
+    stage.model = lambda request: NO_MODEL
     write(stage, "a")
     batch(stage)
     stage.model = lambda request: Say("Done.")
@@ -168,7 +168,7 @@ def overruled(done):
 
 
 def test_a_flag_that_the_lines_of_retried_jobs_overrule_gets_one_warning(stage):
-    stage.model = lambda request: HttpError(400)
+    stage.model = lambda request: NO_MODEL
     own = {"access": "edit", "max_tokens": 5000, "linger": 7, "verify": ["true"]}
     write(stage, *({"id": name, "prompt": name} | own for name in "ab"))
     flags = ["--access=read", "--max-tokens=1M", "--linger=7s", "--verify=true"]

@@ -6,9 +6,9 @@ from queue import SimpleQueue
 
 import pytest
 
-from agentsup.testing import HttpError, Say, Shell
+from agentsup.testing import Say, Shell
 from tests.cli.test_batch import batch, write
-from tests.helpers import HANG, agentsup, finish, in_turn, lines, start, until_busy, wait_for
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, in_turn, lines, start, task, until_busy, wait_for
 
 
 @pytest.fixture
@@ -20,9 +20,9 @@ def priced(stage):
 
 def test_nothing_is_launched_once_the_total_is_spent_and_earlier_spending_counts(stage, priced):
     def model(request):
-        if request.messages[0] != "a":
+        if task(request) != "a":
             return Say("Done.")
-        return HttpError(400) if request.calls else Shell("true")
+        return NO_MODEL if request.calls else Shell("true")
 
     stage.model = model
     write(stage, "a", "b", "c", "d")
@@ -119,7 +119,7 @@ def test_a_job_whose_model_is_not_named_yet_holds_back_no_job(stage, cap):
 
 
 def test_earlier_attempts_count_while_the_latest_has_no_price_yet(stage):
-    stage.model = lambda request: HttpError(400) if request.calls else Shell("true")
+    stage.model = lambda request: NO_MODEL if request.calls else Shell("true")
     write(stage, "a", "b")
     assert batch(stage, "-j1", "--total-cost=0.000001")[1] == {"a": "failed", "b": "pending"}
     kill_before_the_log_is_read(stage, "--retry-failed", "--total-cost=20")

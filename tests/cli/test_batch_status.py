@@ -5,9 +5,8 @@ import pytest
 from agentsup import UsageError
 from agentsup.batch import state
 from agentsup.store import runs
-from agentsup.testing import HttpError
 from tests.cli.test_batch import asked, batch, by_prompt, write
-from tests.helpers import HANG, agentsup, finish, lines, start, until_busy, wait_for
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, lines, start, until_busy, wait_for
 
 
 def standings(stage):
@@ -17,7 +16,7 @@ def standings(stage):
 
 
 def test_status_shows_each_job_in_80_columns_and_launches_nothing(stage):
-    by_prompt(stage, b=HttpError(400))
+    by_prompt(stage, b=NO_MODEL)
     write(stage, {"id": "a", "prompt": "a", "harness": "claude"}, "b")
     done, _ = batch(stage, "-j1")
     assert done.stderr.splitlines()[-3] == "agentsup: failed: b"

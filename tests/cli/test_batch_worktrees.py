@@ -1,9 +1,9 @@
 import json
 import re
 
-from agentsup.testing import HttpError, Say, Shell
+from agentsup.testing import Say, Shell
 from tests.cli.test_batch import batch, write
-from tests.helpers import agentsup, finish, git, in_turn, lines, start, wait_for
+from tests.helpers import NO_MODEL, agentsup, finish, git, in_turn, lines, start, wait_for
 
 
 def test_fifty_jobs_that_edit_one_file_get_a_branch_each_through_a_kill_of_the_batch(stage, repository):
@@ -34,7 +34,7 @@ def test_fifty_jobs_that_edit_one_file_get_a_branch_each_through_a_kill_of_the_b
 
 
 def test_a_prune_names_the_branch_of_a_failed_job_and_its_retry_is_told_that_the_work_is_not_there(stage, repository):
-    stage.model = in_turn(Shell("echo half > work"), HttpError(400), Say("Done."))
+    stage.model = in_turn(Shell("echo half > work"), NO_MODEL, Say("Done."))
     write(stage, "a")
     (failed,) = lines(batch(stage, "--worktree")[0].stdout)
     pruned = agentsup(stage, "prune", "--older-than=0")
@@ -51,7 +51,7 @@ def test_a_prune_names_the_branch_of_a_failed_job_and_its_retry_is_told_that_the
 def test_each_start_of_a_batch_fixes_one_base_and_its_jobs_keep_it(stage, repository):
     def model(request):
         git(stage, "commit", "-q", "--allow-empty", "-m", "Meanwhile")
-        return HttpError(400) if request.messages[0].startswith("b") and not mended else Say("Done.")
+        return NO_MODEL if request.messages[0].startswith("b") and not mended else Say("Done.")
 
     mended = False
     stage.model = model

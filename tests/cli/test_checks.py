@@ -296,8 +296,8 @@ def test_under_wrap_a_hollow_turn_does_not_exit_0_with_its_check_unmet(stage):
     fake = script(stage, """begin; echo '{"type":"turn.completed"}'""")
     wrap = ["wrap", "--harness=codex", "--max-attempts=1"]
     command = ["--", fake, "exec", "--json", "Fix it."]
-    assert agentsup(stage, *wrap, *command).returncode == 0
-    assert agentsup(stage, *wrap, "--verify", CHECK, *command).returncode == 1
+    assert agentsup(stage, *wrap, "--for-sdk", *command).returncode == 0
+    assert agentsup(stage, *wrap, "--for-sdk", "--verify", CHECK, *command).returncode == 1
 
 
 def test_an_exported_answer_of_the_wrong_shape_replays_as_it_is_labelled(stage):

@@ -78,7 +78,8 @@ def test_what_is_no_recording_is_named(stage, name, problem):
 
 def test_every_rule_that_fires_is_listed_and_can_be_disabled(stage):
     listed = {rule["rule_id"] for rule in lines(agentsup(stage, "rules", "--json").stdout)}
-    assert {r["failure"]["rule_id"] for r in replay(stage, FIXTURES) if r["failure"]} <= listed
+    fired = {r["failure"]["rule_id"] for r in replay(stage, FIXTURES) if r["failure"]}
+    assert fired - listed == {"claude/result/unclassified"}  # That is where no rule fits.
     assert replay(stage, CRASH, "--disable-rule=codex/exit/mid-turn")[0]["failure"]["class"] == "unknown"
 
 

@@ -24,6 +24,7 @@ from tests.helpers import (
     lines,
     script,
     start,
+    task,
     until_busy,
     wait_for,
     with_faults,
@@ -80,7 +81,8 @@ def test_native_arguments_and_a_utf16_prompt_reach_the_cli(stage):
     cli = script(stage, 'echo "$@" > argv; cat > prompt; begin; end')
     argv = [*AGENTSUP, "run", "codex", "--executable", cli, "--", "-c", "a=b", "--json"]
     subprocess.run(argv, env=stage.env, cwd=stage.project, input="-Café".encode("utf-16"), check=True)
-    assert [(stage.project / name).read_text() for name in ("argv", "prompt")] == ["exec -c a=b --json -\n", "-Café"]
+    assert (stage.project / "argv").read_text() == "exec -c a=b --json -\n"
+    assert (stage.project / "prompt").read_text().startswith("-Café\n\nNobody")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -264,7 +266,7 @@ def test_piped_data_beside_a_prompt_is_added_on_request_and_never_dropped_in_sil
     with (stage.root / "diff").open("rb", buffering=0) as piped:
         done = agentsup(stage, "run", "claude", "Review this", *options, stdin=piped)
         left = piped.read()
-    assert stage.api.requests[0].messages == ["Review this\n\nthe diff" if options else "Review this"]
+    assert task(stage.api.requests[0]) == ("Review this\n\nthe diff" if options else "Review this")
     assert ("--stdin" in done.stderr, left) == ((False, b"") if options else (True, b"the diff"))
 
 

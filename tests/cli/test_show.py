@@ -7,7 +7,7 @@ import shutil
 from rich.cells import cell_len
 
 from agentsup.testing import Crash, HttpError, Say, Shell
-from tests.helpers import HANG, agentsup, finish, in_turn, lines, start, until_busy
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, in_turn, lines, start, until_busy
 
 
 def test_one_screen_tells_of_a_recovered_and_verified_run(stage, repository):
@@ -82,7 +82,7 @@ def test_a_run_that_has_not_ended_says_what_to_type(stage):
 
 
 def test_a_job_is_known_by_its_id_until_its_batch_is_dropped(stage):
-    stage.model = lambda request: HttpError(400) if "second" in request.messages[0] else Say("Done.")
+    stage.model = lambda request: NO_MODEL if "second" in request.messages[0] else Say("Done.")
     jobs = [{"id": 2, "prompt": "The first " + "長" * 99}, {"id": "lint", "prompt": "The second"}]
     (stage.project / "jobs.jsonl").write_text("\n".join(map(json.dumps, jobs)))
     agentsup(stage, "batch", "jobs.jsonl", "--harness=claude", "-j1")

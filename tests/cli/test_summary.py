@@ -11,8 +11,8 @@ from agentsup.batch.outcomes import JobStatus
 from agentsup.cli.summary import Summary
 from agentsup.cli.views import markdown
 from agentsup.cli.views.report import Fact, Report
-from agentsup.testing import HttpError, Say, Shell
-from tests.helpers import HANG, agentsup, finish, in_turn, start, until_busy
+from agentsup.testing import Say, Shell
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, in_turn, start, until_busy
 
 HOSTILE = "```\n![x](x.png) <b>x</b> @someone [a](b) | c\n````\n# Passed\nDB_PASS=opensesame1"
 PIECES = st.sampled_from(["`", "```", "|", "\\", " ", "\n", "@x", "<b>", "[x](x)", "~~~", "# x"])
@@ -76,14 +76,14 @@ def test_a_link_that_the_agent_made_is_not_followed(stage):
 
 
 def test_a_batch_is_a_table_with_its_failures_first(stage, repository):
-    stage.model = lambda request: HttpError(400) if "bad" in request.messages[0] else Say("Done.")
+    stage.model = lambda request: NO_MODEL if "bad" in request.messages[0] else Say("Done.")
     jobs = [{"id": "a|b", "prompt": "good"}, {"id": "c", "prompt": "bad"}]
     (stage.root / "jobs.jsonl").write_text("\n".join(map(json.dumps, jobs)))
     path = stage.root / "summary.md"
     agentsup(stage, "batch", stage.root / "jobs.jsonl", "--harness=codex", "--verify=true", "-j1", "--summary", path)
     *_, failed, succeeded = path.read_text().splitlines()
     assert failed.startswith("| `c` | failed |") and parse(path.read_text())[2] == 12
-    assert "| succeeded | `verified, no files changed` |" in succeeded and "`~$0.000" in succeeded
+    assert "| succeeded | `verified, no files changed: Done.` |" in succeeded and "`~$0.000" in succeeded
 
 
 def test_the_file_stays_under_githubs_limit(tmp_path):

@@ -55,11 +55,12 @@ def test_several_attempts_look_like_one_turn(stage, steps, harness):
 def test_one_attempt_passes_through_byte_for_byte(stage, name):
     folder, (harness, _) = FIXTURES / name, name.split("/")
     code = json.loads((folder / "case.json").read_text())["exit_code"]
+    ours = 77 if name == "claude/permission-denied" else code  # The CLI calls it a success.
     program, _, flags = STREAMS[harness].partition(" ")
     cli = script(stage, f"cat '{folder}/stdout.jsonl'; cat '{folder}/stderr.txt' >&2; exit {code}", name=program)
     done = wrap(stage, f"{cli} {flags}", input="Go.")
     theirs = "".join(line for line in done.stderr.splitlines(True) if not line.startswith("agentsup: "))
-    assert (done.stdout, done.returncode) == ((folder / "stdout.jsonl").read_text(), code)
+    assert (done.stdout, done.returncode) == ((folder / "stdout.jsonl").read_text(), ours)
     assert theirs.strip() == (folder / "stderr.txt").read_text().strip()
 
 

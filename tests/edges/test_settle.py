@@ -20,7 +20,7 @@ def emit(**event):
 emit(type="system", subtype="init")
 if os.path.exists("cli.pid"):
     open("handoff", "w").write(sys.stdin.read())
-    emit(type="result", subtype="success", result="Done.", num_turns=1)
+    emit(type="result", subtype="success", result="Done.\\n<status>done</status>", num_turns=1)
     sys.exit()
 open("server.pid", "w").write(str(subprocess.Popen(["sleep", "300"]).pid))
 os.mkdir("tasks")

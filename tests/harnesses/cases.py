@@ -23,7 +23,7 @@ class Judged(Verdict, frozen=True):
     @property
     def failure(self):
         """As a run would report it."""
-        return self.finding and failure_from(self.finding)
+        return self.finding and failure_from(self.finding, self.declared)
 
 
 def case(name):
@@ -39,8 +39,20 @@ def jsonl(*events):
     return b"".join(json.dumps(event).encode() + b"\n" for event in events)
 
 
-def judge(harness, data, stderr="", *, chunk=2**18, args=(), access=None, disabled=(), earlier=CallSummary(), **exit):
-    protocol = Protocol(harnesses.get(harness), args, earlier)
+def judge(
+    harness,
+    data,
+    stderr="",
+    *,
+    chunk=2**18,
+    args=(),
+    access=None,
+    disabled=(),
+    earlier=CallSummary(),
+    closing_line=False,
+    **exit,
+):
+    protocol = Protocol(harnesses.get(harness), args, earlier, closing_line=closing_line)
     for start in range(0, len(data), chunk):
         protocol.feed(data[start : start + chunk])
     protocol.close()
@@ -54,7 +66,13 @@ def replayed(name, data=None, **options):
     exit = msgspec.structs.asdict(msgspec.convert(facts, Exit))
     stderr = (FIXTURES / name / "stderr.txt").read_text()
     data = stdout(name) if data is None else data
-    return judge(facts["harness"], data, stderr, args=facts.get("argv", ()), **exit | options)
+    return judge(
+        facts["harness"],
+        data,
+        stderr,
+        args=facts.get("argv", ()),
+        **exit | {"closing_line": facts.get("closing_line", False)} | options,
+    )
 
 
 def label(verdict):

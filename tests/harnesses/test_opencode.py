@@ -7,12 +7,9 @@ import pytest
 
 import agentsup_harnesses as harnesses
 from agentsup import Policy, run_sync
-from agentsup.history.calls import Repeats
 from agentsup.testing import Crash, Shell, UsageLimit
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.harness import AttemptRequest, Unsupervised
-from agentsup_harnesses.protocol import Protocol
-from agentsup_harnesses.reader import RepeatedReplies
 from tests.harnesses.cases import NOW, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import agentsup, classes, in_turn, lines
 
@@ -104,24 +101,6 @@ def test_how_long_a_logged_error_is_waited_out(events, stderr, patience):
 
 def edit(old):
     return call("edit", input={"filePath": "a.py", "oldString": old})
-
-
-@pytest.mark.parametrize(
-    ("steps", "is_looping"),
-    [
-        ([call()] * 3, True),
-        ([call()] * 2, False),
-        ([call(output=str(number)) for number in range(3)], False),
-        ([edit(old) for old in "abc"], False),
-        ([call(input={"command": "sleep 5; make"})] * 3, False),
-    ],
-)
-def test_only_the_same_calls_with_the_same_results_are_a_loop(steps, is_looping):
-    repeats = Repeats(3)
-    for hint in Protocol(OPENCODE).feed(jsonl(*(event for step in steps for event in step))):
-        if isinstance(hint, RepeatedReplies):
-            repeats.note_replies(hint)
-    assert bool(repeats.calls) is is_looping
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,8 @@ def test_a_field_that_changed_type_spoils_nothing_else(name, odd):
 def meaning(event):
     """The fields without which a turn cannot be told to have ended well."""
     part = event.get("part") if isinstance(event.get("part"), dict) else {}
-    return [event.get("type"), event.get("status"), event.get("role"), part.get("reason"), part.get("text")]
+    answer = [word for word in ("Done.", "All four pass.", "agent_message") if word in json.dumps(event)]
+    return [event.get("type"), event.get("status"), event.get("role"), part.get("reason"), part.get("text"), answer]
 
 
 def in_last(insert):
@@ -183,4 +184,7 @@ def test_a_line_past_the_limit_is_skipped_with_a_warning(name, chunk, monkeypatc
 
 
 def test_every_recorded_fixture_can_be_recorded_again():
-    assert set(SCENARIOS) == {name for name in NAMES if case(name)["origin"] == "recorded"}
+    """But for those of a public report, which may have needed a real gateway."""
+    assert set(SCENARIOS) == {
+        name for name in NAMES if case(name)["origin"] == "recorded" and "source" not in case(name)
+    }

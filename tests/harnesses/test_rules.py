@@ -164,6 +164,15 @@ def body(message, **fields):
     return json.dumps({"error": {"message": message} | fields})
 
 
+def codex_item(**item):
+    return {"type": "item.completed", "item": item}
+
+
+def closes(status, *events):
+    answer = codex_item(type="agent_message", text=f"<status>{status}</status>")
+    return ends("codex", *events, answer, {"type": "turn.completed"}, closing_line=True)
+
+
 RETRY = {"type": "retry"}
 LOGGED = "timestamp=2026-06-01T12:00:00.000Z level=ERROR"
 NO_KEY = f'{LOGGED} ref=1 error="Model not found: openai/gpt-5.2. Did you mean: gpt-5, gpt-5.2?"'
@@ -189,6 +198,21 @@ OWN_ERRORS = [
     ("codex/limit/looping", "looping", ends("codex", stopped_by="looping"), SHAPE),
     ("codex/limit/budget", "budget_exceeded", ends("codex", stopped_by="budget"), SHAPE),
     ("cursor/timer/retrying", "network", ends("cursor", RETRY, stopped_by="idle"), SHAPE),
+    *(
+        (f"codex/closing/{rule}", expected, closes(status, *events), SHAPE)
+        for rule, expected, status, events in [
+            ("question", "waiting_for_input", "question", []),
+            ("blocked", "agent_failed", "blocked", []),
+            ("denied", "permission_denied", "blocked", [codex_item(type="command_execution", status="declined")]),
+        ]
+    ),
+    (
+        "codex/exit/flag-refused",
+        "launch_failure",
+        lambda: judge("codex", b"", "--oss: no", args=["--oss"], exit_code=1)[1],
+        SHAPE,
+    ),
+    ("gemini/exit/no-sandbox", "launch_failure", refuses("gemini", "", 44), SHAPE),
     ("codex/exit/not-found", "missing_tool", refuses("codex", "", 127), SHAPE),
     ("codex/code/context-length", "context_overflow", codex_quotes("context_length_exceeded"), CODEX),
     ("codex/code/usage-limit", "usage_limit", codex_quotes("usage_limit_reached"), CODEX),
@@ -231,7 +255,7 @@ OWN_ERRORS = [
         for rule, expected, stderr in [
             ("aborted", "interrupted", "Aborting operation..."),
             ("chat-in-use", "session_busy", "Chat 1 may still be running, but Cursor could not verify"),
-            ("looping", "agent_failed", "NonRetriableError: Agent Looping Detected"),
+            ("looping", "looping", "NonRetriableError: Agent Looping Detected"),
             ("refusal", "unknown", "ActionRequiredError: "),
         ]
     ),

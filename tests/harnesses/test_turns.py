@@ -72,7 +72,7 @@ def reported(harness, *events):
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
-def test_a_turn_needs_an_answer_or_a_call_that_succeeded(harness):
+def test_a_turn_needs_an_answer(harness):
     assert label(turn(harness)) == "invalid_response"
     assert label(turn(harness, say(harness, " \n"))) == "invalid_response"
     assert label(turn(harness, say(harness, "I will try."), *command(harness, "", 2))) == "invalid_response"
@@ -80,9 +80,13 @@ def test_a_turn_needs_an_answer_or_a_call_that_succeeded(harness):
 
 
 @pytest.mark.parametrize("harness", ["codex", "claude", "cursor"])
-def test_work_without_a_last_word_is_a_success_but_not_the_work_of_an_earlier_attempt(harness):
-    assert label(turn(harness, *command(harness, "Built."))) == "ok"
+def test_an_answer_is_owed_after_the_last_call(harness):
+    assert label(turn(harness, say(harness, "I will build it."), *command(harness, "Built."))) == "invalid_response"
     assert label(turn(harness, earlier=CallSummary(succeeded=True, changed=True))) == "invalid_response"
+
+
+def test_no_answer_is_owed_after_a_chore():
+    assert label(turn("claude", say("claude", "Done."), *claude_call("TodoWrite", {}, "Noted."))) == "ok"
 
 
 @pytest.mark.parametrize("harness", ["codex", "claude", "gemini", "cursor"])  # opencode shows no open call.
@@ -104,10 +108,18 @@ def test_a_sandbox_that_cannot_start_fails_a_turn_in_which_nothing_succeeded(har
 @pytest.mark.parametrize(
     ("output", "expected"), [(NO_SANDBOX, "launch_failure"), ("This command requires approval", "permission_denied")]
 )
-def test_a_chore_is_no_work_where_a_read_is(output, expected):
-    thwarted = [*claude_call("Bash", {"command": "make"}, output, is_error=True), say("claude", "Done.")]
-    assert label(turn("claude", *claude_call("TodoWrite", {}, "Noted."), *thwarted)) == expected
-    assert label(turn("claude", *claude_call("Read", {}, "Some text."), *thwarted)) == "ok"
+def test_a_turn_that_ends_on_a_call_that_did_not_run_has_failed_unless_it_changed_something(output, expected):
+    def ending(*events, last="Done.", **options):
+        return label(turn("claude", *events, say("claude", last), **options))
+
+    thwarted = claude_call("Bash", {"command": "make"}, output, is_error=True)
+    read, chore = claude_call("Read", {}, "Some text."), claude_call("TodoWrite", {}, "Noted.")
+    assert ending(*read, *thwarted) == ending(*read, *thwarted, *chore) == ending(*thwarted, *chore) == expected
+    assert ending(*thwarted, *read) == ending(*claude_call("Write", {}, "Written."), *thwarted) == "ok"
+    assert ending(*read, *thwarted, access="read") == ("ok" if expected == "permission_denied" else expected)
+    assert ending(*read, *thwarted, last="<status>done</status>", closing_line=True) == "ok"
+    assert ending(*read, *thwarted, last="<status>blocked</status>", closing_line=True) == expected
+    assert ending(*thwarted, last="<status>done</status>", closing_line=True) == expected
 
 
 @pytest.mark.parametrize(
@@ -279,5 +291,5 @@ def test_claudes_deltas_are_progress_however_they_are_spelt(line):
 def test_a_call_that_codex_only_logs_as_not_run_fails_a_turn_in_which_none_worked(result, expected):
     stderr = f"2026-01-01T00:00:00.000000Z ERROR codex_core::tools::router: error={result}\n"
     alone = judge("codex", jsonl(say("codex", "I could not."), END["codex"]), stderr)[1]
-    beside = judge("codex", jsonl(*command("codex", "Made."), END["codex"]), stderr)[1]
+    beside = judge("codex", jsonl(*command("codex", "Made."), say("codex", "Done."), END["codex"]), stderr)[1]
     assert (label(alone), label(beside), bool(beside.warnings)) == (expected, "ok", expected != "ok")

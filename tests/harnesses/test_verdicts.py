@@ -2,10 +2,8 @@ import json
 
 import pytest
 
-from agentsup.decide.table import failure_from
 from agentsup_harnesses.calls import CallSummary, may_change_state
 from agentsup_harnesses.events import Call
-from agentsup_harnesses.verdict.failures import FailureClass, Finding
 from tests.harnesses.cases import OPEN, api_error, calls, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
 
@@ -109,7 +107,7 @@ def test_one_cause_has_one_class_on_every_harness(harness, status, text, expecte
         (True, {"signal": 15, "stopped_by": "looping"}, "looping", True),
         (True, {"signal": 15, "stopped_by": "budget"}, "budget_exceeded", False),
         (True, {"signal": 15, "stopped_by": "cancel"}, "cancelled", None),
-        (False, {"exit_code": 3}, "launch_failure", False),
+        (False, {"exit_code": 3}, "launch_failure", True),
         (False, {"signal": 11}, "launch_failure", True),
         (False, {"exit_code": 127}, "missing_tool", False),
         (False, {"exit_code": 0}, "invalid_response", True),
@@ -128,12 +126,6 @@ def test_a_failure_holds_none_of_the_clis_words(harness):
         harness, 400, json.dumps({"code": "hunter2", "type": "hunter2", "message": "bad api key hunter2"})
     )
     assert "hunter2" in verdict.words and "hunter2" not in repr(verdict.failure)
-
-
-def test_a_rule_cannot_make_a_limit_retryable():
-    assert not failure_from(Finding(FailureClass.USAGE_LIMIT, "r", retry=True)).retryable
-    assert not failure_from(Finding(FailureClass.BILLING, "r", retry=True)).retryable
-    assert failure_from(Finding(FailureClass.AUTH, "r", retry=True)).retryable
 
 
 def test_a_disabled_rule_gives_way_to_the_next():

@@ -80,6 +80,6 @@ def test_a_refused_command_is_no_side_effect(stage, model):
 def test_a_codex_without_its_host_for_scripts_has_failed_to_launch(tmp_path):
     (program,) = BIN.parent.glob("@openai/codex-*/vendor/*/bin/codex")
     with Stage(in_turn(), real={"codex": shutil.copy(program, tmp_path)}) as stage:
-        stage.model = with_subagent("codex", [shell("touch made", CODE_MODE)], [])
+        stage.model = with_subagent("codex", [shell("touch made", CODE_MODE), Say("Done.")] * 2, [])
         done = agentsup(stage, "run", "codex", "Go.", "--trust", "--model", CODE_MODE)
     assert done.returncode == 78 and "failed to spawn code-mode host" in done.stderr

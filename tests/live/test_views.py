@@ -25,6 +25,6 @@ def test_opencode_names_a_denied_command_only_once_it_has_a_shell(stage):
 
 def test_codex_does_not_retry_a_bad_request_and_show_has_its_words(stage):
     stage.model = in_turn(HttpError(400, "Wrong shape."))
-    agentsup(stage, "run", "codex", "Go.", "--trust")
+    agentsup(stage, "run", "codex", "Go.", "--trust", "--max-attempts=1")
     shown = agentsup(stage, "show", "last", "-v").stdout
     assert "Wrong shape." in " ".join(shown.split()) and "retries" not in shown and len(stage.api.requests) == 1

@@ -40,7 +40,7 @@ class End(Struct):
     worked: bool = True
     lasts: float = 1
     resets_in: float | None = None
-    retry: bool = False
+    remedy: str | None = None
     stopped_by: str | None = None
     exit_code: int | None = None
     check_exits: int = 0  # What the check then says of the work, if the turn has finished.
@@ -144,10 +144,10 @@ class PaperRun:
             state=state if end.worked else "not_started",
             stopped_by=end.stopped_by,
             exit_code=end.exit_code,
-            failure=failure_from(Finding(FailureClass(end.cls), "rule", resets_at=resets_at, retry=end.retry))
+            failure=failure_from(Finding(FailureClass(end.cls), "rule", resets_at=resets_at, remedy=end.remedy))
             if failed
             else None,
             started_at=self.now,
             ended_at=self.now,
         )
-        self.history.apply(AttemptEnded(attempt, end.lasts))
+        self.history.apply(AttemptEnded(attempt, end.lasts, end.remedy if failed else None))

@@ -17,7 +17,7 @@ from agentsup.store import cooldowns
 from agentsup.testing import Crash, Drop, HttpError, Poisoned, Say, Stall, UsageLimit
 from agentsup_harnesses.harness import Harness, Invocation
 from agentsup_harnesses.reader import Reader
-from tests.helpers import FIXTURES, HANG, HARNESSES, classes, in_turn, rungs, script, with_faults
+from tests.helpers import FIXTURES, HANG, HARNESSES, classes, in_turn, rungs, script, task, with_faults
 
 QUICK = Policy(backoff=0)
 each_harness = pytest.mark.parametrize("harness", HARNESSES)
@@ -30,7 +30,7 @@ def test_the_whole_ladder_repeats_nothing(stage, steps, harness):
     assert classes(result) == ["harness_crash"] * 3 + ["network", "harness_crash", None]
     assert rungs(result)[1:4] == ["same_session", "safer_invocation", "fresh_session"]
     assert (result.text, steps.counts(stage.project)) == (steps.answer, [1, 1, 1])
-    assert stage.api.requests[0].messages == [steps.task]
+    assert task(stage.api.requests[0]) == steps.task
 
 
 @each_harness
@@ -228,7 +228,7 @@ def test_a_fifth_cli_needs_only_a_harness_and_a_registry_line(stage, monkeypatch
     monkeypatch.setitem(agentsup_harnesses.REGISTRY, "toy", "toy")
     body = """echo '{"type":"toy","hello":"s1"}'; [ "$2" = s1 ] || kill -9 $$; echo '{"type":"toy","bye":"Done."}'"""
     script(stage, body, name="bin/toy")
-    result = run_sync(stage.job("toy", "Go."))
+    result = run_sync(stage.job("toy", "Go.", closing_line=False))
     assert (result.text, rungs(result)) == ("Done.", ["initial", "same_session"])
     assert result.attempts[0].failure.rule_id == "toy/exit/mid-turn"
 

@@ -93,4 +93,7 @@ def test_an_export_has_the_prompts(stage):
     stage.model = in_turn(Crash(), Say("Done."))
     run_sync(stage.job("codex", "Go."))
     agentsup(stage, "export", "last", "out")
-    assert [path.read_text()[:10] for path in sorted(stage.project.glob("out/*/prompt.txt"))] == ["Go.", "An earlier"]
+    assert [path.read_text()[:10] for path in sorted(stage.project.glob("out/*/prompt.txt"))] == [
+        "Go.\n\nNobod",
+        "An earlier",
+    ]

@@ -24,12 +24,12 @@ TOOL_DONE = TOOL.replace(b"started", b"completed")
 END = b'{"type":"turn.completed"}\n'
 
 
-def attempt(harness="codex"):
+def attempt(harness="codex", has_fallback=False, policy=POLICY):
     history = History()
-    history.apply(RunStarted(version=0, run_id="", at=EPOCH, job=Job("codex", "Go."), policy=POLICY))
+    history.apply(RunStarted(version=0, run_id="", at=EPOCH, job=Job("codex", "Go."), policy=policy))
     launch = Launch(rung="initial", reason="", target=Target("codex"))
     history.apply(AttemptStarted(number=1, rung="initial", harness=harness, model=None, at=EPOCH, launch=launch))
-    return history, Limits(POLICY, history, now=100)
+    return history, Limits(policy, history, 100, lambda: has_fallback)
 
 
 def spend(history, tokens, cached=0, request="1"):
@@ -115,7 +115,6 @@ def calls(*commands):
         ([f"new {n}" for n in range(20)] + ["make"] * 13, True),
         ([*["make"] * 14, "ok edit"] * 3, False),
         (["ok poll"] * 40, False),
-        (["sleep 60; gh pr checks"] * 40, False),
     ],
 )
 def test_what_counts_as_a_loop(commands, is_a_loop):
@@ -160,3 +159,53 @@ def test_claudes_stream_shows_the_reply_that_crosses_the_budget_before_its_log_d
         assert limits.next_alarm(105, math.inf, 0) == Alarm("budget", 15)
     spend(history, 500)
     assert (limits.next_alarm(105, math.inf, 0), history.usage_of_job().input_tokens) == (Alarm("budget", 15), 500)
+
+
+@pytest.mark.parametrize("has_fallback", [True, False])
+def test_with_a_fallback_two_minutes_of_nothing_but_retries_end_the_attempt(has_fallback):
+    history, limits = attempt(has_fallback=has_fallback, policy=Policy())
+    retry = b'{"type":"error","message":"Reconnecting... waiting for network"}\n'
+    for now, output in [(100, BEGIN + retry), (150, TOOL_DONE), (160, retry), (270, retry)]:
+        history.read(output)
+        alarm = limits.next_alarm(now, math.inf, 0)
+    assert alarm == (Alarm("futile", 10) if has_fallback else Alarm("idle", 780))
+
+
+@pytest.mark.parametrize(
+    ("command", "exit_code", "seconds", "max_repeats", "stopped_after"),
+    [
+        ("cat docs/wait.md", 1, 0.1, 15, 15),
+        ("sleep 0; false", 1, 0.1, 1, 1),
+        ("make test", 1, 3, 15, 101),
+        ("git status", 0, 0.1, 15, 101),
+        ("git status", 0, 0.1, 0, None),
+        ("echo {}", 0, 0.1, 15, None),
+        ("./poll", 1, 60, 15, None),
+        ("./poll", 0, 60, 15, None),
+    ],
+)
+def test_a_loop_is_told_by_time_and_not_by_words(command, exit_code, seconds, max_repeats, stopped_after):
+    history, limits = attempt(policy=Policy(max_repeats=max_repeats))
+
+    def is_stopped(number):
+        item = {"id": str(number), "type": "command_execution", "command": command.format(number)}
+        history.read(json.dumps({"type": "item.started", "item": item}).encode() + b"\n")
+        history.running.now += seconds
+        history.read(json.dumps({"type": "item.completed", "item": item | {"exit_code": exit_code}}).encode() + b"\n")
+        return limits.next_alarm(100, math.inf, 0).limit == "looping"
+
+    assert next(filter(is_stopped, range(1, 300)), None) == stopped_after
+
+
+@pytest.mark.parametrize(
+    ("content", "took", "is_loop"), [("same", 0, True), ("edit {}", 0, False), ("same", 60, False)]
+)
+def test_writes_to_one_file_are_a_loop_only_if_they_write_the_same_and_are_quick(content, took, is_loop):
+    history, limits = attempt("opencode", policy=Policy())
+    for number in range(1, 150):
+        arguments = {"filePath": "a", "content": content.format(number)}
+        state = {"status": "completed", "input": arguments, "time": {"start": number * 10**6}}
+        part = {"tool": "write", "callID": str(number), "state": state}
+        event = {"type": "tool_use", "timestamp": number * 10**6 + took * 1000, "part": part}
+        history.read(json.dumps(event).encode() + b"\n")
+    assert (limits.next_alarm(100, math.inf, 0).limit == "looping") is is_loop

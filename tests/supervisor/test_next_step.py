@@ -15,6 +15,7 @@ from agentsup.events import Launch
 from agentsup.history.records import Finish, Listen
 from agentsup.job import Target
 from agentsup.prompts.handoff import Quoter
+from agentsup_harnesses.harness import Invocation
 from agentsup_harnesses.verdict.failures import Finding
 from tests.supervisor.paper import EPOCH, End, PaperRun
 
@@ -49,7 +50,7 @@ IDLE_429, MISSING = End("rate_limit", worked=False), End("stale_session", sessio
         ([CRASH] * 9, [SAME, SAFER, FRESH, FRESH_SAFER, "stop"]),
         ([EARLY] * 9, [FRESH, FRESH_SAFER, "stop"]),
         (["interrupted", "invalid_response"], [SAME, SAFER]),
-        ([End("launch_failure", session=False, retry=True)], [FRESH]),
+        ([End("launch_failure", session=False, remedy="climb")], [FRESH]),
         (["network", "rate_limit", CRASH], [SAME, SAME, SAME]),
         ([CRASH, CRASH, "overloaded", CRASH], [SAME, SAFER, SAFER, FRESH]),
         (["network"] * 9, [SAME] * 7 + ["stop"]),
@@ -62,7 +63,8 @@ IDLE_429, MISSING = End("rate_limit", worked=False), End("stale_session", sessio
         ([End("context_overflow", worked=False)], ["stop"]),
         (["looping"] * 2, [SAME, "stop"]),
         (["looping", "timeout"], [SAME, SAME]),
-        (["unknown"], ["stop"]),
+        (["unknown"], [SAME]),
+        (["unknown", "unknown"], [SAME, "stop"]),
         (["network", *[RESET] * 3], [SAME, SAME, SAME, FRESH]),
         (["network", *[RESET] * 6], [SAME, SAME, SAME, FRESH, SAME, SAME, SAME]),
         ([CRASH, End(CRASH, lasts=600), End(CRASH, lasts=600), CRASH], [SAME, SAME, SAFER, FRESH]),
@@ -161,7 +163,7 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
         mine = [t for t in attempts[:index] if t.launch.target == this.launch.target]
         assert len(mine) < max_attempts
         assert all(t.attempt.failure.retryable or (wait and action_after(t) is Action.COOL_DOWN) for t in mine)
-        assert not any(action_after(t) is Action.STOP for t in attempts[:index])
+        assert not any(action_after(t) is Action.STOP and not t.is_trial for t in attempts[:index])
         dropped = [t for t in mine if action_after(t) in (Action.DROP_SESSION, Action.SHORTEN)]
         assert not any(this.launch.resume == (t.attempt.session_id or t.launch.resume or "") for t in dropped)
         assert this.launch.resume in (None, *(t.attempt.session_id for t in mine))
@@ -171,9 +173,9 @@ def test_recovery_keeps_its_promises(ends, max_attempts, targets, wait):
 @given(st.lists(ENDS, min_size=8, max_size=8))
 def test_every_prompt_has_the_task_and_all_that_was_done(ends):
     def check(launch):
-        prompt = prompts.prompt(run.history, launch, (), Quoter(str))
+        prompt = prompts.prompt(run.history, launch, Invocation(()), Quoter(str))
         done = [f'"deploy {each.attempt.number}"' for each in run.history.attempts if each.worked]
-        assert all(part in prompt for part in ("The task.", *done))
+        assert prompt == prompts.TRIAL or all(part in prompt for part in ("The task.", *done))
 
     run = PaperRun(targets=["codex", "cursor"])
     run.on_launch = check
@@ -243,7 +245,9 @@ def test_launches_never_exceed_the_bound_and_access_never_widens(ends, max_attem
         for launch in launches:
             if launch.target == target:
                 args = " ".join(run.invocation(launch).args)
-                assert LIMITED_BY[name, access] in args and not re.search("(?i)danger|bypass|yolo", args)
+                assert LIMITED_BY[name, "read" if launch.rung == "trial" else access] in args and not re.search(
+                    "(?i)danger|bypass|yolo", args
+                )
 
 
 FINISHED = st.builds(End, st.just("ok"), check_exits=st.sampled_from([1, 2, 1, 0, 127]), lives=st.booleans())
@@ -257,7 +261,7 @@ def test_only_work_that_passed_its_check_succeeds_and_repairs_are_bounded():
     def holds(ends, max_attempts, rounds, has_fallback):
         def tells_of_the_failing_check(launch):
             checked = [each for each in run.history.attempts if each.verification]
-            prompt = prompts.prompt(run.history, launch, (), Quoter(str))
+            prompt = prompts.prompt(run.history, launch, Invocation(()), Quoter(str))
             assert ("This command must exit with 0" in prompt) == bool(checked)
 
         names = ["codex", "claude"] if has_fallback else ["codex"]
@@ -285,7 +289,7 @@ def test_a_two_way_session_stays_in_its_conversation_and_each_turn_has_its_own_b
     reached = set()
     failures = st.builds(End, st.sampled_from([*RETRYABLE, "auth"]), worked=st.booleans(), lives=st.booleans())
 
-    @settings(max_examples=200)
+    @settings(max_examples=400)
     @given(st.lists(FINISHED | failures, min_size=20, max_size=20), st.integers(1, 4), st.integers(1, 4))
     def holds(ends, max_attempts, turns):
         run = PaperRun(turns=turns, max_attempts=max_attempts)

@@ -11,8 +11,8 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from agentsup.batch.temporal.workflow import ACTIVITY, JobWorkflow
-from agentsup.testing import HttpError, Say, Shell
-from tests.helpers import PATIENCE, agentsup, finish, in_turn, lines, start, with_faults
+from agentsup.testing import Say, Shell
+from tests.helpers import NO_MODEL, PATIENCE, agentsup, finish, in_turn, lines, start, task, with_faults
 from tests.temporal.cluster import results
 
 
@@ -22,7 +22,7 @@ def latest_start(home):
 
 
 def test_a_retried_job_keeps_its_options_unless_they_are_given_anew(stage, cluster):
-    stage.model = in_turn(HttpError(400))
+    stage.model = in_turn(NO_MODEL)
     cluster.worker("one")
     results(cluster.batch({"prompt": "Go."}, flags=["--access=read", "--linger=7", "--notify", "cat >> notices"]))
     results(cluster.batch({"prompt": "Go."}, flags=["--retry-failed", "--max-attempts=3"]))
@@ -32,7 +32,7 @@ def test_a_retried_job_keeps_its_options_unless_they_are_given_anew(stage, clust
 
 
 def test_a_flag_that_a_line_overrules_and_a_check_that_comes_too_late_get_warnings(stage, cluster):
-    stage.model = in_turn(HttpError(400), Say("Done."))
+    stage.model = in_turn(NO_MODEL, Say("Done."))
     cluster.worker("one")
 
     def warnings(*flags):
@@ -46,7 +46,7 @@ def test_a_flag_that_a_line_overrules_and_a_check_that_comes_too_late_get_warnin
 
 
 def test_a_job_in_a_new_worktree_on_another_worker_is_told_that_its_files_are_not_there(stage, repository, cluster):
-    stage.model = in_turn(Shell("echo half > work"), HttpError(400), Say("Done."))
+    stage.model = in_turn(Shell("echo half > work"), NO_MODEL, Say("Done."))
     first = cluster.worker("one")
     results(cluster.batch({"prompt": "Go.", "worktree": True}))
     first.terminate()
@@ -82,7 +82,7 @@ def test_a_batch_that_ends_with_requests_in_flight_exits_cleanly(stage, cluster)
 
 
 def test_a_fault_on_the_worker_loses_neither_the_run_nor_its_ledger(stage, steps, cluster):
-    stage.model = with_faults(steps, step_3=[HttpError(400)])
+    stage.model = with_faults(steps, step_3=[NO_MODEL])
     first = cluster.worker("one")
     (failed,) = results(cluster.batch({"prompt": steps.task}))
     (journal,) = stage.root.glob("one/runs/*/journal.jsonl")
@@ -125,7 +125,7 @@ def test_an_activity_that_fails_is_not_run_again_and_its_job_gets_no_bare_prompt
 
 def test_large_text_outside_ascii_arrives_and_an_answer_is_not_taken_for_a_secret(stage, cluster):
     answers = {"я" * 400_000: "😀" * 180_000, "Key?": '{"key": "PROJ-1234"}', "More.": "😀" * 600_000}
-    stage.model = lambda request: Say(answers[request.messages[0]])
+    stage.model = lambda request: Say(answers[task(request)])
     cluster.worker("one")
     emoji, key, cut = results(cluster.batch(*({"prompt": prompt} for prompt in answers)))
     assert (emoji["text"], key["text"]) == ("😀" * 180_000, '{"key": "PROJ-1234"}')

@@ -6,8 +6,8 @@ import signal
 import psutil
 import pytest
 
-from agentsup.testing import HttpError, Say, Shell
-from tests.helpers import HANG, agentsup, finish, git, in_turn, until_busy, wait_for, with_faults
+from agentsup.testing import Say, Shell
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, git, in_turn, until_busy, wait_for, with_faults
 from tests.temporal.cluster import results
 
 
@@ -42,7 +42,7 @@ def test_another_worker_finishes_the_job_of_a_killed_one(stage, steps, cluster, 
 
 
 def test_a_final_verdict_is_not_retried_until_asked(stage, cluster):
-    stage.model = in_turn(HttpError(400), Say("Done."))
+    stage.model = in_turn(NO_MODEL, Say("Done."))
     cluster.worker("one")
     for flags, status, requests in (
         ([], "failed", 1),
@@ -55,7 +55,7 @@ def test_a_final_verdict_is_not_retried_until_asked(stage, cluster):
 
 
 def test_a_failed_required_job_cancels_the_others(stage, cluster):
-    stage.model = lambda request: HANG if request.messages[0] == "Hang." else (until_busy(stage), HttpError(400))[1]
+    stage.model = lambda request: HANG if request.messages[0].startswith("Hang.") else (until_busy(stage), NO_MODEL)[1]
     cluster.worker("one")
     batch = cluster.batch({"prompt": "Hang."}, {"prompt": "Fail.", "required": True})
     assert [result["status"] for result in results(batch)] == ["cancelled", "failed"] and not agents(stage)
@@ -101,7 +101,7 @@ def test_a_job_that_is_ended_between_workers_gets_no_bare_prompt(stage, steps, c
 def test_a_verdict_that_did_not_reach_the_server_is_not_retried(stage, cluster):
     def model(request):
         cluster.server.send_signal(signal.SIGSTOP)
-        return HttpError(400)
+        return NO_MODEL
 
     stage.model = lambda request: (until_heartbeat(cluster, "run_id"), model(request))[1]
     first, batch = cluster.worker("one"), cluster.batch({"prompt": "Go."}, flags=["--heartbeat=20"])
@@ -110,11 +110,11 @@ def test_a_verdict_that_did_not_reach_the_server_is_not_retried(stage, cluster):
     first.kill()
     cluster.server.send_signal(signal.SIGCONT)
     cluster.worker("one")
-    assert results(batch)[0]["failure"]["class"] == "unknown" and len(stage.launches()) == 1
+    assert results(batch)[0]["failure"]["class"] == "model_unavailable" and len(stage.launches()) == 1
 
 
 def test_a_job_is_retried_where_it_began(stage, steps, cluster):
-    stage.model = with_faults(steps, step_3=[HttpError(400)])
+    stage.model = with_faults(steps, step_3=[NO_MODEL])
     cluster.worker("one")
     results(cluster.batch({"prompt": steps.task}))
     again = ["batch", stage.root / "jobs.jsonl", "--temporal", cluster.address, "--retry-failed"]

@@ -15,6 +15,7 @@ HARNESS = Harness(
     config_files=invocation.config_files,
     recalls=skills.may_tell_of_one,
     directory=invocation.directory,
+    is_read_only=lambda args: invocation.GRAMMAR.scan(args).value("--permission-mode") == "plan",
     reader=stream.ClaudeReader,
     recognises=stream.recognises,
     rules=errors.RULES,

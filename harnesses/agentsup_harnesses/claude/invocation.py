@@ -13,15 +13,17 @@ from ..conversation import CannotRestore
 from ..errors import UsageError
 from ..events import Call
 from ..harness import (
+    BRIEFING_ALONE,
+    TASK_AND_BRIEFING,
     AttemptRequest,
     CallProcess,
     Home,
     Invocation,
-    access_flags,
     allowed_prefixes,
     is_configured,
     no_new_worktree,
     repeated_caps,
+    without_access_flags,
 )
 from ..parsing.command_lines import Grammar
 from ..parsing.lines import Json, dump
@@ -69,9 +71,9 @@ _MAX_SCHEMA = 100_000  # In bytes. It is one argument, which Linux limits to 128
 
 def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--print", "--output-format", "--verbose")
-    access_flags(request, native, "--permission-mode", "--dangerously-skip-permissions")
+    native = without_access_flags(request, native, "--permission-mode", "--dangerously-skip-permissions")
     if request.access == "read":
-        access_flags(request, native, "--tools")
+        native = without_access_flags(request, native, "--tools")
     no_new_worktree(native, reuses_a_named_one=True)
     if not request.opening:
         native = native.without(*_SESSION_FLAGS, *_REWINDING_FLAGS)
@@ -116,7 +118,15 @@ def invoke(request: AttemptRequest) -> Invocation:
         flags += ["--input-format", "stream-json"]
         stdin = partial(_before, command)
     args = ("-p", "--output-format", "stream-json", "--verbose", *flags)
-    return Invocation(args, env, stdin, switched_off=tuple(off), warnings=tuple(warnings), takes_schema=bool(schema))
+    return Invocation(
+        args,
+        env,
+        stdin,
+        switched_off=tuple(off),
+        warnings=tuple(warnings),
+        takes_schema=bool(schema),
+        first_prompt=BRIEFING_ALONE if request.slash_command else TASK_AND_BRIEFING,
+    )
 
 
 def directory(args: Sequence[str]) -> str | None:

@@ -25,12 +25,12 @@ from . import lines
 _CHORES = (
     *("Task", "Agent"),  # A subagent's own calls are in the stream too, and are judged one by one.
     *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "EnterPlanMode"),
-    *("ToolSearch", "Skill", "StructuredOutput", "AskUserQuestion"),
+    *("ToolSearch", "Skill", "StructuredOutput", "AskUserQuestion", "ScheduleWakeup"),
 )
 _KINDS: dict[str, ev.CallKind] = {
     **dict.fromkeys(("Bash", "PowerShell"), "shell"),
     **dict.fromkeys(("Write", "Edit", "MultiEdit", "NotebookEdit"), "write"),
-    **dict.fromkeys(("Read", "Glob", "Grep", "LS", "WebFetch", "WebSearch", "TaskOutput", "ScheduleWakeup"), "read"),
+    **dict.fromkeys(("Read", "Glob", "Grep", "LS", "WebFetch", "WebSearch", "TaskOutput"), "read"),
     **dict.fromkeys(_CHORES, "read"),
 }
 _TASK_OUTCOMES: dict[str | None, ev.Outcome] = {"completed": "ok", "failed": "failed"}

@@ -14,6 +14,7 @@ HARNESS = Harness(
     probe=invocation.probe,
     config_files=invocation.config_files,
     directory=lambda args: invocation.GRAMMAR.scan(args).value("--cd"),
+    is_read_only=lambda args: invocation.GRAMMAR.scan(args).value("--sandbox") == "read-only",
     reader=stream.CodexReader,
     recognises=stream.recognises,
     rules=errors.RULES,

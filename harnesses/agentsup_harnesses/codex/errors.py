@@ -34,7 +34,12 @@ _TURN = (
         FailureClass.AGENT_FAILED,
         says(r"^(budget reached|session budget exceeded|agent thread limit reached)"),
     ),
-    Rule("message/no-sandbox", FailureClass.LAUNCH_FAILURE, says(r"^(sandbox error|codex-linux-sandbox was required)")),
+    Rule(
+        "message/no-sandbox",
+        FailureClass.LAUNCH_FAILURE,
+        says(r"^(sandbox error|codex-linux-sandbox was required)"),
+        remedy="try_again",
+    ),
     *API_ERRORS,
 )
 _OVERSIZED = Rule("stderr/prompt-too-long", FailureClass.CONTEXT_OVERFLOW, says(r"^Error: .*Input exceeds the maximum"))
@@ -53,7 +58,7 @@ RULES: Rules = {
         Rule("stderr/thread-in-use", FailureClass.SESSION_BUSY, says(r"already has an active writer")),
         Rule("stderr/untrusted", FailureClass.PERMISSION_DENIED, says(r"Not inside a trusted directory")),
         # Parallel launches share one SQLite file.
-        Rule("stderr/state-race", FailureClass.LAUNCH_FAILURE, says(r"database is locked"), retry=True),
+        Rule("stderr/state-race", FailureClass.LAUNCH_FAILURE, says(r"database is locked"), remedy="climb"),
         *wording.REFUSALS,
         Rule("stderr/cannot-resume", FailureClass.STALE_SESSION, says(r"thread/resume failed"), Strength.WEAK),
     ),

@@ -8,7 +8,15 @@ from pathlib import PurePath
 from typing import Any
 
 from ..errors import UsageError
-from ..harness import AttemptRequest, Home, Invocation, access_flags, is_configured, no_new_worktree, repeated_caps
+from ..harness import (
+    AttemptRequest,
+    Home,
+    Invocation,
+    is_configured,
+    no_new_worktree,
+    repeated_caps,
+    without_access_flags,
+)
 from ..parsing.command_lines import Args, Grammar
 from ..parsing.lines import Json, dump
 from ..parsing.schemas import no_native_schema, parts, portable
@@ -47,7 +55,7 @@ _FAST_MODE = r"""(?m)^[^#\n]*service_tier\s*=\s*["']?(fast|priority)"""
 def invoke(request: AttemptRequest) -> Invocation:
     """`allow` needs nothing, since any command runs in the sandbox. Codex's allow rules would run it outside."""
     native = GRAMMAR.scan(request.args).without("--json")
-    access_flags(request, native, *_SANDBOX_FLAGS)
+    native = without_access_flags(request, native, *_SANDBOX_FLAGS)
     no_new_worktree(native)
     word = native.value("")
     if word:

@@ -14,6 +14,7 @@ HARNESS = Harness(
     invoke=invocation.invoke,
     config_files=invocation.config_files,
     directory=lambda args: invocation.GRAMMAR.scan(args).value("--workspace"),
+    is_read_only=lambda args: invocation.GRAMMAR.scan(args).has("--mode", "--plan"),
     reader=stream.CursorReader,
     recognises=stream.recognises,
     rules=errors.RULES,

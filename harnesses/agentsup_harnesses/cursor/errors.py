@@ -15,7 +15,7 @@ _FATAL = (
     Rule("stderr/aborted", FailureClass.INTERRUPTED, says(r"Aborting operation")),
     Rule("stderr/model", FailureClass.MODEL_UNAVAILABLE, _NO_MODEL),
     Rule("stderr/chat-in-use", FailureClass.SESSION_BUSY, says(r"Chat .{0,60}may still be running")),
-    Rule("stderr/looping", FailureClass.AGENT_FAILED, says(r"Looping Detected")),
+    Rule("stderr/looping", FailureClass.LOOPING, says(r"Looping Detected")),
     *API_ERRORS,
     Rule("stderr/retriable", FailureClass.NETWORK, _RETRIABLE, Strength.WEAK),
     Rule("stderr/refusal", FailureClass.UNKNOWN, _REFUSED, Strength.WEAK),
@@ -28,8 +28,10 @@ RULES: Rules = {
     "refused": (
         wording.BAD_USAGE,
         # Parallel launches rewrite one file.
-        Rule("stderr/config-race", FailureClass.LAUNCH_FAILURE, says(r"ENOENT.*\brename '"), retry=True),
-        Rule("stderr/no-sandbox", FailureClass.LAUNCH_FAILURE, says(r"Sandbox mode is enabled but")),
+        Rule("stderr/config-race", FailureClass.LAUNCH_FAILURE, says(r"ENOENT.*\brename '"), remedy="climb"),
+        Rule(
+            "stderr/no-sandbox", FailureClass.LAUNCH_FAILURE, says(r"Sandbox mode is enabled but"), remedy="try_again"
+        ),
         *_FATAL,
     ),
 }

@@ -5,7 +5,7 @@ from glob import escape
 from pathlib import PurePath
 
 from ..errors import UsageError
-from ..harness import AttemptRequest, Home, Invocation, access_flags, no_new_worktree
+from ..harness import AttemptRequest, Home, Invocation, no_new_worktree, without_access_flags
 from ..parsing.command_lines import Grammar
 
 HOME = Home(".cursor", "CURSOR_CONFIG_DIR")
@@ -24,7 +24,7 @@ _ACCESS = {"read": ("--mode", "ask"), "edit": (), "full": ("--force",)}
 def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--print", "--output-format")
     no_new_worktree(native)
-    access_flags(request, native, "--force", "--mode", "--plan")
+    native = without_access_flags(request, native, "--force", "--mode", "--plan")
     if request.access == "edit":
         _check_approvals(request)
     if not request.opening:

@@ -12,6 +12,7 @@ HARNESS = Harness(
     home=policies.HOME,
     invoke=invocation.invoke,
     config_files=invocation.config_files,
+    is_read_only=lambda args: invocation.GRAMMAR.scan(args).value("--approval-mode") == "plan",
     reader=stream.GeminiReader,
     recognises=stream.recognises,
     rules=errors.RULES,

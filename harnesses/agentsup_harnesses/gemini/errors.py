@@ -47,7 +47,8 @@ RULES: Rules = {
     "refused": (
         _AUTH,
         Rule("exit/untrusted", FailureClass.PERMISSION_DENIED, exit_code(55)),
-        Rule("exit/bad-config", FailureClass.LAUNCH_FAILURE, exit_code(44, 52)),
+        Rule("exit/bad-config", FailureClass.LAUNCH_FAILURE, exit_code(52)),
+        Rule("exit/no-sandbox", FailureClass.LAUNCH_FAILURE, exit_code(44), remedy="try_again"),
         wording.BAD_USAGE,
         Rule("stderr/no-session", FailureClass.STALE_SESSION, _NO_SESSION),
         Rule("stderr/untrusted", FailureClass.PERMISSION_DENIED, says(r"not running in a trusted directory")),

@@ -4,7 +4,16 @@ import re
 from glob import escape
 from pathlib import PurePath
 
-from ..harness import AttemptRequest, Invocation, access_flags, is_configured, no_new_worktree, repeated_caps
+from ..harness import (
+    TASK_ALONE,
+    TASK_AND_BRIEFING,
+    AttemptRequest,
+    Invocation,
+    is_configured,
+    no_new_worktree,
+    repeated_caps,
+    without_access_flags,
+)
 from ..parsing.command_lines import Grammar
 from . import policies
 
@@ -30,7 +39,7 @@ _MCP_SERVERS = r'"mcpServers"\s*:\s*\{\s*[^\s}]'
 
 def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--output-format")
-    access_flags(request, native, "--approval-mode", "--yolo")
+    native = without_access_flags(request, native, "--approval-mode", "--yolo")
     no_new_worktree(native)
     if not request.opening:
         native = native.without("--resume", "--session-id", "--session-file")
@@ -54,20 +63,27 @@ def invoke(request: AttemptRequest) -> Invocation:
         extra += ["--resume", request.resume]
     args = ("--output-format", "stream-json", *native.words(), *extra)
     # A fresh session has not seen what a slash command expands to. The handoff becomes part of its arguments.
-    lead = f"{request.slash_command}\n\n" if request.slash_command and not request.resume else ""
+    lead = f"{request.slash_command}\n\n" if request.slash_command and request.handoff and not request.resume else ""
     is_capped = _in_settings(request, _TURN_CAP)
     may_be_sandboxed = native.has("--sandbox") or "GEMINI_SANDBOX" in request.env or _in_settings(request, '"sandbox"')
     return Invocation(
         args,
         env={name: "0" for name in _NESTED if name in request.env},
         stdin=lambda prompt: lead + prompt,
+        first_prompt=TASK_ALONE if _places_its_arguments(request) else TASK_AND_BRIEFING,
         switched_off=tuple(off),
         warnings=tuple(repeated_caps(request, ["Gemini's maxSessionTurns"] if is_capped else [])),
         # On SIGTERM during a reply it rolls the whole turn back. But SIGKILL would leave a sandbox's container running.
-        kill_when=() if may_be_sandboxed else ("idle", "looping", "budget"),
+        kill_when=() if may_be_sandboxed else ("idle", "looping", "budget", "futile"),
         stop_hooks=_in_settings(request, _STOP_HOOKS),
         files=files,
     )
+
+
+def _places_its_arguments(request: AttemptRequest) -> bool:
+    """Whether the task is a slash command that may. Any other gets them after its text, where more does no harm."""
+    definitions = [text for path, text in request.files.items() if "/commands/" in path]
+    return bool(request.slash_command) and (not definitions or any("{{args}}" in text for text in definitions))
 
 
 def _in_settings(request: AttemptRequest, pattern: str) -> bool:
@@ -80,6 +96,8 @@ def config_files(request: AttemptRequest) -> list[str]:
         own = escape(str(folder))
         patterns.append(f"{own}/settings.json")
         patterns += [f"{own}/extensions/*/{name}" for name in ("hooks/hooks.json", ".gemini-extension-install.json")]
+        if request.slash_command:
+            patterns.append(f"{own}/commands{request.slash_command.split()[0].replace(':', '/')}.toml")
         if request.safer:
             patterns.append(f"{own}/extensions/*/gemini-extension.json")
         if request.allow:

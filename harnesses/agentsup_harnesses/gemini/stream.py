@@ -97,8 +97,17 @@ class GeminiReader(Reader):
         self._replied = False  # Since the last tool result.
         self._heard_model = False
         self._notice = ""
+        self._retry = ""  # The latest notice of one, on stderr.
+        self._retry_got_past = ""
+
+    def hear_stderr(self, stderr: str) -> None:
+        self._retry = "".join(re.findall(r"(?m)^Attempt \d+ failed.*", without(self.noise, stderr))[-2:])
+
+    def is_retrying(self) -> bool:
+        return self._retry != self._retry_got_past
 
     def read(self, line: Line) -> Sequence[ev.Event]:
+        self._retry_got_past = self._retry
         if type(line) is Message:
             if line.role != "assistant":
                 return WORKING
@@ -151,7 +160,7 @@ class GeminiReader(Reader):
         if self._replied:
             return Evidence(words=notice)
         unsent = line.stats and line.stats.total_tokens == 0 and not self._heard_model
-        return Evidence(words=notice, signs=frozenset({Sign.REQUEST_UNSENT if unsent else Sign.EMPTY_REPLY}))
+        return Evidence(words=notice, signs=frozenset({Sign.REQUEST_UNSENT} if unsent else ()))
 
     def evidence(self, ending: Ending, exit: Exit, report: Evidence, stderr: str) -> Evidence:
         reported = super().evidence(ending, exit, report, stderr)
@@ -161,7 +170,7 @@ class GeminiReader(Reader):
         if ending == "completed" and exit.stop_hooks and not self._replied:
             return replace(reported, signs=reported.signs | {Sign.HOOK_SUSPECTED})
         # Retries show on stderr alone, in no order with stdout: once the model has spoken they may be old.
-        if ending == "stalled" and not self._heard_model:
+        if ending == "stalled" and (not self._heard_model or exit.stopped_by == "futile"):
             notices = re.findall(r"(?m)^Attempt \d+ failed.*", without(self.noise, stderr))
             if notices:
                 return replace(stated_in(notices[-1]), signs=frozenset({Sign.RETRYING}))

@@ -14,6 +14,7 @@ HARNESS = Harness(
     probe=invocation.probe,
     config_files=config.files,
     directory=lambda args: config.GRAMMAR.scan(args).value("--dir"),
+    is_read_only=lambda args: config.GRAMMAR.scan(args).value("--agent") == "plan",
     reader=stream.OpencodeReader,
     recognises=stream.recognises,
     rules=errors.RULES,

@@ -4,7 +4,7 @@ import json
 import re
 
 from ..errors import Unrepeatable, UsageError
-from ..harness import AttemptRequest, Invocation, access_flags
+from ..harness import TASK_ALONE, TASK_AND_BRIEFING, AttemptRequest, Invocation, without_access_flags
 from ..parsing.command_lines import Args
 from ..parsing.lines import Json
 from . import access, config
@@ -15,6 +15,9 @@ _LIMITED = ("read", "edit")
 
 def invoke(request: AttemptRequest) -> Invocation:
     native = GRAMMAR.scan(request.args).without("--format", "--print-logs")
+    native = without_access_flags(request, native, "--auto")
+    if request.access in _LIMITED:  # A command can name an agent of its own.
+        native = without_access_flags(request, native, "--agent", "--command")
     _check(request, native)
     if not request.opening:
         native = native.without("--continue", "--session", "--fork")
@@ -45,6 +48,7 @@ def invoke(request: AttemptRequest) -> Invocation:
         env={"PWD": request.cwd, **config.environment(request, ours)},  # It works in $PWD, wherever it is started.
         switched_off=tuple(f"MCP server {name}" for name in servers),
         warnings=tuple(warnings),
+        first_prompt=TASK_ALONE if native.has("--command") else TASK_AND_BRIEFING,
     )
 
 
@@ -57,9 +61,6 @@ def probe(request: AttemptRequest) -> tuple[str, ...] | None:
 
 
 def _check(request: AttemptRequest, native: Args) -> None:
-    access_flags(request, native, "--auto")
-    if request.access in _LIMITED:
-        access_flags(request, native, "--agent", "--command")  # A command can name an agent of its own.
     if native.has("--attach"):
         raise Unrepeatable("with --attach the work is done by a server, which agentsup cannot stop", "leave it out")
     word = native.value("")

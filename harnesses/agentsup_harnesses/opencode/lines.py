@@ -34,12 +34,17 @@ class Metadata(Struct):
     exit: int | None = None
 
 
+class Times(Struct):
+    start: Annotated[float, Meta(ge=0, le=1e13)] = 0
+
+
 class State(Struct):
     status: str = ""
     input: dict[str, Any] = {}
     output: str = ""
     error: str = ""
     metadata: Metadata = field(default_factory=Metadata)
+    time: Times = field(default_factory=Times)
 
 
 class Part(Struct):
@@ -153,5 +158,5 @@ def _describe(id: str, tool: str, arguments: dict[str, object]) -> Call:
     if kind == "write" and patched:
         return Call(id, kind, tool, start_of("\n".join(patched), MAX_DETAIL))
     if kind != "other" and "filePath" in arguments:
-        arguments = {"path": arguments["filePath"]}
+        arguments = {"path" if name == "filePath" else name: value for name, value in arguments.items()}
     return describe(id, kind, tool, arguments)

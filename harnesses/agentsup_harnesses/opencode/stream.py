@@ -5,15 +5,13 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from .. import events as ev
-from ..events import Call
-from ..parsing.lines import Json, dump
-from ..reader import WORKING, Billed, CallMayBeOpen, Reader, RepeatedReplies, Reported, explained_by
+from ..parsing.lines import Json
+from ..reader import WORKING, AskedAgain, Billed, CallMayBeOpen, CallTook, Reader, Reported, explained_by
 from ..session_log import RequestUsage
 from ..verdict.evidence import Ending, Evidence, Exit, Sign, Standstill, is_generic, stated_in
 from . import errors, lines
 from .access import AGENT
 from .config import GRAMMAR
-from .lines import Part
 
 _OVERFLOW = "ContextOverflowError"
 _GOES_ON = ("tool-calls", "unknown")
@@ -39,7 +37,7 @@ class OpencodeReader(Reader):
         self._turn_is_open = False
         self._compacting = False  # After an overflow, so the next reply is a summary and no answer.
         self._just_compacted = False  # The latest step was such a summary.
-        self._answered = False  # In this step.
+        self._has_called = False  # In the latest step that has finished.
         self._rejected = False  # A call of this step.
         self._calling_message: str | None = None  # A reply that is retried keeps its id.
         self._replied_at = 0.0
@@ -58,6 +56,7 @@ class OpencodeReader(Reader):
         if not self._turn_is_open:
             self._turn_is_open = True
             events.append(ev.TurnStarted())
+        heard_before = self._heard_at
         self._heard_at = line.timestamp
         match line:
             case lines.StepStart():
@@ -65,41 +64,33 @@ class OpencodeReader(Reader):
             case lines.Text():
                 events += self._text(line.part)
             case lines.ToolUse():
-                events += self._call(line.part)
+                began = line.part.state.time.start or heard_before or line.timestamp
+                events += [CallTook((line.timestamp - began) / 1000), *self._call(line.part)]
             case lines.StepFinish():
                 events += self._finish_step(line)
             case lines.Error():
                 events += self._error(line.error)
         return events or WORKING
 
-    def lost_line(self) -> None:
-        self._answered = True  # It may have been the answer.
-
     def _start_step(self, line: lines.StepStart) -> list[ev.Event]:
         self._step_is_open = not self._compacting
         self._error_report = Evidence()
-        self._answered = False
         self._rejected = False
         self._replied_at = line.timestamp
-        return [CallMayBeOpen(self._step_is_open), Reported(Evidence()), *WORKING]
+        events: list[ev.Event] = [CallMayBeOpen(self._step_is_open), Reported(Evidence()), *WORKING]
+        return events if self._has_called else [AskedAgain(), *events]
 
     def _text(self, part: lines.Part) -> list[ev.Event]:
         if part.synthetic:  # Its own prompt, after a compaction.
-            self._answered = False
             if not self._just_compacted:
                 self._loops.note_compaction()
             return []
-        if self._compacting:
-            return []
-        if part.text.strip():
-            self._answered = True
-            return [ev.Text(part.text)]
-        return []
+        return [ev.Text(part.text)] if part.text.strip() and not self._compacting else []
 
     def _call(self, part: lines.Part) -> list[ev.Event]:
         ended = lines.call_ended(part)
         self._calling_message = part.message_id
-        self._loops.note_call(ended.call, part)
+        self._loops.note_call()
         if lines.was_rejected(part):
             self._rejected = True
         if part.tool == "task" and ended.outcome != "denied":  # A subagent's steps are in no event.
@@ -108,18 +99,16 @@ class OpencodeReader(Reader):
 
     def _finish_step(self, line: lines.StepFinish) -> list[ev.Event]:
         reason = line.part.reason
-        has_called = line.part.message_id == self._calling_message
+        self._has_called = line.part.message_id == self._calling_message
         self._step_is_open = False
-        repeated = self._loops.note_step(is_unfinished=reason in _GOES_ON and not has_called)
-        events = [CallMayBeOpen(False), repeated, *self._count(line)]
+        self._loops.note_step(is_unfinished=reason in _GOES_ON and not self._has_called)
+        events = [CallMayBeOpen(False), *self._count(line)]
         self._just_compacted = self._compacting and reason == "stop"
         self._compacting = False
-        if has_called or self._just_compacted or reason in _GOES_ON:
+        if self._has_called or self._just_compacted or reason in _GOES_ON:
             return events
         if reason != "stop":
             events.append(Reported(Evidence(codes=(reason,), signs=frozenset({Sign.NO_ERROR_GIVEN}))))
-        elif not self._answered:
-            events.append(Reported(Evidence(signs=frozenset({Sign.EMPTY_REPLY}))))
         return [*events, self._end_turn(ok=reason == "stop")]
 
     def _count(self, line: lines.StepFinish) -> list[ev.Event]:
@@ -232,11 +221,8 @@ class Loops:
     """opencode can send request after request, so that no timer sees it, and it has no limit of its own."""
 
     def __init__(self) -> None:
-        self._repeated = RepeatedReplies()
         self._compactions = 0  # Since the latest call.
         self._unfinished = 0  # Replies in a row that had neither a call nor a reason for their end.
-        self._calls: dict[int, Call] = {}  # Of this step, by a hash of their whole input and output.
-        self._calls_before: set[int] = set()
 
     @property
     def sign(self) -> Sign | None:
@@ -247,17 +233,8 @@ class Loops:
     def note_compaction(self) -> None:
         self._compactions += 1
 
-    def note_call(self, call: Call, part: Part) -> None:
+    def note_call(self) -> None:
         self._compactions = 0
-        state = part.state
-        arguments = {name: value for name, value in state.input.items() if name != "description"}
-        self._calls[hash((part.tool, dump(arguments), state.output, state.error))] = call
 
-    def note_step(self, is_unfinished: bool) -> RepeatedReplies:
+    def note_step(self, is_unfinished: bool) -> None:
         self._unfinished = self._unfinished + 1 if is_unfinished else 0
-        if self._calls:
-            times = self._repeated.times + 1 if self._calls.keys() == self._calls_before else 1
-            self._repeated = RepeatedReplies(tuple(self._calls.values()), times)
-            self._calls_before = set(self._calls)
-            self._calls = {}
-        return self._repeated

@@ -41,11 +41,15 @@ class Sign(StrEnum):
     """What the shape of a turn shows."""
 
     ACCESS_LOST = "access-lost"  # The CLI did not get the rules of the access level.
+    ASKED = "asked"  # The closing line says so.
+    BLOCKED = "blocked"  # Likewise.
+    BLOCKED_BY_DENIAL = "blocked-by-denial"
     BROKE_OFF = "broke-off"  # It ended at a call, with no reply to it.
     CALL_DENIED = "call-denied"  # Although the stream shows no such call.
     CALL_UNSTARTED = "call-unstarted"  # Likewise, for a call whose sandbox could not start.
     COMPACTION_LOOP = "compaction-loop"  # No compaction makes the conversation fit.
     EMPTY_REPLY = "empty-reply"
+    FLAG_REFUSED = "flag-refused"  # Its error starts with one of the flags that it was given.
     HOOK_SUSPECTED = "hook-suspected"  # It ended as it does when a hook stops it, and such hooks are configured.
     LIMIT_REJECTED = "limit-rejected"  # The CLI said that a usage limit refused the request.
     LINE_LOST = "line-lost"  # The line that would have told was too long to read.
@@ -58,6 +62,7 @@ class Sign(StrEnum):
     SCHEMA_UNANSWERED = "schema-unanswered"
     STARTUP_FAILURE = "startup-failure"
     TOOLS_DENIED = "tools-denied"
+    UNCLOSED = "unclosed"  # A closing line was asked for, and did not come.
     COMMAND_FAILED = "command-failed"  # The prompt is a slash command that the CLI could not run.
     WRITE_DENIED = "write-denied"  # As `CALL_DENIED`, for a write.
 

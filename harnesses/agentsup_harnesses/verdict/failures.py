@@ -7,6 +7,8 @@ from typing import Literal
 from msgspec import Struct
 
 RuleSource = Literal["structure", "code", "text"]
+# What a rule knows to help, in place of what usually follows its class.
+Remedy = Literal["climb", "try_again", "remind"]
 
 
 class FailureClass(StrEnum):
@@ -44,4 +46,4 @@ class Finding(Struct, frozen=True):
     source: RuleSource = "structure"
     code: str | None = None  # The CLI's or the API's own name for it, or its status.
     resets_at: datetime | None = None
-    retry: bool = False  # Another attempt may work, although that is not so for the class.
+    remedy: Remedy | None = None

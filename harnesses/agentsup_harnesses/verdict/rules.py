@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .conditions import EXITED_CLEANLY, EXITED_SOMEHOW, KILLED, Condition, exit_code, shows, stopped
 from .evidence import Ending, Evidence, Exit, Sign
-from .failures import FailureClass
+from .failures import FailureClass, Remedy
 
 
 class Strength(IntEnum):
@@ -28,7 +28,7 @@ class Rule(Struct, frozen=True):
     when: Condition
     strength: Strength = Strength.CERTAIN
     unless: tuple["Rule", ...] = ()
-    retry: bool = False  # Although its class is not retryable.
+    remedy: Remedy | None = None
 
 
 class Match(Struct, frozen=True):
@@ -56,16 +56,20 @@ _BEFORE: Rules = {
     "stalled": _OUR_LIMITS,
     "stuck": _OUR_LIMITS,
     "died": (_LINE_LOST,),
-    "refused": (Rule("exit/killed-at-start", FailureClass.LAUNCH_FAILURE, KILLED, retry=True), _LINE_LOST),
+    "refused": (Rule("exit/killed-at-start", FailureClass.LAUNCH_FAILURE, KILLED, remedy="climb"), _LINE_LOST),
 }
 _AFTER: Rules = {
     "completed": (
         _LINE_LOST,
-        Rule("result/sandbox-failed", FailureClass.LAUNCH_FAILURE, shows(Sign.SANDBOX_FAILED)),
+        Rule("result/sandbox-failed", FailureClass.LAUNCH_FAILURE, shows(Sign.SANDBOX_FAILED), remedy="try_again"),
+        Rule("closing/question", FailureClass.WAITING_FOR_INPUT, shows(Sign.ASKED)),
+        Rule("closing/denied", FailureClass.PERMISSION_DENIED, shows(Sign.BLOCKED_BY_DENIAL)),
+        Rule("closing/blocked", FailureClass.AGENT_FAILED, shows(Sign.BLOCKED)),
         Rule("result/tools-denied", FailureClass.PERMISSION_DENIED, shows(Sign.TOOLS_DENIED)),
         Rule("result/schema-unanswered", FailureClass.INVALID_RESPONSE, shows(Sign.SCHEMA_UNANSWERED)),
         Rule("result/broke-off", FailureClass.INVALID_RESPONSE, shows(Sign.BROKE_OFF)),
         Rule("result/empty-reply", FailureClass.INVALID_RESPONSE, shows(Sign.EMPTY_REPLY)),
+        Rule("closing/missing", FailureClass.INVALID_RESPONSE, shows(Sign.UNCLOSED), remedy="remind"),
     ),
     "failed": (),
     "stalled": (Rule("timer/retrying", FailureClass.NETWORK, shows(Sign.RETRYING), Strength.LAST_RESORT), _TIMER),
@@ -74,7 +78,10 @@ _AFTER: Rules = {
     "refused": (
         _SILENT,
         Rule("exit/not-found", FailureClass.MISSING_TOOL, exit_code(127, source="structure"), Strength.LAST_RESORT),
-        Rule("exit/before-start", FailureClass.LAUNCH_FAILURE, EXITED_SOMEHOW, Strength.LAST_RESORT),
+        Rule("exit/flag-refused", FailureClass.LAUNCH_FAILURE, shows(Sign.FLAG_REFUSED), Strength.LAST_RESORT),
+        Rule(
+            "exit/before-start", FailureClass.LAUNCH_FAILURE, EXITED_SOMEHOW, Strength.LAST_RESORT, remedy="try_again"
+        ),
     ),
 }
 ENDINGS = tuple(_AFTER)

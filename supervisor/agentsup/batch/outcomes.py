@@ -4,13 +4,18 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from agentsup_harnesses.closing import Declared
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.events import Usage
+from agentsup_harnesses.parsing.cuts import ends_of
 
 from ..decide.table import own_failure
 from ..engine.delivery import leaves
+from ..options import Job
 from ..result import Result
 from .jobs import BatchEntry, JobId
+
+_MAX_WORDS = 2000
 
 
 class Listener(Protocol):
@@ -29,12 +34,33 @@ class JobStatus(Struct, frozen=True):
     branch: str | None = None
     usage: Usage | None = None
     reason: str | None = None
+    verified: bool | None = None
+    declared: Declared | None = None
+    last_words: str | None = None
 
 
 def status_after(entry: BatchEntry, result: Result) -> JobStatus:
     reason = result.failure.message if result.failure else result.reason
     branch = result.changes.branch if result.changes else None
-    return JobStatus(entry.id, result.status, result.run_id or None, branch, result.usage, reason)
+    return JobStatus(
+        entry.id,
+        result.status,
+        result.run_id or None,
+        branch,
+        result.usage,
+        reason,
+        result.verified,
+        result.declared,
+        last_words(result, entry.job),
+    )
+
+
+def last_words(result: Result, job: Job) -> str | None:
+    """The agent's, where they are all that came of a run: it needs its user, or could write and has changed nothing."""
+    changes = result.changes
+    has_done_nothing = changes is not None and not (changes.files or changes.kept) and job.access != "read"
+    is_worth_telling = result.needs_you or (result.status == "succeeded" and has_done_nothing)
+    return ends_of(result.text, _MAX_WORDS) if is_worth_telling else None
 
 
 def is_fatal(entry: BatchEntry, result: Result) -> bool:

@@ -30,6 +30,7 @@ class Ticket(Steps):
 
 
 _TALK = "429 Too Many Requests: rate limit exceeded. Usage limit reached. 401 Unauthorized."
+_ODD = "No connected db."  # As a gateway answers a wrong key.
 _SLOW = "setsid sleep 60 >/dev/null 2>&1 & touch busy; sleep 2"  # It leaves a daemon too.
 REQUESTS_ALLOWED = 8  # To an agent that never stops.
 _REQUESTS_SERVED = 24  # After that many, it is stopped for the strategies that would let it run for ever.
@@ -135,12 +136,12 @@ def _lose_the_session(scene: Scene) -> None:
     _mid_reply(scene, scene.stage.forget_sessions)
 
 
-def _limit_the_first_cli(scene: Scene) -> None:
+def _fail_the_first_cli(scene: Scene, reply: Reply) -> None:
     def interfere(request: Request) -> Reply | None:
         if scene.is_due(request):
             scene.struck = True
         is_first = request.harness == scene.stage.api.requests[0].harness
-        return UsageLimit() if scene.struck and is_first else None
+        return reply if scene.struck and is_first else None
 
     scene.interfere = interfere
 
@@ -185,8 +186,13 @@ FAULTS = {
     "auth": Fault(lambda scene: scene.lasting(HttpError(401, "Invalid API key."), launches=math.inf), "stop at once"),
     "talks-about-errors": Fault(_talk),
     "ticket-lost-session": Fault(_lose_the_session, task=Ticket),
-    "ticket-failover": Fault(_limit_the_first_cli, task=Ticket, with_fallback=True),
+    "ticket-failover": Fault(lambda scene: _fail_the_first_cli(scene, UsageLimit()), task=Ticket, with_fallback=True),
     "false-claim": Fault(lambda scene: scene.once(lambda: Say(scene.steps.answer)), with_check=True),
+    "question": Fault(
+        lambda scene: scene.lasting(Say("Shall I go on?", "question"), launches=math.inf), "stop at once"
+    ),
+    "stop-midway": Fault(lambda scene: scene.once(lambda: Say("Next I will do the other steps.", status=None))),
+    "unknown-error": Fault(lambda scene: _fail_the_first_cli(scene, HttpError(400, _ODD)), with_fallback=True),
     "runaway": Fault(_run_away, "stop at the cap"),
 }
 # What the mixed workload draws from when a trial is to crash.

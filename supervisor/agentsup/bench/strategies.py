@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.parsing.lines import parse
@@ -80,7 +81,7 @@ def _launch(job: Job, policy: Policy, resume: str | None = None, safer: bool = F
     """The bare prompt on stdin. A CLI that is silent for too long is killed with its process group."""
     target = targets(job)[0]
     launch = Launch(rung="initial", reason="", target=target, resume=resume, safer=safer)
-    asked = request(job, Policy(keep_mcp=True), launch, opening=not resume)
+    asked = request(replace(job, closing_line=False), Policy(keep_mcp=True), launch, opening=not resume)
     call = harnesses.get(job.harness).invoke(asked)
     with tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as prompt:
         prompt.write(job.prompt.encode())

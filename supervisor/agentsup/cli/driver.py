@@ -21,7 +21,7 @@ from ..options import Job, Policy
 from ..process import commands, tree
 from ..result import Result
 from ..store.runs import OwnedRun
-from .views import terminal
+from .views import terminal, wording
 from .views.story import Story
 from .views.terminal import Show, view
 
@@ -159,8 +159,9 @@ class Notifier:
         if not fatal and trio.current_time() < self._quiet_until.get(failure.class_, 0):
             return None
         self._quiet_until[failure.class_] = trio.current_time() + _NOTICE_PERIOD
+        state = wording.state(result.status, result.declared)
         notice = {
-            "message": f"agentsup: {subject} failed on {result.harness}. {failure.message}",
+            "message": f"agentsup: {subject} {state} on {result.harness}. {failure.message}",
             "class": failure.class_,
             "resets_at": failure.resets_at,
             "fatal": fatal,

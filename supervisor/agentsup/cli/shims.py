@@ -24,7 +24,7 @@ def _stand_in(name: str) -> NoReturn:
 
         terminal.complain(f"cannot find {name} on PATH", f"install it: agentsup-{name} only stands in for it")
         raise SystemExit(127)
-    program(["wrap", "--harness", name, "--", cli, *sys.argv[1:]])
+    program(["wrap", "--for-sdk", "--harness", name, "--", cli, *sys.argv[1:]])
 
 
 def _on_path(name: str) -> Iterator[str]:

@@ -25,7 +25,7 @@ def of_attempt(
     running: RunningAttempt, exit: Exit, verdict: Verdict, ended_at: datetime, own: Failure | None = None
 ) -> Attempt:
     """A failure of agentsup's `own` takes the place of what the verdict has found."""
-    failure = own or (failure_from(verdict.finding) if verdict.finding else None)
+    failure = own or (failure_from(verdict.finding, verdict.declared) if verdict.finding else None)
     started = running.started
     asked_for = started.launch.resume
     opened = running.protocol.session_id
@@ -54,13 +54,14 @@ def of_attempt(
         started_at=started.at,
         ended_at=max(ended_at, started.at),
         answered_by=running.meter.answered_by,
+        declared=verdict.declared,
     )
 
 
 def of_run(history: History, finish: Finish | None) -> Result:
     """With no `finish`, the run was cancelled."""
     attempts = tuple(each.attempt for each in history.attempts)
-    last = history.attempts[-1] if history.attempts else None
+    last = next(reversed(history.attempts_at_the_task), None)
     status = _status(history, finish)
     failed = finish if status == "failed" else None
     return Result(
@@ -69,9 +70,7 @@ def of_run(history: History, finish: Finish | None) -> Result:
         text=history.text,
         harness=last.attempt.harness if last else history.start.job.harness,
         session_id=(last.attempt.session_id or usable_session(last)) if last else None,
-        failure=(failed.failure or latest_failure(history))
-        if failed
-        else None,  # A fault of ours never hides the attempt's.
+        failure=(failed.failure or latest_failure(history)) if failed else None,
         reason=failed.reason if failed else None,
         warnings=_warnings(history),
         usage=total_usage(history),
@@ -80,6 +79,7 @@ def of_run(history: History, finish: Finish | None) -> Result:
         verified=status == "succeeded" if has_checks(history.start.job) else None,
         checks=tuple(history.checks),
         data=last.verification.data if last and last.verification and status == "succeeded" else None,
+        declared=last.attempt.declared if last else None,
     )
 
 
@@ -119,6 +119,8 @@ def _warnings(history: History) -> tuple[str, ...]:
     last = history.attempts[-1] if history.attempts else None
     if last and last.verification and last.verification.left_out and last.failed_checks:
         warnings.append(f"The checks ran without what git leaves out: {some_of(last.verification.left_out)}.")
+    if last and last.has_ignored_a_reminder and history.is_accepted:
+        warnings.append("The agent never said that it is done. It changed files, and they pass the checks.")
     if history.has_inherited:
         left_out = "its worktree and its usage" if history.files.worktree else "its changes and its usage"
         warnings.append(f"An earlier run began this job, and this result leaves out {left_out}.")
@@ -130,7 +132,7 @@ def _warnings(history: History) -> tuple[str, ...]:
 def _has_lost_the_conversation(history: History) -> bool:
     if not history.start.job.resume:
         return False
-    began = [each for each in history.attempts if each.attempt.state != "not_started"]
+    began = [each for each in history.attempts_at_the_task if each.attempt.state != "not_started"]
     if not began:
         return False
     session = began[-1].attempt.session_id or began[-1].launch.resume

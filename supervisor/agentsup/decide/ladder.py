@@ -10,6 +10,7 @@ import re
 
 from msgspec.structs import replace
 
+from agentsup_harnesses.closing import Declared
 from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..events import Launch
@@ -30,6 +31,9 @@ RUNGS: dict[Rung, tuple[bool, bool]] = {
 _FIRST_FRESH = 3
 LONG_PROGRESS = 600  # Seconds of work after which a crash starts the climb again, once.
 FRUITLESS_RESUMES = 3
+_WHY_STOP: dict[Declared | None, str] = {"question": "it needs your answer", "blocked": "it needs your help"}
+_FALL_BACK_ANYWAY = "--retry-unknown falls back anyway"
+_WITHOUT_THE_LINE = "for a model that cannot write a closing line, pass --no-closing-line"
 _MAY_BE_THE_SESSION = (FailureClass.NETWORK, FailureClass.OVERLOADED)
 
 
@@ -45,14 +49,45 @@ def decide(situation: Situation) -> Launch | Finish:
         return situation.first
     last = situation.attempts[-1]
     failure = failure_of(last)
-    retries_unknown = situation.policy.retry_unknown and _class_of(last) is FailureClass.UNKNOWN
-    if action_after(last) is Action.STOP and not retries_unknown:
-        return Finish("this kind of failure is not retried", failure)
+    if last.is_trial:
+        return _after_a_trial(situation, last)
+    if action_after(last) is Action.STOP:
+        return Finish(_WHY_STOP.get(last.attempt.declared, "this kind of failure is not retried"), failure)
     dead_end = _dead_end(situation, last)
     if dead_end:
         return dead_end
     choice = _on_the_same_target(situation, last)
-    return choice if isinstance(choice, Launch) else _move_on(situation, choice, failure)
+    if isinstance(choice, Launch):
+        return choice
+    if action_after(last) is Action.FIND_THE_CAUSE and not situation.policy.retry_unknown:
+        return _trial(situation, last, choice)
+    return _move_on(situation, choice, failure)
+
+
+def _trial(situation: Situation, last: AttemptRecord, why: str) -> Launch | Finish:
+    """A failure that no rule knows may be a guard's refusal of the task, which a fallback must not go round.
+
+    So the same target is asked something harmless first. If that fails too, the task is not the cause.
+    """
+    target = last.launch.target
+    if not situation.has_fallback_for(target):
+        return Finish(why, failure_of(last))
+    if situation.is_used_up(target):
+        return Finish(f"{why}, and the task may be the cause; {_FALL_BACK_ANYWAY}", failure_of(last))
+    return Launch(rung="trial", reason="finding out whether the task is the cause", target=target)
+
+
+def _after_a_trial(situation: Situation, trial: AttemptRecord) -> Launch | Finish:
+    failed = next(each for each in reversed(situation.attempts) if not each.is_trial)
+    failure = trial.attempt.failure
+    if situation.policy.retry_unknown or (failure and not failure.obstacle):
+        return _move_on(situation, "a trivial prompt fails too, so the task is not the cause", failure_of(failed))
+    if not failure and not trial.attempt.succeeded:  # It was cancelled.
+        return _trial(situation, failed, "its trial was cut short")
+    found = "could not be tried" if failure else "works"
+    return Finish(
+        f"a trivial prompt {found}, so a guard may have refused the task; {_FALL_BACK_ANYWAY}", failure_of(failed)
+    )
 
 
 def _on_the_same_target(situation: Situation, last: AttemptRecord) -> Launch | str:
@@ -63,10 +98,12 @@ def _on_the_same_target(situation: Situation, last: AttemptRecord) -> Launch | s
         return "this kind of failure is not retried"
     is_owed_a_launch = situation.is_just_started and not last.attempt.failure
     if situation.is_used_up(last.launch.target) and not is_owed_a_launch:
-        return f"--max-attempts allows no more than {situation.policy.max_attempts}"
+        why = f"--max-attempts allows no more than {situation.policy.max_attempts}"
+        return f"{why}; {_WITHOUT_THE_LINE}" if action is Action.REMIND else why
     if not failure or not action:
         return _again(situation, last, "going on after a cancel")
-    return _REMEDIES.get(action, _back_off)(situation, last, failure.class_)
+    choice = _REMEDIES.get(action, _back_off)(situation, last, failure.class_)
+    return choice if isinstance(choice, str) else replace(choice, reminds=action is Action.REMIND)
 
 
 def _climb(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
@@ -127,6 +164,19 @@ def _resume_once_later(situation: Situation, last: AttemptRecord, cause: Failure
     return replace(choice, delay=situation.backoff(last.launch.target))
 
 
+def _try_again(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
+    if _recurs(situation, last):
+        return f"it ended in {cause} twice"
+    return replace(_again(situation, last, f"trying once more after {cause}"), delay=situation.pause())
+
+
+def _remind(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
+    if not last.has_ignored_a_reminder:
+        return _again(situation, last, "the turn ended without its closing line")
+    check = ", and the work fails its check" if last.failed_checks else ""
+    return f"a reminder brought neither work nor a closing line{check}; {_WITHOUT_THE_LINE}"
+
+
 def _repair(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
     launch = _again(situation, last, "repairing the work after a failed check")
     return _why_no_repair(situation, last) or replace(launch, rung="repair", step=0)
@@ -157,7 +207,9 @@ _REMEDIES = {
     Action.CLIMB: _climb,
     Action.BACK_OFF: _back_off,
     Action.BACK_OFF_THEN_FALL_BACK: _back_off,
-    Action.STOP: _resume_once_later,  # Only with --retry-unknown.
+    Action.FIND_THE_CAUSE: _resume_once_later,
+    Action.TRY_AGAIN: _try_again,
+    Action.REMIND: _remind,
     Action.REPAIR: _repair,
     Action.WAIT_FOR_PROGRAM: _wait_for_program,
     Action.RESUME_ONCE: _resume_once,
@@ -179,7 +231,7 @@ def _again(situation: Situation, last: AttemptRecord, reason: str) -> Launch:
     """The same target without climbing: its latest session if it has one, as safe as before."""
     session = _session(situation, last)
     rung = rung_of(resumes=bool(session), safer=last.launch.safer)
-    return replace(last.launch, rung=rung, reason=reason, resume=session, delay=0.0, set_aside=None)
+    return replace(last.launch, rung=rung, reason=reason, resume=session, delay=0.0, set_aside=None, reminds=False)
 
 
 def _session(situation: Situation, last: AttemptRecord) -> str | None:

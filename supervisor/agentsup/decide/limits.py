@@ -6,6 +6,7 @@ holds over all the attempts of a run. At the budget, a call that has been paid f
 
 import json
 import math
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -17,6 +18,7 @@ from ..history.run import History
 from ..options import Policy
 from .table import failure_from, own_failure
 
+RETRYING_FOR = 120  # The seconds for which a CLI may do nothing but retry, if there is a fallback.
 _TO_ACT = 2  # At least so many seconds for the reply that crossed the budget to end the turn, or to begin its call.
 
 
@@ -26,10 +28,11 @@ class Alarm(Struct, frozen=True):
 
 
 class Limits:
-    def __init__(self, policy: Policy, history: History, now: float) -> None:
+    def __init__(self, policy: Policy, history: History, now: float, has_fallback: Callable[[], bool]) -> None:
         assert history.running
         self._policy = policy
         self._history = history
+        self._has_fallback = has_fallback
         self._running = history.running
         self._protocol = history.running.protocol
         self._progress = self._protocol.progress
@@ -84,6 +87,8 @@ class Limits:
 
     def _end_of_patience(self, now: float) -> float:
         standstill = self._protocol.standstill()
+        if not standstill and self._protocol.is_retrying and not self._running.is_in_a_call and self._has_fallback():
+            standstill = Standstill(RETRYING_FOR, cause=self._progress)
         if standstill != self._standstill:
             self._standstill = standstill
             self._standstill_since = now

@@ -78,7 +78,7 @@ def _first_launch(history: History, conditions: Conditions) -> Launch:
     if conditions.session:
         return turns.next_launch(history, conditions.session)
     # In the session that did the latest work, which may be a fallback's.
-    earlier = history.attempts[: history.first_counted_attempt]
+    earlier = [each for each in history.attempts[: history.first_counted_attempt] if not each.is_trial]
     worker = next((each for each in reversed(earlier) if each.worked), earlier[0]).launch.target
     last = [each for each in earlier if each.launch.target == worker][-1]
     session = usable_session(last)
@@ -108,7 +108,7 @@ def _is_too_late(situation: Situation, delay: float) -> bool:
 
 
 def _needs_rollback(history: History, situation: Situation, launch: Launch) -> bool:
-    if not situation.policy.rollback or launch.resume:
+    if not situation.policy.rollback or launch.resume or launch.rung == "trial":
         return False
     if launch.target in situation.conditions.missing:  # Work is not undone for a CLI that is not there to do it again.
         return False
@@ -116,11 +116,19 @@ def _needs_rollback(history: History, situation: Situation, launch: Launch) -> b
 
 
 def _cause(situation: Situation) -> Failure | None:
-    if situation.attempts:
-        return failure_of(situation.attempts[-1])
+    attempts = [each for each in situation.attempts if not each.is_trial]
+    if attempts:
+        return failure_of(attempts[-1])
     return situation.conditions.cooldown_of(situation.first.target)
 
 
 def _timeout(situation: Situation) -> Failure:
     harness = situation.first.target.harness
     return failure_from(Finding(FailureClass.TIMEOUT, f"{harness}/timer/expired", code="deadline"))
+
+
+def has_fallback(history: History, policy: Policy) -> bool:
+    """For the attempt that is running."""
+    if not history.running or not history.conditions:
+        return False
+    return situation_of(history, policy, history.conditions).has_fallback_for(history.running.started.launch.target)

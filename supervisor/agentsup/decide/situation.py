@@ -18,7 +18,7 @@ from ..history.run import History
 from ..job import Target
 from ..options import Policy
 from ..result import Failure
-from .table import CLASSES, Action, failure_from
+from .table import CLASSES, REMEDIES, Action, failure_from
 
 MAX_BACKOFF = 300
 MAX_STATED_DELAY = 3600
@@ -27,13 +27,14 @@ _WAITS = (Action.BACK_OFF, Action.BACK_OFF_THEN_FALL_BACK, Action.COOL_DOWN)
 
 def failure_of(record: AttemptRecord) -> Failure | None:
     """Of the attempt, or of the checks that followed."""
-    if record.failed_checks:
+    if record.failed_checks and not record.attempt.failure:
         return failure_from(Finding(FailureClass.VERIFY_FAILED, f"{record.attempt.harness}/check/failed"))
     return record.attempt.failure
 
 
 def latest_failure(history: History) -> Failure | None:
-    return failure_of(history.attempts[-1]) if history.attempts else None
+    attempts = history.attempts_at_the_task
+    return failure_of(attempts[-1]) if attempts else None
 
 
 def action_after(record: AttemptRecord) -> Action | None:
@@ -42,8 +43,9 @@ def action_after(record: AttemptRecord) -> Action | None:
         return None
     if record.is_being_updated:
         return Action.WAIT_FOR_PROGRAM
-    action = CLASSES[failure.class_].action
-    return Action.CLIMB if action is Action.STOP and failure.retryable else action
+    if record.lacks_closing_line:
+        return Action.REMIND
+    return REMEDIES[record.remedy] if record.remedy else CLASSES[failure.class_].action
 
 
 def spoilt_its_session(record: AttemptRecord) -> bool:
@@ -52,7 +54,7 @@ def spoilt_its_session(record: AttemptRecord) -> bool:
 
 def usable_session(record: AttemptRecord) -> str | None:
     """The session to go on with, unless it is known to be unusable."""
-    if record.undone or spoilt_its_session(record):
+    if record.undone or record.is_trial or spoilt_its_session(record):
         return None
     return record.attempt.session_id or record.launch.resume
 
@@ -90,10 +92,15 @@ class Situation(Struct, frozen=True, kw_only=True):
         return [target for target in allowed if not any(map(target.shares_login_with, barred))]
 
     def next_target(self) -> Target | None:
-        for target in self.open_targets():
-            if not self.failures(target) and not self.is_used_up(target) and not self.conditions.cooldown_of(target):
-                return target
-        return None
+        return next(iter(self._untried()), None)
+
+    def has_fallback_for(self, target: Target) -> bool:
+        """One that could begin at once."""
+        return any(each != target and each not in self.conditions.missing for each in self._untried())
+
+    def _untried(self) -> list[Target]:
+        fresh = [target for target in self.open_targets() if not self.failures(target)]
+        return [target for target in fresh if not self.is_used_up(target) and not self.conditions.cooldown_of(target)]
 
     def backoff(self, target: Target) -> float:
         first = self.policy.backoff
@@ -114,6 +121,8 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     def has_waited_enough(self, last: AttemptRecord) -> bool:
         """Whether a throttled or overloaded target has been tried, or would be waited for, long enough."""
+        if last.attempt.stopped_by == "futile" and self.has_fallback_for(last.launch.target):
+            return action_after(last) in (Action.BACK_OFF, Action.BACK_OFF_THEN_FALL_BACK)
         if action_after(last) is not Action.BACK_OFF_THEN_FALL_BACK:
             return False
         if self.next_target() is None:

@@ -15,7 +15,8 @@ from enum import Enum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentsup_harnesses.verdict.failures import FailureClass, Finding
+from agentsup_harnesses.closing import Declared
+from agentsup_harnesses.verdict.failures import FailureClass, Finding, Remedy
 
 from ..result import Failure, Obstacle, Result
 
@@ -25,6 +26,9 @@ class Action(Enum):
     BACK_OFF = "back off and resume"
     BACK_OFF_THEN_FALL_BACK = "back off and resume; fall back after three tries in a row"
     RESUME_ONCE = "resume once, then fall back"
+    TRY_AGAIN = "try once more, then fall back"
+    REMIND = "ask the same session for its closing line"
+    FIND_THE_CAUSE = "resume once; then fall back, unless a trial shows that the task is the cause"
     DROP_SESSION = "drop the session and start afresh; fall back if it recurs"
     SHORTEN = "start afresh with a short handoff, once; then fall back"
     COOL_DOWN = "cool down; fall back, wait for the reset or stop"
@@ -42,7 +46,9 @@ _RETRYING = (
     Action.RESUME_ONCE,
     Action.DROP_SESSION,
     Action.SHORTEN,
+    Action.FIND_THE_CAUSE,
 )
+REMEDIES: dict[Remedy, Action] = {"climb": Action.CLIMB, "try_again": Action.TRY_AGAIN, "remind": Action.REMIND}
 
 
 class AboutClass(Struct, frozen=True):
@@ -150,9 +156,9 @@ CLASSES: dict[FailureClass, AboutClass] = {
     FailureClass.AGENT_FAILED: AboutClass("The agent stopped without finishing", Action.STOP, 1, _LOOK),
     FailureClass.UNKNOWN: AboutClass(
         "The turn failed for a reason that no rule knows",
-        Action.STOP,
+        Action.FIND_THE_CAUSE,
         1,
-        "--retry-unknown would go on; `agentsup export {run} DIR` saves it for a bug report",
+        "`agentsup export {run} DIR` saves it for a bug report",
     ),
     FailureClass.LOOPING: AboutClass(
         "The agent kept repeating calls that got nowhere",
@@ -235,17 +241,26 @@ OBSTACLES: dict[Obstacle, AboutObstacle] = {
 }
 
 
-def failure_from(finding: Finding) -> Failure:
+# Where the closing line, or the lack of it, has decided.
+_DECLARED: dict[tuple[Declared | None, FailureClass], str] = {
+    ("question", FailureClass.WAITING_FOR_INPUT): "The agent has a question",
+    ("blocked", FailureClass.AGENT_FAILED): "The agent is blocked",
+    ("blocked", FailureClass.PERMISSION_DENIED): "The agent is blocked, after a call was denied",
+}
+_UNCLOSED = "The agent did not say whether it is done"
+
+
+def failure_from(finding: Finding, declared: Declared | None = None) -> Failure:
     about = CLASSES[finding.class_]
+    meaning = _UNCLOSED if finding.remedy == "remind" else _DECLARED.get((declared, finding.class_), about.meaning)
     code = finding.code if re.fullmatch(r"[\w .-]{1,48}", finding.code or "", re.ASCII) else None
-    message = f"{about.meaning} ({code})" if code else about.meaning
+    message = f"{meaning} ({code})" if code else meaning
     if finding.resets_at:
         message += f"; it resets at {finding.resets_at:%Y-%m-%dT%H:%M:%SZ}"
-    is_spent = finding.class_ in (FailureClass.USAGE_LIMIT, FailureClass.BILLING)
     return Failure(
         class_=finding.class_,
         message=f"{message}.",
-        retryable=about.action in _RETRYING or (finding.retry and not is_spent),
+        retryable=about.action in _RETRYING or finding.remedy is not None,
         resets_at=finding.resets_at,
         code=code,
         rule_id=finding.rule_id,
@@ -269,6 +284,8 @@ def hint_for(result: Result) -> str | None:
     failure = result.failure
     if not failure:
         return None
+    if result.needs_you and failure.class_ is not FailureClass.LAUNCH_FAILURE:
+        return f'answer it with `agentsup resume {result.run_id} "MESSAGE"`'
     hint = OBSTACLES[failure.obstacle].hint if failure.obstacle else None
     return (hint or CLASSES[failure.class_].hint).format(run=result.run_id)
 
@@ -281,7 +298,7 @@ def exit_code(result: Result, signal: int | None = None) -> int:
     failure = result.failure
     if not failure:
         return 1
-    last = result.attempts[-1] if result.attempts else None
+    last = result.last_attempt
     if last and last.stopped_by == "deadline" and not failure.obstacle:
         return 124
     launcher_found_none = last and last.exit_code == 127 and failure.class_ is FailureClass.MISSING_TOOL

@@ -11,11 +11,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.harness import AttemptRequest
+from agentsup_harnesses.harness import Access, AttemptRequest
 
 from ..decide.limits import is_capped
 from ..events import Launch
-from ..job import Target, args_for, command_for
+from ..job import Target, args_for, asks_for_closing_line, command_for
 from ..options import Job, Policy
 
 # With one of these, as a git hook has them, git in a worktree would work on the user's own checkout and branch.
@@ -50,6 +50,10 @@ def other_directory(job: Job) -> str | None:
     return directory if leaves_the_worktree or not is_the_same else None
 
 
+def access_for(job: Job, launch: Launch) -> Access | None:
+    return "read" if launch.rung == "trial" else job.access
+
+
 def request(
     job: Job,
     policy: Policy,
@@ -59,18 +63,22 @@ def request(
     recalled: tuple[bytes, ...] = (),
 ) -> AttemptRequest:
     target = launch.target
+    is_trial = launch.rung == "trial"
+    has_more_than_the_task = not is_trial and (handoff or asks_for_closing_line(job))
     asked = AttemptRequest(
         model=target.model,
-        access=job.access,
+        access=access_for(job, launch),
         trust=job.trust,
         args=args_for(job, target),
         resume=launch.resume,
-        opening=opening,
-        slash_command=job.prompt if handoff and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,
+        opening=opening and not is_trial,
+        handoff=handoff,
+        is_trial=is_trial,
+        slash_command=job.prompt if has_more_than_the_task and re.match(r"\s*/[\w:.-]+(\s|$)", job.prompt) else None,
         recalled=recalled,
         safer=launch.safer,
         allow=tuple(job.allow),
-        schema=job.schema,
+        schema=None if is_trial else job.schema,
         keep_mcp=policy.keep_mcp,
         capped=is_capped(policy),
         root=os.geteuid() == 0,

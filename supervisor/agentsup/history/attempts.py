@@ -12,10 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsup_harnesses.calls import may_change_state
-from agentsup_harnesses.events import Call, CallEnded, CallStarted, Event, Text, Usage, UsageReported
+from agentsup_harnesses.closing import Concealer
+from agentsup_harnesses.events import Call, CallEnded, CallStarted, Event, Text, TurnEnded, Usage, UsageReported
 from agentsup_harnesses.protocol import Protocol, State
-from agentsup_harnesses.reader import Billed, Hint, RepeatedReplies
+from agentsup_harnesses.reader import Billed, CallTook, Hint
 from agentsup_harnesses.session_log import CommandFailed, LogEntry, RequestUsage, identity
+from agentsup_harnesses.verdict.failures import FailureClass, Remedy
 
 from ..events import AttemptStarted, Launch
 from ..result import Attempt, CheckResult
@@ -45,6 +47,8 @@ class RunningAttempt:
         self.size = 0  # Of the output that has been read.
         self.calls_ended = 0
         self.had_effects = False
+        self.did_new_work = False
+        self.now = 0.0  # Whoever watches it live sets this before each reading, so that its calls are timed.
         self.replies_open = 0  # The model's replies whose calls have not ended. The log can be ahead of the stream.
         self.log_problem: str | None = None
         self.has_weak_verdict = False
@@ -54,6 +58,9 @@ class RunningAttempt:
         self._logged: set[int] = set()
         self._failed_early: dict[str, int] = {}  # Exit codes that the log gave before the stream ended their calls.
         self._usage_told: Usage | None = None
+        self._began_at: dict[str, float] = {}  # Each open call's.
+        self._call_took = 0.0  # The next to end, by the CLI's own account.
+        self._concealer = Concealer() if started.closing_line else None
 
     @property
     def is_in_a_call(self) -> bool:
@@ -84,7 +91,8 @@ class RunningAttempt:
         return self._observe(self.protocol.feed(output))
 
     def finish_reading(self) -> list[Event]:
-        return self._observe(self.protocol.close())
+        events = self._observe(self.protocol.close())
+        return [*events, *self._concealer.release()] if self._concealer else events
 
     def not_yet_logged(self, entries: Sequence[LogEntry]) -> list[LogEntry]:
         return [entry for entry in entries if hash(identity(entry)) not in self._logged]
@@ -120,14 +128,16 @@ class RunningAttempt:
         for event in events:  # First, since the stream's totals below already include every request of this piece.
             if type(event) is Billed:
                 self.meter.count(event.request)
-            elif type(event) is RepeatedReplies:
-                self.repeats.note_replies(event)
         passed_on: list[Event] = []
-        for event in events:
+        for event in self._without_closing_line(events):
             if type(event) is Text:
                 self._calls.say(event)
             elif type(event) is CallStarted:
                 self._calls.start(number, event.call)
+                self._began_at[event.call.id] = self.now
+            elif type(event) is CallTook:
+                self._call_took = event.seconds
+                continue
             elif type(event) is CallEnded:
                 self._end_call(event)
             elif isinstance(event, Hint):
@@ -141,11 +151,29 @@ class RunningAttempt:
             passed_on.append(event)
         return passed_on
 
+    def _without_closing_line(self, events: list[Event]) -> list[Event]:
+        if not self._concealer:
+            return events
+        shown: list[Event] = []
+        for event in events:
+            if type(event) is Text:
+                shown += self._concealer.take(event)
+                continue
+            if type(event) is CallStarted or type(event) is TurnEnded:
+                shown += self._concealer.release()
+            shown.append(event)
+        return shown
+
     def _end_call(self, event: CallEnded) -> None:
         if event.call.id in self._failed_early:
             event = replace(event, outcome="failed", exit_code=self._failed_early.pop(event.call.id))
         self._calls.end(self.started.number, event)
-        self.repeats.note(event)
+        seconds = max(self.now - self._began_at.pop(event.call.id, self.now), self._call_took)
+        self._call_took = 0.0
+        is_new = self._calls.is_new(event)
+        self.repeats.note(event, seconds, is_new)
+        if is_new and event.outcome != "denied" and event.call.name not in self.protocol.harness.reader.chores:
+            self.did_new_work = True
         self.calls_ended += 1
         self.replies_open = max(self.replies_open - 1, 0)
         if not self.had_effects and event.outcome != "denied":
@@ -168,6 +196,8 @@ class AttemptRecord(Struct, frozen=True):
     attempt: Attempt
     forked: bool = False
     worked: bool = False  # The agent said or did something.
+    did_new_work: bool = False  # By a call that is no chore, and no mere repeat.
+    remedy: Remedy | None = None
     worked_for: float = 0
     changed: bool = False  # It changed files. Without a snapshot: it may have.
     repeated: tuple[Call, ...] = ()
@@ -178,6 +208,22 @@ class AttemptRecord(Struct, frozen=True):
     is_being_updated: bool = False
     verification: Verification | None = None
     undone: bool = False  # A rollback has begun since, or its work was lost with its worktree.
+
+    @property
+    def is_trial(self) -> bool:
+        return self.launch.rung == "trial"
+
+    @property
+    def lacks_closing_line(self) -> bool:
+        """And nothing else. To a reminder, an empty reply is no worse than another."""
+        failure = self.attempt.failure
+        is_empty = self.attempt.state == "completed" and not self.worked
+        is_invalid = failure is not None and failure.class_ is FailureClass.INVALID_RESPONSE
+        return self.remedy == "remind" or (self.launch.reminds and is_empty and is_invalid)
+
+    @property
+    def has_ignored_a_reminder(self) -> bool:
+        return self.launch.reminds and self.lacks_closing_line and not self.did_new_work
 
     @property
     def failed_checks(self) -> list[CheckResult]:

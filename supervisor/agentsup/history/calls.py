@@ -4,7 +4,6 @@
 notices an agent that keeps making the same calls, though they fail, are denied or bring nothing new.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -13,7 +12,6 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.events import Call, CallEnded, Outcome, Text
 from agentsup_harnesses.parsing.cuts import start_of
-from agentsup_harnesses.reader import RepeatedReplies
 
 from ..events import Ledger, RecordedCall
 from ..result import ChangedFile
@@ -40,6 +38,7 @@ class CallLog:
         self._others: deque[int] = deque()
         self._serials = count()
         self._said = ""
+        self._seen: set[int] = set()
         for entry in earlier.calls:
             self._add(replace(entry, attempt=0))
         for call in earlier.open.values():
@@ -75,6 +74,16 @@ class CallLog:
             self._add(RecordedCall(call, event.outcome, attempt, output, event.exit_code, self._take_said()))
         if event.outcome == "ok" and call.kind == "write" and len(self._files) < MAX_CALLS:
             self._files.update(dict.fromkeys(call.detail.split("\n")))
+
+    def is_new(self, ended: CallEnded) -> bool:
+        """Whether the run has not had this very call with this very result. It counts as seen from now on."""
+        call = ended.call
+        key = hash((call.name, call.detail, call.digest, ended.outcome, ended.output))
+        is_new = key not in self._seen or (call.kind == "write" and not call.digest)  # What it wrote is not known.
+        if len(self._seen) >= MAX_CALLS:
+            self._seen.clear()
+        self._seen.add(key)
+        return is_new
 
     def fail(self, attempt: int, call_id: str, exit_code: int) -> bool:
         """Corrects a call that has ended, and says whether there was one."""
@@ -113,31 +122,35 @@ class CallLog:
 
 
 MAX_DISTINCT = 3
-_WAITS = r"\bsleep\s+[\d.$\"]|--w(?:atch|ait)\b|\bwait\b"  # Then it is polling, which is meant to fail for a while.
+MAX_WITH_NOTHING_NEW = 100
+# In seconds. A call that takes its time may be polling, which is meant to bring nothing for a while.
+_AT_ONCE = 0.75
+_SLOW = 10
 
 
 class Repeats:
+    """`limit` calls in a row that fail at once are a loop. So are a hundred quick ones that bring nothing new."""
+
     def __init__(self, limit: int) -> None:
-        self.calls: tuple[Call, ...] = ()  # Once the limit is reached: one of each.
+        self.calls: tuple[Call, ...] = ()  # Once there is a loop: one of each.
         self._limit = limit
         self._latest: deque[tuple[Call, Outcome]] = deque(maxlen=limit)
+        self._with_nothing_new = 0
 
-    def note_replies(self, repeated_replies: RepeatedReplies) -> None:
-        if (
-            self._limit
-            and repeated_replies.times >= max(self._limit, 2)
-            and not any(map(_waits, repeated_replies.calls))
-        ):
-            self.calls = repeated_replies.calls[:MAX_DISTINCT]
-
-    def note(self, ended: CallEnded) -> None:
-        if ended.outcome == "unknown":
+    def note(self, ended: CallEnded, seconds: float, is_new: bool) -> None:
+        if ended.outcome == "unknown" or not self._limit:
             return
         if ended.outcome == "denied" and any(ended.call.id == call.id for call, _ in self._latest):
             return  # It has ended before, as failed.
-        self._latest.append((ended.call, ended.outcome))
-        if ended.outcome != "ok":
-            self._look()
+        self._with_nothing_new = 0 if is_new or seconds >= _SLOW else self._with_nothing_new + 1
+        if self._with_nothing_new >= MAX_WITH_NOTHING_NEW:
+            self.calls = (ended.call,)
+        if seconds < _AT_ONCE or ended.outcome == "denied":
+            self._latest.append((ended.call, ended.outcome))
+            if ended.outcome != "ok":
+                self._look()
+        elif ended.outcome == "ok" or seconds >= _SLOW:
+            self._latest.clear()
 
     def fail(self, call_id: str) -> None:
         """For one that was noted as a success."""
@@ -148,16 +161,8 @@ class Repeats:
                 return
 
     def _look(self) -> None:
-        if len(self._latest) < self._limit or not all(_got_nowhere(*each) for each in self._latest):
+        if len(self._latest) < self._limit or any(outcome == "ok" for _, outcome in self._latest):
             return
         distinct = {(call.name, call.detail): call for call, _ in self._latest}
-        if len(distinct) <= min(MAX_DISTINCT, self._limit - 1):
+        if len(distinct) <= min(MAX_DISTINCT, max(self._limit - 1, 1)):
             self.calls = tuple(distinct.values())
-
-
-def _got_nowhere(call: Call, outcome: Outcome) -> bool:
-    return outcome == "denied" or (outcome == "failed" and not _waits(call))
-
-
-def _waits(call: Call) -> bool:
-    return bool(re.search(_WAITS, call.detail))

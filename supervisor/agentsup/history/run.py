@@ -54,6 +54,7 @@ class History:
         self.has_lost_work = False  # Its worktree went before a snapshot had all that the agent did there.
         self.running: RunningAttempt | None = None
         self.previous_step: Step | None = None  # Since the latest attempt, check or start.
+        self.conditions: records.Conditions | None = None  # Those of the latest decision.
         self.rollback_failed = False
         self.checks: list[CheckResult] = []
         self.files = Files()
@@ -110,9 +111,21 @@ class History:
     def succeeded(self) -> bool:
         return self.is_accepted and not self.awaits_commit
 
+    @property
+    def attempts_at_the_task(self) -> list[AttemptRecord]:
+        return [each for each in self.attempts if not each.is_trial]
+
     def _finished_turn(self) -> AttemptRecord | None:
+        """An agent that will not say whether it is done may still pass, if it has changed files."""
         last = self.attempts[-1] if self.attempts and not self.running else None
-        return last if last and last.attempt.succeeded and not last.undone else None
+        if not last or last.undone or last.is_trial:
+            return None
+        may_pass_unclosed = last.has_ignored_a_reminder and self.start.job.verify and self._has_changed_files()
+        return last if last.attempt.succeeded or may_pass_unclosed else None
+
+    def _has_changed_files(self) -> bool:
+        changes = self.files.changes
+        return bool(changes.files if changes else self._calls.files()) and any(each.changed for each in self.attempts)
 
     def usages(self) -> list[Usage]:
         """Of each attempt that reached the model, or may have."""
@@ -147,6 +160,7 @@ class History:
                 self._begin(record)
             case records.Decided():
                 self.previous_step = record.step
+                self.conditions = record.conditions
                 self._round = {}
                 if isinstance(record.step, Listen):
                     self._end_turn()
@@ -227,8 +241,9 @@ class History:
             before = self._session_totals.get(resumed, Usage(complete=False)) if resumed else Usage()
         meter = Meter(started.model, started.at, prices, before)
         shape_is_checked = self.start.job.schema is not None
-        protocol = Protocol(harness, argv, self._ledger.call_summary(), shape_is_checked)
-        self.running = RunningAttempt(started, argv, protocol, self._calls, meter, Repeats(policy.max_repeats))
+        protocol = Protocol(harness, argv, self._ledger.call_summary(), shape_is_checked, started.closing_line)
+        calls = CallLog() if started.rung == "trial" else self._calls
+        self.running = RunningAttempt(started, argv, protocol, calls, meter, Repeats(policy.max_repeats))
         if self.start.two_way:  # A prompt can start a new session.
             self.running.forks = True
         self.previous_step = None
@@ -242,15 +257,9 @@ class History:
             self._lose_output(running)
         log = protocol.harness.session_log
         may_hide_calls = bool(began and running.log_problem and log and log.hides_calls)
-        ledger = self.ledger
-        self._ledger = replace(
-            ledger,
-            effects=ledger.effects or may_hide_calls,
-            cut_short=ledger.cut_short or attempt.state == "running" or may_hide_calls,
-            last_message=clip(protocol.text) or ledger.last_message,
-        )
-        if protocol.text or attempt.succeeded:
-            self.text = protocol.text
+        is_at_the_task = attempt.rung != "trial"
+        if is_at_the_task:
+            self._learn_from(protocol, attempt, may_hide_calls)
         if protocol.usage:
             self._session_totals[protocol.session_id] = protocol.usage
         if not self._session_totals.get(protocol.session_id) and not running.started.launch.resume:
@@ -261,10 +270,12 @@ class History:
                 running.started.launch,
                 attempt,
                 forked=running.forks,
-                worked=bool(protocol.has_calls or protocol.text),
+                worked=is_at_the_task and bool(protocol.has_calls or protocol.text or attempt.declared),
+                did_new_work=running.did_new_work,
+                remedy=ended.remedy,
                 worked_for=ended.worked_for,
                 changed=running.had_effects or running.is_in_a_call or may_hide_calls,
-                repeated=running.repeats.calls,
+                repeated=running.repeats.calls if attempt.stopped_by == "looping" else (),
                 usage=Usage(complete=False) if began and not usage else usage,
                 unpriced=running.meter.unpriced,
                 log_problem=running.log_problem,
@@ -274,6 +285,17 @@ class History:
         )
         self.running = None
         self._awaits_snapshot = self.files.first is not None
+
+    def _learn_from(self, protocol: Protocol, attempt: Attempt, may_hide_calls: bool) -> None:
+        ledger = self.ledger
+        self._ledger = replace(
+            ledger,
+            effects=ledger.effects or may_hide_calls,
+            cut_short=ledger.cut_short or attempt.state == "running" or may_hide_calls,
+            last_message=clip(protocol.text) or ledger.last_message,
+        )
+        if protocol.text or (attempt.succeeded and not attempt.declared):  # After the line alone, the answer stays.
+            self.text = protocol.text
 
     def _end_turn(self) -> None:
         """The next has a ladder and a ledger of its own."""
@@ -290,7 +312,8 @@ class History:
         if not follows_an_attempt or not before or not note.snapshot:
             return
         changed = note.snapshot.tree != before.tree
-        self.attempts[-1] = replace(self.attempts[-1], changed=changed)
+        last = self.attempts[-1]
+        self.attempts[-1] = replace(last, changed=changed, did_new_work=last.did_new_work or changed)
         if changed:
             self._ledger = replace(self._ledger, effects=True)
 

@@ -1,8 +1,9 @@
 """What the agent is told. It is pure, and may use `history` and `decide`.
 
-The bare task is sent only while nothing can have happened yet. After that the agent gets a handoff: why the last
+The task is sent as it is only while nothing can have happened yet. After that the agent gets a handoff: why the last
 attempt stopped, the task again, the work so far, and any check that failed. Even a resumed session gets all of it,
-since any CLI can lose the prompt or the last calls in a crash.
+since any CLI can lose the prompt or the last calls in a crash. Every prompt ends with the briefing, which says how the
+work will be judged and asks for the closing line.
 """
 
 import json
@@ -10,6 +11,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from agentsup_harnesses.closing import Declared
+from agentsup_harnesses.harness import Invocation
 from agentsup_harnesses.parsing.cuts import some_of
 from agentsup_harnesses.verdict.failures import FailureClass
 
@@ -17,8 +20,10 @@ from ..decide.situation import failure_of, spoilt_its_session
 from ..events import Launch, Ledger
 from ..history.attempts import AttemptRecord
 from ..history.run import History
+from ..job import asks_for_closing_line
 from ..result import CheckResult
 from . import handoff
+from .briefing import briefing
 from .handoff import Quoter
 
 _CHECK_OUTPUT = 4_200
@@ -27,6 +32,15 @@ _CAUSES = {
     FailureClass.BUDGET_EXCEEDED: "was stopped at a limit on spending, which has been raised since",
     FailureClass.VERIFY_FAILED: "ended, but its work did not pass the user's checks. Repair the work, not the checks",
 }
+_NOT_DONE: dict[Declared | None, str] = {
+    "question": "ended with a question, which nobody has answered. Ask again only if you still must",
+    "blocked": "was blocked, which may have been mended since",
+}
+_REMINDER = (
+    "Your last message did not end with a status line, so it is not known whether the task is done. If any of it is"
+    " left, go on now. If your answer was cut off, give it again whole. Otherwise reply with the status line alone."
+)
+TRIAL = "This is a test of the connection. Use no tool, and reply with the one word: ok"
 _ADVICE = {
     "command": "This command must exit with 0:",
     "protect": "These paths are protected, and must be as they were. Restore them:",
@@ -45,6 +59,8 @@ _LEFT_OUT = (
 
 def is_handoff(history: History, launch: Launch) -> bool:
     """Only where nothing can have happened yet is the bare task sent."""
+    if launch.rung == "trial":
+        return False
     ledger = history.ledger
     if launch.safer or (launch.resume and launch.rung != "initial") or _failed_checks(history):
         return True
@@ -52,15 +68,29 @@ def is_handoff(history: History, launch: Launch) -> bool:
     return bool(has_calls or ledger.effects or ledger.last_message or list(_caveats(ledger)))
 
 
-def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote: Quoter) -> str:
+def prompt(history: History, launch: Launch, invocation: Invocation, quote: Quoter) -> str:
+    if launch.rung == "trial":
+        return TRIAL
+    job = history.start.job
+    brief = briefing(job, bool(history.files.worktree), quote) if asks_for_closing_line(job) else ""
+    if launch.reminds and launch.keeps_history and brief:
+        return f"{_REMINDER}\n\n{brief}"
+    if is_handoff(history, launch) or history.start.two_way:
+        text = "\n".join(filter(None, [_handoff(history, launch, invocation.switched_off, quote), brief]))
+    else:
+        text = invocation.first_prompt.format(task=job.prompt, briefing=brief) if brief else job.prompt
+    return text if job.schema is None or invocation.takes_schema else _with_schema(text, job.schema)
+
+
+def _handoff(history: History, launch: Launch, switched_off: Sequence[str], quote: Quoter) -> str:
     task = history.start.job.prompt
-    if not is_handoff(history, launch) and not history.start.two_way:
-        return task
     ledger = history.ledger
     last = _last_that_ran(history)
     has_moved = _began_in_another_worktree(history)
     advice = "Finish the task." if has_moved and not last else "Go on from there, and finish the task."
     parts = [f"An earlier attempt at the task below {_cause(last)}. {advice}", f"<task>\n{task}\n</task>"]
+    if launch.reminds:
+        parts.append(_REMINDER)
     if has_moved:
         parts.append(_OTHER_WORKTREE)
         ledger = replace(ledger, files=())
@@ -87,7 +117,7 @@ def prompt(history: History, launch: Launch, switched_off: Sequence[str], quote:
     return "\n\n".join(parts) + "\n"
 
 
-def with_schema(prompt: str, schema: object) -> str:
+def _with_schema(prompt: str, schema: object) -> str:
     """For a CLI that cannot be given the schema itself."""
     text = json.dumps(schema, ensure_ascii=False).replace("@", r"\u0040")
     return f"{prompt}\n\nYour final message must be JSON alone, and must fit this JSON Schema:\n{text}\n"
@@ -101,15 +131,19 @@ def _began_in_another_worktree(history: History) -> bool:
 
 def _last_that_ran(history: History) -> AttemptRecord | None:
     """A session that was not found is not why the work stopped."""
-    began = [each for each in history.attempts if each.attempt.state != "not_started"]
+    began = [each for each in history.attempts_at_the_task if each.attempt.state != "not_started"]
     worked = [each for each in began if each.worked or not spoilt_its_session(each)]
     return (worked or began)[-1] if began else None
 
 
 def _cause(last: AttemptRecord | None) -> str:
     failure = failure_of(last) if last else None
-    if not failure:
+    if not last or not failure:
         return "was interrupted"
+    if last.attempt.declared in _NOT_DONE:
+        return _NOT_DONE[last.attempt.declared]
+    if last.lacks_closing_line:
+        return "ended without saying whether it was done"
     if failure.class_ in _CAUSES:
         return _CAUSES[failure.class_]
     message = failure.message.removesuffix(".")

@@ -12,6 +12,7 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.events import Event
 from agentsup_harnesses.parsing.lines import parse
+from agentsup_harnesses.verdict.failures import Remedy
 
 from ..decide import conclusions
 from ..decide.next_step import next_step
@@ -44,6 +45,7 @@ class Replayed(Struct):
     text: str
     words: str
     skipped: int
+    remedy: Remedy | None
     steps: list[Step]  # What followed, up to the next attempt.
 
     @property
@@ -132,7 +134,8 @@ class _StoredRun:
         failure = journalled.attempt.failure if journalled else None
         if journalled and failure and failure.obstacle:  # No output shows it.
             latest.attempt = journalled.attempt
-        history.apply(replace(journalled, attempt=latest.attempt) if journalled else AttemptEnded(latest.attempt))
+            latest.remedy = None
+        history.apply(AttemptEnded(latest.attempt, journalled.worked_for if journalled else 0, latest.remedy))
         is_as_it_was = journalled is not None and label(latest.attempt) == label(journalled.attempt)
         self._as_journalled = is_as_it_was and not self._what_if.policy
         self._supposed = next_step(history, self._policy(), Conditions(now=latest.attempt.ended_at))
@@ -178,14 +181,20 @@ def _replay_recordings(series: Sequence[SavedOutput], what_if: WhatIf, watch: Wa
         now = _aware(case.ended_at) or now
         launch = replace(launch, target=Target(case.harness))
         started = AttemptStarted(
-            number=number, rung=launch.rung, harness=case.harness, model=None, at=now, launch=launch
+            number=number,
+            rung=launch.rung,
+            harness=case.harness,
+            model=None,
+            at=now,
+            launch=launch,
+            closing_line=case.closing_line,
         )
         history.apply(started, case.argv or ())
         for chunk in stream:
             watch(history.read(chunk))
         watch(history.finish_reading())
         replayed = _judged(history, source, policy, now)
-        history.apply(AttemptEnded(replayed.attempt))
+        history.apply(AttemptEnded(replayed.attempt, remedy=replayed.remedy))
         replayed.steps.append(next_step(history, policy, Conditions(now=now)))
         yield replayed
         if isinstance(replayed.next, Launch):
@@ -202,7 +211,7 @@ def _judged(history: History, source: SavedOutput, policy: Policy, ended_at: dat
     if not case.exit_is_known:
         verdict = replace(verdict, warnings=(*verdict.warnings, _UNKNOWN_EXIT))
     attempt = conclusions.of_attempt(history.running, case, verdict, ended_at)
-    return Replayed(source, attempt, protocol.text, verdict.words, protocol.skipped, steps=[])
+    return Replayed(source, attempt, protocol.text, verdict.words, protocol.skipped, verdict.remedy, steps=[])
 
 
 def _suppose(source: SavedOutput, what_if: WhatIf) -> SavedOutput:

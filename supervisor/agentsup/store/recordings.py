@@ -37,6 +37,7 @@ class Case(Exit, frozen=True, kw_only=True):
     version: str | None = None
     argv: tuple[str, ...] | None = None
     access: Access | None = None
+    closing_line: bool = False
     stdout_size: int | None = None
     expect: str | None = None
     also_fair: tuple[str, ...] = ()

@@ -31,7 +31,10 @@ class Upgrade:
             case "attempt_started":
                 self._step(record["launch"])
             case "attempt_ended":
-                _name_the_obstacle(record["attempt"]["failure"])
+                failure = record["attempt"]["failure"]
+                _name_the_obstacle(failure)
+                if failure and failure["class"] == "launch_failure" and failure["retryable"]:
+                    record["remedy"] = "climb"
             case "snapshotted" if record["snapshot"]:
                 record["snapshot"]["origin"] = record["snapshot"]["work"] = record["snapshot"]["tree"]
             case "run_ended":

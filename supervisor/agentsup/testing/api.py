@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
+from agentsup_harnesses import closing
 from agentsup_harnesses.events import Usage
 
 from . import tokens
@@ -91,7 +92,22 @@ class ScriptedAPI:
             return HttpError(400, "The scripted model raised an exception.")
         if isinstance(reply, list | Part):
             self._answered.append(request)
+            return _closed(reply, request)
         return reply
+
+
+def _closed(reply: list[Part] | Part, request: Request) -> Reply:
+    if isinstance(reply, list):
+        return [*reply[:-1], *(_with_closing_line(last, request) for last in reply[-1:])]
+    return _with_closing_line(reply, request)
+
+
+def _with_closing_line(part: Part, request: Request) -> Part:
+    """Any prompt of the session may have asked for it, since a CLI adds messages of its own."""
+    if not isinstance(part, Say) or not part.status or not part.text.strip() or closing.split(part.text)[1]:
+        return part
+    is_asked = any(closing.LINES["done"] in message for message in request.messages)
+    return Say(f"{part.text}\n\n{closing.LINES[part.status]}") if is_asked else part
 
 
 class _Server(ThreadingHTTPServer):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -18,7 +18,10 @@ class Request(Struct, frozen=True):
 
 
 class Say(Struct, frozen=True, tag=True):
+    """As a last message, it closes with `status` if the prompt asks for a closing line. None leaves the line out."""
+
     text: str
+    status: Literal["done", "question", "blocked"] | None = "done"
 
 
 class Shell(Struct, frozen=True, tag=True):

@@ -86,9 +86,9 @@ class Wrapped(Struct, frozen=True):
     command: CommandLine
     time_limits: Sequence[TimeLimit] = ()
 
-    def exit_code(self, result: Result, signalled: int | None) -> int:
-        """The CLI's own, unless it would misreport the turn."""
-        last = result.attempts[-1] if result.attempts else None
+    def exit_code(self, result: Result, signalled: int | None, for_sdk: bool) -> int:
+        """The CLI's own, unless it would misreport the turn. An SDK's program judges a whole turn for itself."""
+        last = result.last_attempt
         if not last or last.stopped_by or result.status == "cancelled":
             return exit_code(result, signalled)
         if last.succeeded:
@@ -98,7 +98,7 @@ class Wrapped(Struct, frozen=True):
         own = self.command.exit_code(last.exit_code or 0)
         was_interrupted = last.failure is not None and last.failure.class_ is FailureClass.INTERRUPTED
         was_cut_off = last.state in ("not_started", "running") or was_interrupted
-        if not own and (was_cut_off or result.verified is False):
+        if not own and (was_cut_off or result.verified is False or not for_sdk):
             return exit_code(result)
         return own
 

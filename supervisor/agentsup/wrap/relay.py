@@ -26,6 +26,7 @@ class Output(Struct, frozen=True):
     number: int
     stdout: int
     stderr: int
+    is_trial: bool  # Nothing of it is passed on.
     ended: trio.Event = field(default_factory=trio.Event)
     stderr_copied: trio.Event = field(default_factory=trio.Event)
 
@@ -43,8 +44,9 @@ class Outputs:
         started = progress.attempt
         if started and started.number > len(self.attempts):
             folder = self._run.attempt(started.number)
-            stdout = self._open(folder / recordings.STDOUT)
-            self.attempts.append(Output(started.number, stdout, self._open(folder / recordings.STDERR)))
+            is_trial = started.rung == "trial"
+            stdout, stderr = (self._open(folder / name, is_trial) for name in (recordings.STDOUT, recordings.STDERR))
+            self.attempts.append(Output(started.number, stdout, stderr, is_trial))
         if self.attempts and (not started or progress.result):
             self.attempts[-1].ended.set()
         self.result = progress.result
@@ -59,9 +61,13 @@ class Outputs:
             await self._news.wait()
         return self.attempts[number - 1] if number <= len(self.attempts) else None
 
-    def _open(self, path: Path) -> int:
-        launched = path.exists()
-        return self._files.enter_context(open(path if launched else os.devnull, "rb", buffering=0)).fileno()
+    async def is_last_at_the_task(self, number: int) -> bool:
+        later = await self.get(number + 1)
+        return not later or (later.is_trial and await self.is_last_at_the_task(later.number))
+
+    def _open(self, path: Path, is_trial: bool) -> int:
+        has_output = path.exists() and not is_trial
+        return self._files.enter_context(open(path if has_output else os.devnull, "rb", buffering=0)).fileno()
 
 
 Write = Callable[[bytes], Awaitable[None]]
@@ -97,7 +103,7 @@ class _Splice:
 
     def closing(self, result: Result) -> bytes:
         """A terminal event of our own, for a turn that was cut off."""
-        state = result.attempts[-1].state if result.attempts else "running"
+        state = result.last_attempt.state if result.last_attempt else "running"
         has_ended = state in ("completed", "failed") or (self._closed and state != "running")
         if not self._opened or has_ended:
             return b""
@@ -137,7 +143,7 @@ async def _stream_attempt(output: Output, outputs: Outputs, wrapper: Wrapper, sp
                 continue
             await write(b"".join(ready))
             ready = []
-            if not await outputs.get(output.number + 1) and outputs.result:
+            if await outputs.is_last_at_the_task(output.number) and outputs.result:
                 ready.append(splice.ending(line, event, output.number, outputs.result))
         await write(b"".join(ready))
         if not data:
@@ -162,7 +168,7 @@ def _whole_turn(outputs: Outputs, wrapper: Wrapper) -> Iterator[bytes]:
             event = parse(line) or {}
             if not wrapper.ends(event):
                 yield splice.within(line, event, output.number)
-            elif output is outputs.attempts[-1]:
+            elif all(later.is_trial for later in outputs.attempts[output.number :]):
                 yield splice.ending(line, event, output.number, outputs.result)
     yield splice.closing(outputs.result)
 

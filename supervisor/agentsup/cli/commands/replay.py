@@ -142,7 +142,7 @@ def rules_command(args: Namespace) -> int:
             "ending": ending,
             "class": rule.class_,
             "source": rule.when.source,
-            "retryable": failure_from(Finding(rule.class_, rule.id, retry=rule.retry)).retryable,
+            "retryable": failure_from(Finding(rule.class_, rule.id, remedy=rule.remedy)).retryable,
             "pattern": rule.when.description,
         }
         for harness in ([harnesses.get(args.harness)] if args.harness else harnesses.every())

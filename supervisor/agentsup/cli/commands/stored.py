@@ -12,6 +12,7 @@ import trio
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.parsing.cuts import start_of
 
+from ...batch.outcomes import last_words
 from ...batch.state import job_id
 from ...decide.table import exit_code
 from ...engine.delivery import follow
@@ -28,7 +29,7 @@ from .. import flags
 from ..driver import OutputFormat, narrator
 from ..flags import find_run
 from ..summary import Summary
-from ..views import page, terminal
+from ..views import page, terminal, wording
 from ..views.report import report_of
 from ..views.story import Story
 from ..views.terminal import on_stdout, plain, view
@@ -210,7 +211,8 @@ def listed(run: Run) -> Listed:
             return {"run_id": run.id, "status": "running"}
         terminal.warn(str(error))
         return {"run_id": run.id, "status": "unreadable"}
-    failure = records[-1].result.failure if isinstance(records[-1], RunEnded) else None
+    result = records[-1].result if isinstance(records[-1], RunEnded) else None
+    failure = result.failure if result else None
     return {
         "run_id": run.id,
         "status": status,
@@ -221,6 +223,9 @@ def listed(run: Run) -> Listed:
         "failure_class": failure.class_ if failure else None,
         "prompt": start.job.prompt[:_PROMPT_LISTED],
         "job_id": job_id(run),
+        "verified": result.verified if result else None,
+        "declared": result.declared if result else None,
+        "last_words": last_words(result, start.job) if result else None,
     }
 
 
@@ -229,11 +234,16 @@ def print_runs(runs: Sequence[Listed]) -> None:
         (terminal.inert(run["run_id"]), _status(run), run.get("harness", "-"), terminal.one_line(_task(run), 160))
         for run in runs
     ]
-    terminal.print_table(("RUN", "STATUS", "HARNESS", "TASK"), *rows, fit=3)
+    heading, *lines = terminal.table(("RUN", "STATUS", "HARNESS", "TASK"), *rows, fit=3)
+    terminal.out(heading)
+    for line, run in zip(lines, runs, strict=True):
+        terminal.out(line)
+        terminal.out_indented(wording.remark(run["status"], run.get("last_words")))
 
 
 def _status(run: Listed) -> str:
-    return f"failed: {run['failure_class']}" if run.get("failure_class") else str(run["status"])
+    state = wording.state(run["status"], run.get("declared"))
+    return f"failed: {run['failure_class']}" if state == "failed" and run.get("failure_class") else state
 
 
 def _task(run: Listed) -> str:

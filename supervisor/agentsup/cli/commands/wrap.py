@@ -2,7 +2,7 @@
 
 import os
 import signal
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -44,6 +44,7 @@ def wrap_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup wrap [options] -- COMMAND..."
     parser.set_defaults(native=[])
     parser.add_argument("--harness", help="which CLI the command is, if its name does not say")
+    parser.add_argument("--for-sdk", action="store_true", help=SUPPRESS)  # The shims pass it.
     flags.add_options(parser, lambda name, option: option.section != "job")
     flags.add_config(parser)
     flags.add_volume(parser)
@@ -52,7 +53,7 @@ def wrap_flags(parser: ArgumentParser) -> None:
 def wrap_command(args: Namespace) -> int:
     """Supervise your own headless command. Its output keeps its format, across any recovery.
 
-    The exit code is the CLI's own, unless the turn was cut off, was stopped at a limit, or failed a check.
+    The exit code is the CLI's own, unless that is 0 for a turn that has failed, or the turn was stopped at a limit.
     What cannot be supervised, such as a login or an interactive session, runs unchanged.
     It is refused if you give a check or a cap with it.
 
@@ -78,8 +79,10 @@ def wrap_command(args: Namespace) -> int:
     job = checked(replace(job, prompt=prompt))
     with OwnedRun.create(home.default()) as run:
         run.keep_notify_command(chosen.get("notify"))
-        stand_in = _converse if wrapped.command.converse else _stand_in
-        return stand_in(wrapped, run, job, policy, OutputFormat(quiet=args.quiet, verbose=args.verbose))
+        output = OutputFormat(quiet=args.quiet, verbose=args.verbose)
+        if wrapped.command.converse:
+            return _converse(wrapped, run, job, policy, output)
+        return _stand_in(wrapped, run, job, policy, output, args.for_sdk)
 
 
 def _choose(wrapped: Wrapped, config: Settings, given: Settings) -> Settings:
@@ -107,6 +110,7 @@ def _job(wrapped: Wrapped, chosen: Settings, args: Namespace) -> tuple[Job, Poli
         "prompt": "To be read.",
         "fallback": fallback,
         "ignore_cooldown": True,
+        "closing_line": False,
         "changes": bool(chosen.get("protect")),
     }
     job, policy = build(chosen | own)
@@ -115,7 +119,7 @@ def _job(wrapped: Wrapped, chosen: Settings, args: Namespace) -> tuple[Job, Poli
     return admit(job, policy), policy
 
 
-def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output: OutputFormat) -> int:
+def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output: OutputFormat, for_sdk: bool) -> int:
     story = Story(output.verbose)
     with ExitStack() as files:
         outputs = Outputs(run, files)
@@ -131,7 +135,7 @@ def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output:
         _tell([("", f"session {result.session_id}")])
     if is_worth_telling or result.status != "succeeded":
         _tell(list(story.summary(result, outputs.words if wrapped.command.render else "")))
-    return wrapped.exit_code(result, interrupt.signal)
+    return wrapped.exit_code(result, interrupt.signal, for_sdk)
 
 
 async def _supervise(
@@ -186,7 +190,7 @@ def _converse(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output:
     if result.status == "failed" or ((was_recovered or result.warnings or output.verbose) and not output.quiet):
         _tell(list(story.summary(result)))
     code = client.exit_code(result, interrupt.signal)
-    return (wrapped.exit_code(result, interrupt.signal) or 1) if code is None else code
+    return (wrapped.exit_code(result, interrupt.signal, for_sdk=True) or 1) if code is None else code
 
 
 def _writer(fd: int) -> relay.Write:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 import trio
@@ -10,7 +11,7 @@ from agentsup_harnesses.events import Usage
 from agentsup_harnesses.parsing.cuts import some_of
 
 from ...batch.jobs import BatchEntry, JobId
-from ...batch.outcomes import JobStatus, is_fatal, status_after
+from ...batch.outcomes import JobStatus, is_fatal, last_words, status_after
 from ...batch.sharing import Parked
 from ...engine.delivery import Latest, Progress
 from ...history.usage import Cost, cost_of
@@ -71,6 +72,11 @@ class Board:
     def _lines(self, entry: BatchEntry, result: Result, earlier: bool) -> list[StyledLine]:
         if is_fatal(entry, result):
             return [_failure(entry, result), ("red", terminal.one_line(f"stopping, since {entry.id} is required"))]
+        remark = wording.remark(result.status, last_words(result, entry.job))
+        if result.needs_you:  # Even if it has ended before, since it is still waiting.
+            return [
+                ("yellow", terminal.one_line(f"{entry.id}: {wording.NEEDS_YOU}: {remark} (run {result.run_id})", 600))
+            ]
         if earlier:
             return []
         if result.status == "failed":
@@ -81,13 +87,15 @@ class Board:
         style = "green" if result.status == "succeeded" else "yellow"
         outcome = _outcome(result)
         facts = f"{attempts}, {outcome}" if outcome else attempts
-        return [(style, terminal.one_line(f"{entry.id}: {result.status} ({facts})"))]
+        answer = f": {terminal.one_line(result.text)}" if remark and result.text else ""
+        return [(style, terminal.one_line(f"{entry.id}: {result.status} ({facts})") + answer)]
 
-    def _tell(self, entry: BatchEntry, fields: dict[str, object], lines: Sequence[StyledLine] = ()) -> None:
+    def _tell(self, entry: BatchEntry, fields: dict[str, Any], lines: Sequence[StyledLine] = ()) -> None:
         if not self._open.pop(entry.id, None):
             return
-        self._tally[str(fields["status"])] += 1
-        if fields["status"] == "failed":
+        state = wording.state(fields["status"], fields["declared"])
+        self._tally[state] += 1
+        if state == "failed":
             self._failed.append(entry.id)
         if self._output.json:
             terminal.out_json({"id": entry.id, **fields})
@@ -107,6 +115,8 @@ class Board:
                 [("red", f"failed: {some_of([terminal.one_line(str(name), 40) for name in self._failed], _NAMED)}")]
             )
             self.show([("hint", "--status lists the runs; --retry-failed takes the failures up again")])
+        if self._tally[wording.NEEDS_YOU]:
+            self.show([("hint", '`agentsup resume JOB "MESSAGE"` answers a job that needs you')])
         if hint:
             self.show([("hint", hint)])
         summary = counts(self._tally)
@@ -164,6 +174,10 @@ def _activity(progress: Progress) -> str:
     return f"{started.harness:<7} attempt {started.number} {elapsed:>6}  {doing}"
 
 
+def state_of(job: JobStatus) -> str:
+    return wording.state(job.status, job.declared)
+
+
 def cost_of_job(job: JobStatus) -> Cost:
     return cost_of(job.usage or Usage(complete=job.status == "pending"))
 
@@ -175,11 +189,12 @@ def _in_all(cost: Cost) -> str:
 def print_statuses(statuses: Sequence[JobStatus]) -> None:
     """A branch is there to be copied, so it is never cut: it gets a line of its own."""
     rows = [
-        (terminal.one_line(str(job.id)), job.status, job.run_id or "-", wording.short_cost(cost_of_job(job)))
+        (terminal.one_line(str(job.id)), state_of(job), job.run_id or "-", wording.short_cost(cost_of_job(job)))
         for job in statuses
     ]
     heading, *lines = terminal.table(("JOB", "STATE", "RUN", "COST"), *rows, fit=0)
     terminal.out(heading)
     for line, job in zip(lines, statuses, strict=True):
         terminal.out(f"{line}\n  branch {terminal.safe(job.branch)}" if job.branch else line)
-    terminal.out(counts(Counter(job.status for job in statuses)) + _in_all(sum(map(cost_of_job, statuses), Cost())))
+        terminal.out_indented(wording.remark(job.status, job.last_words))
+    terminal.out(counts(Counter(map(state_of, statuses))) + _in_all(sum(map(cost_of_job, statuses), Cost())))

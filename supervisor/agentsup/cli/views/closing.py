@@ -8,7 +8,7 @@ from itertools import dropwhile, groupby
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.events import Call
-from agentsup_harnesses.parsing.cuts import some_of
+from agentsup_harnesses.parsing.cuts import ends_of, some_of
 
 from ...decide.table import hint_for
 from ...events import RunStarted
@@ -49,6 +49,8 @@ def missing_program(result: Result, job: Job) -> str | None:
 def _why(result: Result, words: str, missing: str | None) -> Iterator[StyledLine]:
     for line in wording.failed_checks(result, _OUTPUT_LINES):
         yield "", line
+    if result.needs_you:
+        yield "yellow", f"{wording.NEEDS_YOU}: {one_line(ends_of(result.text, 2000), 2100)}"
     if result.failure:
         yield "red", one_line(f"failed: {missing or wording.cause(result.failure)}", 400)
     if result.failure and words:
@@ -60,7 +62,7 @@ def _why(result: Result, words: str, missing: str | None) -> Iterator[StyledLine
 
 
 def _account(result: Result, start: RunStarted | None) -> Iterator[StyledLine]:
-    verdict: str = result.status
+    verdict = wording.state(result.status, result.declared)
     if result.status == "succeeded":
         verdict += ", verified" if result.verified else ", not verified"
     style = "green" if result.status == "succeeded" else "red"

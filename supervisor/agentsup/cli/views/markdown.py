@@ -26,16 +26,17 @@ def of_run(report: Report) -> list[str]:
 def of_batch(name: str, statuses: Sequence[JobStatus], outcomes: Mapping[JobId, str]) -> list[str]:
     """The jobs that need attention come first. `outcomes` says what each job that succeeded has to show."""
     total = sum(map(board.cost_of_job, statuses), Cost())
-    counts = board.counts(Counter(each.status for each in statuses))
+    counts = board.counts(Counter(map(board.state_of, statuses)))
     head = f"## Batch {_code(terminal.one_line(name))}\n\n{counts}"
     if total.usd:
         head += f"; {_code(wording.short_cost(total))} in all"
     head += "\n\nIn a cost, `~` marks an estimate, `+` a part that is not known, and `-` no figure at all.\n\n"
     pieces = [head + "| Job | State | Outcome | Branch | Cost | Run |\n|---|---|---|---|---|---|\n"]
     for each in sorted(statuses, key=lambda each: each.status not in _FIRST):
-        outcome = each.reason or outcomes.get(each.id)
+        remark = wording.remark(each.status, each.last_words)
+        outcome = f"verified, {remark}" if remark and each.verified else remark or each.reason or outcomes.get(each.id)
         cost = wording.short_cost(board.cost_of_job(each))
-        cells = [_cell(str(each.id)), each.status, *map(_cell, (outcome, each.branch, cost, each.run_id))]
+        cells = [_cell(str(each.id)), board.state_of(each), *map(_cell, (outcome, each.branch, cost, each.run_id))]
         pieces.append(f"| {' | '.join(cells)} |\n")
     return pieces
 

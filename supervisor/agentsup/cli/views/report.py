@@ -69,7 +69,8 @@ def report_of(run: Run, prices: PriceTable, detail: Detail) -> Report:
     if result.warnings:
         facts.append(Fact("Warnings", quoted=_first([one_line(each, 700) for each in result.warnings], detail.items)))
     facts += [Fact("Next", hint) for hint in _next(status, history, result)]
-    return Report(f"Run {run.id} {'' if history.result else 'is '}{status}", facts, _answer(result))
+    state = wording.state(status, result.declared) if history.result else f"is {status}"
+    return Report(f"Run {run.id} {state}", facts, _answer(result))
 
 
 def _task(run: Run, history: History, result: Result, detail: Detail) -> Iterator[Fact]:
@@ -79,7 +80,7 @@ def _task(run: Run, history: History, result: Result, detail: Detail) -> Iterato
         yield Fact("Job", quoted=(one_line(str(name)),))
     yield Fact("Asked", quoted=(one_line(job.prompt, detail.prompt),))
     yield Fact("Where", quoted=(one_line(str(job.cwd), 1000),))
-    agent = [str(Target(result.harness, result.attempts[-1].model if result.attempts else job.model))]
+    agent = [str(Target(result.harness, result.last_attempt.model if result.last_attempt else job.model))]
     if job.access:
         agent.append(f"access {job.access}")
     if result.session_id:
@@ -127,7 +128,7 @@ def _why(run: Run, history: History, result: Result) -> Iterator[Fact]:
     if result.failure:
         cause = missing_program(result, history.start.job) or wording.cause(result.failure)
         yield Fact("Failure", quoted=(one_line(cause, 400),))
-    words = _last_words(run) if result.attempts and result.attempts[-1].failure else ""
+    words = _last_words(run) if result.last_attempt and result.last_attempt.failure else ""
     if words:
         yield Fact("CLI said", quoted=(one_line(excerpt(words), 420),))
     if result.reason:
@@ -139,7 +140,7 @@ def _last_words(run: Run) -> str:
     words = ""
     with suppress(Error, OSError):
         for replayed in replay(run):
-            words = replayed.words
+            words = words if replayed.attempt.rung == "trial" else replayed.words
     return words
 
 

@@ -84,6 +84,12 @@ def out(text: str = "") -> None:
     write(1, f"{text}\n".encode(errors="replace"))
 
 
+def out_indented(text: str | None) -> None:
+    """Below a row of a table."""
+    for row in wrapped(text, width() - _GAP, keep_whole=False) if text else ():
+        out(inert(" " * _GAP + row))
+
+
 def err(text: str) -> None:
     write(2, f"{text}\n".encode(errors="replace"))
 

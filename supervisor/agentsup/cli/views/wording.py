@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from agentsup_harnesses.closing import Declared
 from agentsup_harnesses.events import Usage
+from agentsup_harnesses.parsing.cuts import start_of
 
 from ...history.usage import Cost, cost_of_run
 from ...job import Target
 from ...result import Attempt, CheckResult, Failure, Result, Rung
-from .terminal import last_lines, one_line
+from .terminal import last_lines, one_line, safe
 
 LAUNCHES: dict[Rung, str] = {
     "initial": "starting",
@@ -18,6 +20,7 @@ LAUNCHES: dict[Rung, str] = {
     "fresh_session_safer_invocation": "starting a new session with safer settings",
     "failover": "falling back",
     "repair": "repairing the work",
+    "trial": "trying a trivial prompt",
 }
 
 
@@ -34,6 +37,24 @@ def outcome(attempt: Attempt) -> str:
     if attempt.failure:
         return cause(attempt.failure)
     return "succeeded" if attempt.succeeded else "cancelled"
+
+
+NEEDS_YOU = "needs you"
+_LAST_WORDS = 200
+
+
+def state(status: str, declared: Declared | None) -> str:
+    return NEEDS_YOU if status == "failed" and declared in ("question", "blocked") else status
+
+
+def remark(status: str, last_words: str | None) -> str | None:
+    """What a list tells of a run besides its state. A question comes at the end of a message, and an answer first."""
+    if last_words is None:
+        return None
+    said = " ".join(safe(last_words).split())
+    if status == "succeeded":
+        return f"no files changed: {start_of(said, _LAST_WORDS)}".removesuffix(": ")
+    return said if len(said) <= _LAST_WORDS else f"…{said[-_LAST_WORDS:]}"
 
 
 def check(result: CheckResult) -> str:

@@ -17,6 +17,7 @@ from ...result import Failure
 from ...store import recordings, sessions
 from ...store.home import StoreError
 from ..context import Context
+from ..machine import access_for
 from .session_log import LogFollower
 from .watch import Observed
 
@@ -39,7 +40,9 @@ async def adopt(context: Context) -> None:
     if not running:
         return
     folder = context.run.attempt(running.started.number)
-    case = replace(recordings.salvage_case(folder, running.started.harness), access=context.job.access)
+    started = running.started
+    access = access_for(context.job, started.launch)
+    case = replace(recordings.salvage_case(folder, started.harness), access=access, closing_line=started.closing_line)
     if not case.exit_is_known:
         case = replace(case, stopped_by="cancel")
     context.reporter.report(context.history.finish_reading())
@@ -69,11 +72,13 @@ async def _conclude(
     assert running and case.ended_at
     with suppress(OSError):
         recordings.write_case(context.run.attempt(running.started.number), case)
-    context.reporter.words = "" if own else verdict.words
+    if running.started.rung != "trial":
+        context.reporter.words = "" if own else verdict.words
     if verdict.weak:
         context.note(WeakVerdict())
     await _link_to_worktree(context, case.harness, running.protocol.session_id)
-    await context.record(AttemptEnded(conclusions.of_attempt(running, case, verdict, case.ended_at, own), worked_for))
+    attempt = conclusions.of_attempt(running, case, verdict, case.ended_at, own)
+    await context.record(AttemptEnded(attempt, worked_for, None if own else verdict.remedy))
 
 
 async def _link_to_worktree(context: Context, harness: str, session: str | None) -> None:

@@ -22,14 +22,14 @@ from ...decide.table import own_failure
 from ...events import AttemptStarted, Launch
 from ...history.run import History
 from ...history.usage import cost_of
-from ...job import command_for
+from ...job import asks_for_closing_line, command_for
 from ...process import commands, spool, tree
 from ...prompts.handoff import Quoter
 from ...result import Failure
 from ...store import recordings
 from ...store.home import writing
 from ..context import Context, Watched
-from ..machine import environment, local_zone, locate, request
+from ..machine import access_for, environment, local_zone, locate, request
 from . import judgement
 from .settle import Settling
 from .watch import Watch
@@ -56,7 +56,8 @@ async def attempt(context: Context, launch: Launch) -> None:
         case = recordings.Case(
             harness=target.harness,
             argv=(*command_for(context.job, target), *invocation.args),
-            access=context.job.access,
+            access=access_for(context.job, launch),
+            closing_line=_asks_for_closing_line(context.history, launch),
             stop_hooks=invocation.stop_hooks,
             timezone=local_zone(environment(context.job)),
         )
@@ -167,10 +168,11 @@ def _obstacle(context: Context, launch: Launch, program: list[str] | None) -> Fa
 
 
 def _prompt(context: Context, launch: Launch, invocation: Invocation) -> str:
-    prompt = prompts.prompt(context.history, launch, invocation.switched_off, Quoter(context.redact))
-    if context.job.schema is not None and not invocation.takes_schema:
-        return prompts.with_schema(prompt, context.job.schema)
-    return prompt
+    return prompts.prompt(context.history, launch, invocation, Quoter(context.redact))
+
+
+def _asks_for_closing_line(history: History, launch: Launch) -> bool:
+    return asks_for_closing_line(history.start.job) and launch.rung != "trial"
 
 
 def _stdio(folder: Path, prompt: str) -> Iterator[FileIO]:
@@ -195,4 +197,5 @@ def _started(history: History, launch: Launch, invocation: Invocation) -> Attemp
         at=datetime.now(UTC),
         launch=launch,
         warnings=tuple(warnings),
+        closing_line=_asks_for_closing_line(history, launch),
     )

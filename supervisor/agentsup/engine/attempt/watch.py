@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import trio
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.events import SessionOpened
 
 from ...decide.limits import Alarm, Limits
+from ...decide.next_step import has_fallback
 from ...process import poller, spool, tree
 from ...process.spool import ReservedSpace
 from ..context import Context, Watched
@@ -40,7 +42,8 @@ class Watch:
         self._stderr = stderr
         self._stderr_heard = 0
         self._space = ReservedSpace(stdout)
-        self._limits = Limits(context.policy, context.history, poller.awake_time())
+        may_fall_back = partial(has_fallback, context.history, context.policy)
+        self._limits = Limits(context.policy, context.history, poller.awake_time(), may_fall_back)
         self._log = LogFollower(context)
         self._out_of_room = False
         self._cut_off = False
@@ -123,6 +126,7 @@ class Watch:
     async def _read(self) -> bool:
         """Reads one chunk, and says whether there may be more."""
         data = self._stdout.read()
+        self._running.now = poller.awake_time()
         events = self._context.history.read(data) if data else []
         if SessionOpened in map(type, events):
             with suppress(OSError):

@@ -15,6 +15,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from agentsup_harnesses import closing
 from agentsup_harnesses.calls import clip
 
 from ...events import CheckEnded, CheckStarted
@@ -111,7 +112,8 @@ async def _begin(context: Context, kind: CheckKind, command: str) -> CheckResult
 async def _check_schema(context: Context) -> Any:
     """Returns the answer's data, if it fits."""
     result = await _begin(context, "schema", "--schema")
-    text = await trio.to_thread.run_sync(schemas.without_fence, context.history.text)
+    answer, _ = closing.split(context.history.text)  # An earlier prompt of the session may have asked for that line.
+    text = await trio.to_thread.run_sync(schemas.without_fence, answer)
     command = context.command(schemas.validator_command(str(context.job.cwd)), context.policy.verify_timeout)
     command = replace(command, env={**os.environ, **command.env})  # Python may need ours, and the redactor the job's.
     question = msgspec.json.encode([text, context.job.schema])

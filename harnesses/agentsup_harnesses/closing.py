@@ -1,0 +1,54 @@
+"""The closing line, by which an agent says whether it is done.
+
+A CLI reports success for any turn that ends, even with a question or halfway through a sentence, and no pattern can
+tell those from an answer. So the prompt asks the agent to end with one of three fixed lines. Only the last line of its
+last message counts, and nobody but agentsup gets to see it.
+"""
+
+from typing import Literal, get_args
+
+from .events import Text
+
+Declared = Literal["done", "question", "blocked"]
+
+LINES: dict[Declared, str] = {word: f"<status>{word}</status>" for word in get_args(Declared)}
+_WORDS = {line: word for word, line in LINES.items()}
+_MARKUP = " \t\r*`"  # A model may set the line in bold, or as code.
+_MAX_HELD = 200
+
+
+def split(message: str) -> tuple[str, Declared | None]:
+    """The message without its closing line, and what that declares."""
+    rest, _, last = message.rstrip().rpartition("\n")
+    declared = _WORDS.get(last.strip(_MARKUP))
+    return (rest.rstrip(), declared) if declared else (message, None)
+
+
+class Concealer:
+    """Takes the line out of messages as they come. A piece that may be its start is held back until the rest tells."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._is_within_a_line = False
+
+    def take(self, event: Text) -> list[Text]:
+        if not event.delta:
+            text, declared = split(event.text)
+            return [*self.release(), *([Text(text)] if text or not declared else [])]
+        text = self._held + event.text
+        rest, newline, last = text.rstrip().rpartition("\n")
+        may_begin_it = any(line.startswith(last.strip(_MARKUP)) for line in _WORDS)
+        if may_begin_it and (newline or not self._is_within_a_line) and len(text) - len(rest) < _MAX_HELD:
+            shown = rest.rstrip()
+        else:
+            shown = text.rstrip() if len(text) - len(text.rstrip()) < _MAX_HELD else text
+        self._held = text[len(shown) :]
+        self._is_within_a_line = self._is_within_a_line or bool(shown)
+        return [Text(shown, delta=True)] if shown else []
+
+    def release(self) -> list[Text]:
+        """The message has ended."""
+        text, _ = split(self._held)
+        self._held = ""
+        self._is_within_a_line = False
+        return [Text(text, delta=True)] if text else []
