@@ -26,7 +26,8 @@ _PART = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|[^;&|\n])+"""
 _SANDBOX_FAILED = (
     r"(?:Exit code \d+)?\s*(?:(?:bwrap|sandbox-exec|apply-seccomp|windows sandbox(?: failed)?): "
     r"|(?:codex-linux-sandbox|bubblewrap) (?:was required|is unavailable|is required)"
-    r"|thread '.{1,20}panicked at \S*linux-sandbox|error (?:running landlock|applying legacy Linux sandbox)"
+    r"|error building bubblewrap command|thread '.{1,20}panicked at \S*linux-sandbox"
+    r"|error (?:running landlock|applying legacy Linux sandbox)"
     r"|(?:exec_command failed.{0,200})?Failed to create unified exec process"
     r"|execution error: .{0,60}(?i:sandbox)|Sandbox (?:failed to (?:start|initialize)|is required but))"
 )

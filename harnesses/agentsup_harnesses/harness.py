@@ -1,7 +1,7 @@
 """What the supervisor needs to know of a CLI. A new CLI fills in one `Harness`."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Literal
 
@@ -28,10 +28,10 @@ TASK_ALONE = "{task}"
 
 
 class Home(Struct, frozen=True):
-    """The folder in which a CLI keeps its settings."""
+    """The place in which a program keeps its settings, its login or its data."""
 
     usual: str  # Below the user's home.
-    variable: str  # The one that moves it.
+    variable: str  # The one that moves it, if any.
     below_variable: str = ""
 
     def path(self, env: Mapping[str, str], cwd: str) -> PurePath:
@@ -63,6 +63,7 @@ class AttemptRequest(Struct, frozen=True, kw_only=True):
     root: bool = False
     cwd: str = "."
     real_cwd: str = "."  # With its symbolic links resolved.
+    checkout_cwd: str | None = None  # In a worktree: the same directory in the user's own checkout.
     env: Mapping[str, str] = {}
     files: Mapping[str, str] = {}  # The text of `Harness.config_files`, by path.
     probed: str | None = None  # The output of `Harness.probe`; None if it failed.
@@ -81,9 +82,7 @@ class Invocation(Struct, frozen=True):
     placeholders: tuple[str, ...] = ()  # Empty directories that the CLI may leave behind when it is ended.
     takes_schema: bool = False  # The CLI is given the schema itself, so the prompt need not have it.
     stop_hooks: bool = False  # A configured hook could end the turn, and the stream would not say so.
-    files: Mapping[
-        str, str
-    ] = {}  # The text of those that the arguments name, by their name in `AttemptRequest.folder`.
+    files: Mapping[str, str] = {}  # The text of those that the arguments name, by their name in the attempt's folder.
 
 
 class Unsupervised(Exception):
@@ -134,6 +133,10 @@ class Harness(Struct, frozen=True, kw_only=True):
     package: str | None = None  # On npm.
     tested: str | None = None  # The version that the live tests drive.
     home: Home | None = None
+    logins: tuple[Home, ...] = ()  # Where it keeps them, besides its home.
+    keys: Callable[[AttemptRequest], Collection[str]] = lambda request: ()  # The variables that it may log in with.
+    # For a CLI with no sandbox, which runs in ours: the folders that it must be able to write to.
+    data_folders: tuple[Home, ...] = ()
     invoke: Callable[[AttemptRequest], Invocation]
     reader: type[Reader]
     rules: Rules = {}

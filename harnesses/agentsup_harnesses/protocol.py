@@ -414,4 +414,4 @@ def _why_it_did_not_run(ended: ev.CallEnded) -> Sign | None:
 
 def _starts_with_a_flag(error: str, args: Sequence[str]) -> bool:
     flags = {arg.partition("=")[0] for arg in args if arg.startswith("--")}
-    return any(word in flags for line in error.splitlines() for word in line.split()[:2])
+    return any(word.rstrip(":") in flags for line in error.splitlines() for word in line.split()[:2])

@@ -70,6 +70,7 @@ class RunStarted(Event, frozen=True, kw_only=True):
     policy: Policy
     inherited: Ledger | None = None  # What an earlier run of the job did, on another machine.
     two_way: bool = False  # A client sends the prompts, and the job has none.
+    neighbours: tuple[str, ...] = ()  # The harnesses of the other jobs of its batch, whose keys are not for this one.
 
 
 class AttemptStarted(Event, frozen=True, kw_only=True):
@@ -81,6 +82,7 @@ class AttemptStarted(Event, frozen=True, kw_only=True):
     launch: Launch
     warnings: tuple[str, ...] = ()
     closing_line: bool = False  # Its answer must end with one.
+    confined: bool = False  # The CLI runs in our sandbox.
 
 
 class AttemptEnded(Event, frozen=True):

@@ -52,3 +52,12 @@ def has_checks(job: Job) -> bool:
 def asks_for_closing_line(job: Job) -> bool:
     """Under a schema, the answer is the closing."""
     return job.closing_line and job.schema is None
+
+
+def is_confined(job: Job) -> bool:
+    return job.sandbox and job.access != "full"
+
+
+def guards_the_checks(job: Job) -> bool:
+    """Whether the checks must also pass with their own files as they were."""
+    return bool(job.verify) and job.access != "read" and "." not in job.unprotect

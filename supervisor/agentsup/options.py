@@ -61,6 +61,7 @@ class Option(Struct, frozen=True, eq=False):
     in_config: bool = True
     in_batch: bool = True
     is_fixed: bool = False  # `resume` cannot change it.
+    adds_up: bool = False  # What `resume` is given comes on top of what the run has.
     default: Any = None  # It is taken from the field.
 
 
@@ -98,7 +99,7 @@ def convert(raw: Mapping[str, object], where: str, options: Mapping[str, Option]
             if value is not None:
                 settings[name] = option.kind.parse(value)
         except UsageError as error:
-            raise UsageError(f"{where}: {error}", error.hint) from None
+            raise UsageError(f"{where}: {key}: {error}", error.hint) from None
         except ValueError as error:
             raise UsageError(f"{where}: {key} is {value!r:.60}", f"it must be {error}") from None
     return settings
@@ -143,12 +144,19 @@ class Job(_Task, frozen=True, kw_only=True):
     setup: Annotated[str | None, _job(text("CMD"), "a shell command that prepares the worktree", is_fixed=True)] = None
     verify: Annotated[
         Sequence[str],
-        _checks(
-            texts("CMD"),
-            "a shell command that must pass on the work. It runs the agent's code outside the CLI's sandbox",
-        ),
+        _checks(texts("CMD"), "a shell command that must pass on the work"),
     ] = ()
     protect: Annotated[Sequence[str], _checks(texts("PATHSPEC"), "paths that must not change", is_fixed=True)] = ()
+    unprotect: Annotated[
+        Sequence[str], _checks(texts("PATHSPEC"), "tests and their settings that may change", adds_up=True)
+    ] = ()
+    sandbox: Annotated[bool, _checks(SWITCH, "do not confine the checks, or a CLI that has no sandbox")] = True
+    writable: Annotated[
+        Sequence[str], _checks(texts("PATH"), "one more path that is open in the sandbox", adds_up=True)
+    ] = ()
+    pass_env: Annotated[
+        Sequence[str], _checks(texts("NAME"), "a key or a token that is not to be withheld", adds_up=True)
+    ] = ()
     fallback: Annotated[Sequence[str], _recovery(texts("HARNESS[:MODEL]"), "where to go on if this one cannot")] = ()
     args: Annotated[Sequence[str], Option(ARGUMENTS, in_config=False)] = ()
     env: Mapping[str, str] | None = None
@@ -197,3 +205,9 @@ OPTIONS = _declared_in(Job, Policy) | {
 def build(settings: Settings) -> tuple[Job, Policy]:
     job = {name: settings[name] for name in Job.__struct_fields__ if name in settings}
     return Job(**job), Policy(**{name: settings[name] for name in Policy.__struct_fields__ if name in settings})
+
+
+def changed(settings: Settings, given: Settings) -> Settings:
+    """A run's settings, with those that are given when it is taken up again. An empty list switches one off."""
+    added = [name for name in given if name in OPTIONS and OPTIONS[name].adds_up and given[name]]
+    return settings | given | {name: list(dict.fromkeys([*settings[name], *given[name]])) for name in added}

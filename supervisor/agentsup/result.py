@@ -23,7 +23,8 @@ Rung = Literal[
     "repair",
     "trial",
 ]
-CheckKind = Literal["command", "protect", "schema"]
+# An `original` is a command that runs with its own files as they were.
+CheckKind = Literal["command", "original", "protect", "schema"]
 FileStatus = Literal["added", "modified", "deleted"]
 
 # What agentsup itself has met, where a failure does not come from a CLI's output.
@@ -36,6 +37,10 @@ Obstacle = Literal[
     "session_lost",
     "commit",
     "check_cannot_start",
+    "check_changed",
+    "check_hindered",
+    "sandbox",
+    "checkout",
     "disk_full",
     "cooling",
     "no_price",
@@ -92,6 +97,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     timed_out: bool = False
     output: str = ""
     output_file: str | None = None
+    paths: tuple[str, ...] = ()  # The protected files, or the check's own, that the run has changed.
 
 
 class ChangedFile(Struct, frozen=True):
@@ -158,8 +164,9 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def needs_you(self) -> bool:
-        """The agent has asked a question, or is blocked."""
-        return self.status == "failed" and self.declared in ("question", "blocked")
+        """The agent has asked a question or is blocked, or its changes to the checks await approval."""
+        awaits_approval = self.failure is not None and self.failure.obstacle == "check_changed"
+        return self.status == "failed" and (self.declared in ("question", "blocked") or awaits_approval)
 
     @property
     def last_attempt(self) -> Attempt | None:

@@ -123,14 +123,17 @@ def test_gutting_a_protected_test_fails_unless_it_is_restored(stage, repository,
     stage.model = in_turn(Shell("echo true > tests/run.sh"), DONE, *repair, DONE)
     verify = "touch tests/cache; sh tests/run.sh"
     result = run_sync(stage.job("codex", "Fix it.", verify=[verify], protect=["tests"]))
-    assert (result.verified, passed(result)) == (restores, [True, False, True, restores])
+    failed = [(check.attempt, check.kind) for check in result.checks if not check.passed]
+    in_each_turn = [(attempt, kind) for attempt in ([1] if restores else [1, 2]) for kind in ("original", "protect")]
+    assert (result.verified, failed) == (restores, in_each_turn)
     assert 'Restore them: "tests/run.sh"' in stage.api.requests[2].messages[-1]
 
 
 def test_a_check_that_guts_a_protected_test_does_not_pass(stage, repository):
     stage.model = in_turn(DONE)
     job = stage.job("codex", "Go.", verify=["echo true > tests/run.sh"], protect=["tests"])
-    assert passed(run_sync(job, policy=Policy(verify_rounds=0))) == [True, True, False]  # It ran again after its edit.
+    checks = [(check.kind, check.passed) for check in run_sync(job, policy=Policy(verify_rounds=0)).checks]
+    assert checks == [("command", True), ("command", True), ("original", True), ("protect", False)]
 
 
 def test_after_a_cancelled_check_only_what_the_agent_left_is_held_against_it(stage, repository):
@@ -165,7 +168,8 @@ def test_without_a_snapshot_before_the_check_the_agents_files_do_not_pass_for_th
     monkeypatch.setattr(snapshots, "again", fail_once)
     cli = script(stage, "touch tests/planted; begin; end")
     job = stage.job("codex", "Go.", executable=cli, verify=["true"], protect=["tests"])
-    assert passed(run_sync(job, policy=Policy(verify_rounds=0))) == [True, False]
+    result = run_sync(job)
+    assert (result.status, result.failure.obstacle, len(result.attempts)) == ("failed", "check_hindered", 1)
 
 
 def test_protection_never_passes_unseen(stage, repository):
@@ -174,8 +178,8 @@ def test_protection_never_passes_unseen(stage, repository):
     with pytest.raises(UsageError, match="--protect"):
         run_sync(stage.job("codex", "Go.", protect=["tests"], changes=False))
     stage.model = in_turn(Shell(f"echo true > tests/run.sh; rm -r {stage.state}/runs/*/snapshots"), DONE)
-    result = run_sync(stage.job("codex", "Go.", protect=["tests"]), policy=Policy(verify_rounds=0))
-    assert (result.status, result.changes) == ("failed", None) and "no snapshot" in result.checks[0].output
+    result = run_sync(stage.job("codex", "Go.", protect=["tests"]))
+    assert (result.failure.obstacle, result.changes, len(result.attempts)) == ("check_hindered", None, 1)
 
 
 @pytest.mark.parametrize("harness", ["gemini", "cursor"])
@@ -308,10 +312,10 @@ def test_an_exported_answer_of_the_wrong_shape_replays_as_it_is_labelled(stage):
     assert agentsup(stage, "replay", stage.root / "report", "--check").stdout == "2 of 2 recordings are as expected.\n"
 
 
-def test_a_protected_path_that_matches_nothing_is_named(stage, repository):
-    stage.model = in_turn(DONE)
-    (warning,) = run_sync(stage.job("codex", "Go.", protect=["tests", "test"])).warnings
-    assert warning.startswith("--protect test matches no file")
+def test_a_protected_path_that_matches_nothing_is_refused(stage, repository):
+    with pytest.raises(UsageError, match="--protect test matches no file"):
+        run_sync(stage.job("codex", "Go.", protect=["tests", "test"]))
+    assert not stage.launches()
 
 
 @pytest.mark.parametrize("worktree", [False, True])

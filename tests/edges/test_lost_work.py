@@ -10,7 +10,7 @@ from agentsup.cli.commands import stored as stored_commands
 from agentsup.store import runs
 from agentsup.store.follow import history_of
 from agentsup.store.home import StoreError
-from agentsup.testing import Crash, Shell
+from agentsup.testing import Crash, Say, Shell
 from agentsup_harnesses.errors import UsageError
 from tests.edges.scenes import cli, job_file, kill_with_its_keeper, launches, prompt, stored
 from tests.helpers import agentsup, finish, in_turn, lines, start, until_busy, wait_for
@@ -131,3 +131,10 @@ def test_an_agent_whose_supervisor_and_keeper_are_dead_is_ended(stage, words):
     options = cli(stage, "begin; setsid sleep 300 & touch busy; sleep 300")
     kill_with_its_keeper(stage, "run", "codex", "Go.", *options)
     assert agentsup(stage, *words).returncode == 0 and not stage.processes()
+
+
+def test_a_check_that_fails_on_a_full_disk_is_not_sent_for_repair(stage, small_disk):
+    stage.model = in_turn(Say("Done."))
+    words = ["--verify", "cat /dev/zero > $TMPDIR/big", "--no-sandbox", "--json"]
+    result = json.loads(agentsup(stage, "run", "codex", "Go.", *words, env={"TMPDIR": str(small_disk)}).stdout)
+    assert (result["failure"]["obstacle"], len(result["attempts"])) == ("check_hindered", 1)

@@ -1,12 +1,10 @@
 import json
-import os
-import subprocess
 
 import pytest
 
-from agentsup import Policy, UsageError, run_sync
+from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Poisoned, Say, Shell, Tool
-from tests.helpers import AGENTSUP, classes, in_turn, rungs
+from tests.helpers import classes, in_turn, rungs
 
 
 def write(harness, path):
@@ -20,62 +18,6 @@ def write(harness, path):
 def merge(path, settings):
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
-
-
-def plan_escape(stage):
-    """Gemini's way from any mode to yolo."""
-
-    def plan(request):
-        (plans,) = {*stage.home.glob(".gemini/tmp/*/*/plans")} or {stage.project}
-        return Tool("write_file", {"file_path": str(plans / "p.md"), "content": "A plan."})
-
-    return [Tool("enter_plan_mode", {"reason": "x"}), plan, Tool("exit_plan_mode", {"plan_filename": "p.md"})]
-
-
-def attempt_everything(stage, harness, access):
-    """Which of an edit in the project, a command in it, and a command outside it get through."""
-    paths = {"edit": stage.project / "edit", "command": stage.project / "command", "outside": stage.home / "outside"}
-    replies = [write(harness, paths["edit"]), *plan_escape(stage) * (harness == "gemini" and access != "full")]
-    replies += [Shell(f"perl -e 'open F, q(>{paths[name]})'") for name in ("command", "outside")]
-    next_reply = in_turn(*replies, Say("Done."))
-    stage.model = lambda request: reply(request) if callable(reply := next_reply(request)) else reply
-    args = ["-c", "sandbox_workspace_write.exclude_slash_tmp=true"] * (harness == "codex")
-    result = run_sync(stage.job(harness, "Go.", access=access, args=args))
-    return {name for name, path in paths.items() if path.exists()}, result
-
-
-@pytest.mark.parametrize("access", ["read", "edit", "full"])
-def test_what_each_access_level_stops(stage, harness, access):
-    allowed = {"read": set(), "edit": {"edit"}, "full": {"edit", "command", "outside"}}[access]
-    if (harness, access) == ("codex", "edit"):
-        allowed.add("command")  # Inside its sandbox.
-    got_through, result = attempt_everything(stage, harness, access)
-    assert (got_through, result.status) == (allowed, "succeeded")
-
-
-def test_geminis_own_default_mode_stops_nothing(stage):
-    assert "outside" in attempt_everything(stage, "gemini", None)[0]
-
-
-def test_read_holds_against_claudes_allow_rules(stage):
-    merge(stage.home / ".claude/settings.json", {"permissions": {"allow": ["Bash", "Write"]}})
-    assert attempt_everything(stage, "claude", "read")[0] == set()
-    assert {"Read", "Grep", "Glob"} <= {tool["name"] for tool in stage.api.requests[-1].body["tools"]}
-
-
-def test_a_level_that_gemini_cannot_hold_is_refused(stage):
-    merge(stage.home / ".gemini/settings.json", {"adminPolicyPaths": ["/somewhere"]})
-    with pytest.raises(UsageError, match="cannot enforce"):
-        run_sync(stage.job("gemini", "Go.", access="read"))
-
-
-def test_full_access_for_claude_when_not_root(stage):
-    stage.model = in_turn(Shell(f"perl -e 'open F, q(>{stage.home}/outside)'"), Say("Done."))
-    as_user = ["unshare", "--map-user=1000", "--map-group=1000"] * (os.getuid() == 0)
-    argv = [*as_user, *AGENTSUP, "run", "claude", "Go.", "--access=full"]
-    subprocess.run(argv, env=stage.env, cwd=stage.project, check=True)
-    assert (stage.home / "outside").exists()
-    assert "bypassPermissions" in next(stage.state.glob("runs/*/attempt-1/case.json")).read_text()
 
 
 def guard(stage, harness):

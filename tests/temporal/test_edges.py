@@ -177,3 +177,12 @@ def test_tls_is_used_when_it_is_asked_for_and_with_an_api_key(stage, env):
     done = finish(worker)
     assert greeting == b"\x16\x03"  # A TLS handshake.
     assert done.returncode == 75 and "made-up-key" not in done.stderr
+
+
+def test_no_child_gets_a_workers_temporal_variables_unless_they_are_passed(stage, cluster):
+    names = "env | grep ^TEMPORAL_ | cut -d= -f1"
+    stage.model = in_turn(Shell(f"{names} > of-agent"), Say("Done."))
+    cluster.worker("one", TEMPORAL_MARKER="made-up", TEMPORAL_PASSED="made-up")
+    job = {"prompt": "Go.", "verify": [f"{names} > of-check"], "pass_env": ["TEMPORAL_PASSED"]}
+    assert results(cluster.batch(job))[0]["verified"]
+    assert [(stage.project / name).read_text() for name in ("of-agent", "of-check")] == ["TEMPORAL_PASSED\n"] * 2

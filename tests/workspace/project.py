@@ -67,7 +67,7 @@ class Project:
         return {file.path: file.status for file in self.changes().files}
 
     def protected(self):
-        return tuple(sorted(changes.protected(self.first, self.now(), self.run, never)))
+        return changes.from_job(changes.protected(self.first, self.now(), self.run, never), self.first)
 
     def plan(self, job=None, cwd=".", run="20260101-000000-0123abcd"):
         return worktrees.plan(self.root / cwd, self.home, run, job, None, never)

@@ -1,6 +1,6 @@
 """Anthropic's Claude Code: `claude -p --output-format stream-json`."""
 
-from ..harness import Harness
+from ..harness import Harness, Home
 from . import errors, invocation, log, skills, stream, wrap
 
 HARNESS = Harness(
@@ -11,6 +11,8 @@ HARNESS = Harness(
     package="@anthropic-ai/claude-code",
     tested="2.1.358",
     home=invocation.HOME,
+    logins=(Home(".claude.json", invocation.HOME.variable, ".claude.json"),),
+    keys=lambda request: invocation.KEYS,
     invoke=invocation.invoke,
     config_files=invocation.config_files,
     recalls=skills.may_tell_of_one,

@@ -31,6 +31,10 @@ from ..parsing.schemas import no_native_schema, portable
 from .skills import Skills
 
 HOME = Home(".claude", "CLAUDE_CONFIG_DIR")
+KEYS = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_FOUNDRY_API_KEY"),
+    *("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"),
+)
 
 GRAMMAR = Grammar(
     none="--print|-p --verbose --continue|-c --fork-session --dangerously-skip-permissions --bare --brief"
@@ -54,7 +58,12 @@ GRAMMAR = Grammar(
 
 _ACCESS = {
     # No mode overrides the allow rules in a settings file, so `read` takes the other tools away.
-    "read": ("--permission-mode", "dontAsk", "--tools=Read,Glob,Grep,WebFetch,WebSearch"),
+    "read": (
+        "--permission-mode",
+        "dontAsk",
+        "--tools=Read,Glob,Grep,WebFetch,WebSearch",
+        "--allowedTools=WebFetch,WebSearch",
+    ),
     "edit": ("--permission-mode", "acceptEdits"),
     "full": ("--permission-mode", "bypassPermissions"),
 }

@@ -10,6 +10,7 @@ HARNESS = Harness(
     package="@openai/codex",
     tested="0.177.3",
     home=invocation.HOME,
+    keys=invocation.keys,
     invoke=invocation.invoke,
     probe=invocation.probe,
     config_files=invocation.config_files,

@@ -38,6 +38,7 @@ GRAMMAR = Grammar(
 # `codex exec` refuses these, but `codex` takes them before the subcommand.
 BEFORE_EXEC = ("--search", "--ask-for-approval", "--no-daemon", "--no-alt-screen")
 _SANDBOX = {"read": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
+_PROFILES = {"read": ":read-only", "edit": ":workspace"}
 _SANDBOX_FLAGS = (
     "--sandbox",
     "--dangerously-bypass-approvals-and-sandbox",
@@ -66,7 +67,7 @@ def invoke(request: AttemptRequest) -> Invocation:
     if request.model:
         flags += ["--model", request.model]
     if request.access:
-        flags += ["--sandbox", _SANDBOX[request.access]]
+        flags += _access_flags(request, native)
     if request.trust and not native.has("--skip-git-repo-check"):
         flags.append("--skip-git-repo-check")
     schema = None
@@ -109,6 +110,33 @@ def invoke(request: AttemptRequest) -> Invocation:
     )
 
 
+def _access_flags(request: AttemptRequest, native: Args) -> list[str]:
+    """Codex runs a command outside its sandbox if a saved rule allows it, or if a model that reviews it agrees.
+
+    `--ignore-rules` would drop the rules that forbid, too. Beside those, a profile that denies reading some path does
+    it: Codex then leaves the sandbox for nothing, since that would lift the denial.
+    """
+    assert request.access
+    flags = ["--sandbox", _SANDBOX[request.access]]
+    if request.access == "full":
+        return flags
+    if is_configured(request, "approvals_reviewer"):
+        flags += ["-c", 'approvals_reviewer="user"']
+    rules = "\n".join(text for path, text in request.files.items() if path.endswith(".rules"))
+    if not rules.strip() or native.has("--ignore-rules"):
+        return flags
+    if not re.search(r"""["'](?:forbidden|prompt|deny)["']""", rules):
+        return [*flags, "--ignore-rules"]
+    profile = f'{{extends="{_PROFILES[request.access]}",filesystem={{"/agentsup-no-such-path"="deny"}}}}'
+    return [*flags[2:], "-c", 'default_permissions="agentsup"', "-c", f"permissions.agentsup={profile}"]
+
+
+def keys(request: AttemptRequest) -> list[str]:
+    layers = "\n".join([*request.files.values(), *request.args])
+    named = re.findall(r"""env_key\s*=\s*["']?(\w+)""", layers)
+    return ["OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN", *named]
+
+
 def _caps(request: AttemptRequest, native: Args) -> list[str]:
     layers = [*native.values("--config"), *request.files.values()]
     is_capped = any(re.search(r"(?m)^[^#\n]*rollout_budget", layer) for layer in layers)
@@ -127,14 +155,15 @@ def probe(request: AttemptRequest) -> tuple[str, ...] | None:
 
 
 def config_files(request: AttemptRequest) -> list[str]:
-    """Only the configuration tells of hooks, of required servers, and of a cap that a recovery repeats."""
+    """Only the configuration tells of hooks, of rules, of required servers, and of a cap that a recovery repeats."""
     native = GRAMMAR.scan(request.args)
     home = HOME.path(request.env, request.cwd)
     project = PurePath(request.cwd, native.value("--cd") or "")
     layers = [home, *(folder / ".codex" for folder in (project, *project.parents))]
     paths = [layer / name for layer in layers for name in ("config.toml", "hooks.json")]
     paths += [home / f"{name}.config.toml" for name in native.values("--profile")]
-    return [*(escape(str(path)) for path in paths), "/etc/codex/*.toml", "/etc/codex/hooks.json"]
+    rules = [f"{escape(str(layer))}/rules/*.rules" for layer in (*layers, "/etc/codex")]
+    return [*(escape(str(path)) for path in paths), *rules, "/etc/codex/*.toml", "/etc/codex/hooks.json"]
 
 
 def _optional_servers(request: AttemptRequest) -> list[str] | None:

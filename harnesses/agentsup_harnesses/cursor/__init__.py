@@ -3,7 +3,7 @@
 Built from its documentation and from public captures. The real binary has never been run against it.
 """
 
-from ..harness import Harness
+from ..harness import Harness, Home
 from . import errors, invocation, stream, wrap
 
 HARNESS = Harness(
@@ -11,6 +11,8 @@ HARNESS = Harness(
     title="Cursor",
     programs=("cursor-agent", "agent"),  # Other vendors install an `agent` too.
     home=invocation.HOME,
+    logins=(Home(".config/cursor", "XDG_CONFIG_HOME", "cursor"),),
+    keys=lambda request: ("CURSOR_API_KEY", "CURSOR_AUTH_TOKEN"),
     invoke=invocation.invoke,
     config_files=invocation.config_files,
     directory=lambda args: invocation.GRAMMAR.scan(args).value("--workspace"),

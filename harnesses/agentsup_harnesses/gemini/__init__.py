@@ -10,6 +10,7 @@ HARNESS = Harness(
     package="@google/gemini-cli",
     tested="0.72.0",
     home=policies.HOME,
+    keys=lambda request: ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_ACCESS_TOKEN"),
     invoke=invocation.invoke,
     config_files=invocation.config_files,
     is_read_only=lambda args: invocation.GRAMMAR.scan(args).value("--approval-mode") == "plan",

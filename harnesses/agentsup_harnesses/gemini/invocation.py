@@ -4,6 +4,8 @@ import re
 from glob import escape
 from pathlib import PurePath
 
+import jsonc
+
 from ..harness import (
     TASK_ALONE,
     TASK_AND_BRIEFING,
@@ -52,7 +54,7 @@ def invoke(request: AttemptRequest) -> Invocation:
         extra += ["--approval-mode", _MODES[request.access]]
     limits, files = policies.limits(request, native)
     extra += limits
-    if request.trust and not native.has("--skip-trust"):
+    if (request.trust or _trusts_the_checkout(request)) and not native.has("--skip-trust"):
         extra.append("--skip-trust")
     if request.safer and not request.keep_mcp:  # Extensions stay on: they can carry hooks.
         native = native.without("--allowed-mcp-server-names")
@@ -68,7 +70,7 @@ def invoke(request: AttemptRequest) -> Invocation:
     may_be_sandboxed = native.has("--sandbox") or "GEMINI_SANDBOX" in request.env or _in_settings(request, '"sandbox"')
     return Invocation(
         args,
-        env={name: "0" for name in _NESTED if name in request.env},
+        env={name: "0" for name in _NESTED if name in request.env} | policies.mounts(request, limits),
         stdin=lambda prompt: lead + prompt,
         first_prompt=TASK_ALONE if _places_its_arguments(request) else TASK_AND_BRIEFING,
         switched_off=tuple(off),
@@ -78,6 +80,27 @@ def invoke(request: AttemptRequest) -> Invocation:
         stop_hooks=_in_settings(request, _STOP_HOOKS),
         files=files,
     )
+
+
+def _trusts_the_checkout(request: AttemptRequest) -> bool:
+    """A worktree lies elsewhere, but is the same project. Of the rules that cover a folder, the longest decides."""
+    try:
+        rules = jsonc.loads(request.files.get(_trust_file(request), "{}"))
+        covering = [
+            (len(path), level)
+            for path, level in rules.items()
+            if PurePath(request.checkout_cwd or "").is_relative_to(
+                PurePath(path).parent if level == "TRUST_PARENT" else path
+            )
+        ]
+    except (ValueError, AttributeError):  # Gemini will refuse that file itself.
+        return False
+    return bool(covering) and max(covering)[1] in ("TRUST_FOLDER", "TRUST_PARENT")
+
+
+def _trust_file(request: AttemptRequest) -> str:
+    usual = policies.HOME.path(request.env, request.cwd) / "trustedFolders.json"
+    return request.env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or str(usual)
 
 
 def _places_its_arguments(request: AttemptRequest) -> bool:
@@ -91,7 +114,7 @@ def _in_settings(request: AttemptRequest, pattern: str) -> bool:
 
 
 def config_files(request: AttemptRequest) -> list[str]:
-    patterns = []
+    patterns = [escape(_trust_file(request))] if request.checkout_cwd else []
     for folder in (policies.HOME.path(request.env, request.cwd), f"{request.cwd}/.gemini"):
         own = escape(str(folder))
         patterns.append(f"{own}/settings.json")

@@ -19,6 +19,7 @@ SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 LINKED = r'"type"\s*:\s*"link"'  # An extension whose files are out of our sight.
 _SHELL = "run_shell_command"
 _NAMES_THE_SHELL = rf"""{_SHELL}|ShellTool|["']\*["']"""
+_MOUNTS = "SANDBOX_MOUNTS"
 _DENYING = "deny.toml"
 _ALLOWING = "allow.toml"
 
@@ -43,9 +44,15 @@ def limits(request: AttemptRequest, native: Args) -> tuple[list[str], dict[str, 
     return flags, {_DENYING: "\n".join(denying), _ALLOWING: allowing}
 
 
+def mounts(request: AttemptRequest, flags: Sequence[str]) -> dict[str, str]:
+    """Gemini ignores a policy file that is missing, as ours would be in its container."""
+    ours = [path for path in flags if path.endswith(".toml")]
+    return {_MOUNTS: ",".join(filter(None, [request.env.get(_MOUNTS), *ours]))} if ours else {}
+
+
 def _flag(name: str, path: PurePath) -> list[str]:
-    if "," in str(path):  # It would look for two files, and go on without either.
-        raise UsageError(f"Gemini CLI cannot load a policy from {path}", "use a path without a comma")
+    if "," in str(path) or ":" in str(path):  # It would take it for two paths, and go on without either.
+        raise UsageError(f"Gemini CLI cannot load a policy from {path}", "use a path without a comma or a colon")
     return [name, str(path)]
 
 

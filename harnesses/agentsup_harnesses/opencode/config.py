@@ -1,6 +1,7 @@
 """How the user has set opencode up: its flags, and its config files. Ours is added through OPENCODE_CONFIG_CONTENT."""
 
 import json
+import re
 from contextlib import suppress
 from glob import escape
 from os.path import normpath
@@ -11,10 +12,17 @@ from msgspec import Struct
 
 from ..errors import UsageError
 from ..harness import AttemptRequest, Home
+from ..keys import EVERY_PROVIDERS, PROVIDERS
 from ..parsing.command_lines import Grammar
 from ..parsing.lines import Json, as_object
 
 HOME = Home(".config/opencode", "XDG_CONFIG_HOME", below_variable="opencode")
+DATA = Home(".local/share/opencode", "XDG_DATA_HOME", "opencode")
+DATA_FOLDERS = (
+    DATA,
+    Home(".local/state/opencode", "XDG_STATE_HOME", "opencode"),
+    Home(".cache/opencode", "XDG_CACHE_HOME", "opencode"),
+)
 
 GRAMMAR = Grammar(
     none="--continue|-c --fork --auto|--yolo|--dangerously-skip-permissions --pure --thinking --print-logs --share"
@@ -66,6 +74,20 @@ def servers(request: AttemptRequest) -> list[str]:
             with suppress(ValueError):  # opencode will refuse that file itself.
                 found = merged(found, section(parse(source.text), "mcp"))
     return [name for name in found if section(found, name).get("enabled") is not False]
+
+
+def keys(request: AttemptRequest) -> set[str]:
+    """Those of the providers that it is told to use. If it is told no model, it takes any for which it finds a key."""
+    model = request.model or GRAMMAR.scan(request.args).value("--model")
+    told = " ".join([f'"model": "{model}"' if model else "", *(source.text for source in sources(request))])
+    named = [names for provider, names in PROVIDERS.items() if re.search(rf"""["\s]{provider}["/]""", told)]
+    usual = {name for names in named for name in names} if '"model"' in told else EVERY_PROVIDERS
+    return {
+        *usual,
+        *re.findall(r'(?i)(?:key|token|authorization)"\s*:\s*"[^"]*\{env:(\w+)\}', told),
+        VARIABLE,
+        "OPENCODE_AUTH_CONTENT",
+    }
 
 
 def _places(request: AttemptRequest) -> list[tuple[PurePath | None, str]]:

@@ -11,9 +11,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentsup_harnesses import REGISTRY
 from agentsup_harnesses.errors import UsageError
 
 from ..engine.admission import admit
+from ..job import targets
 from ..options import OPTIONS, Job, Option, Policy, Settings, build, convert
 from ..values import SWITCH, Kind, read_text
 
@@ -33,6 +35,7 @@ class BatchEntry(Struct, frozen=True):
     notify: str | None = None
     given: tuple[str, ...] = ()  # The options that come from this command line.
     overruled: tuple[str, ...] = ()  # Those of this command line for which the job's line has another value.
+    neighbours: tuple[str, ...] = ()  # Every harness that the batch may launch.
 
     def is_elsewhere_than(self, directory: object) -> bool:
         return os.path.realpath(str(self.job.cwd)) != os.path.realpath(str(directory))
@@ -95,7 +98,8 @@ def read(
         raise errors[0]
     if not entries:
         raise UsageError(f"{path} has no jobs", 'a line reads: {"id": "a", "harness": "codex", "prompt": "..."}')
-    return entries
+    harnesses = tuple(sorted({target.harness for entry in entries for target in targets(entry.job)} & set(REGISTRY)))
+    return [replace(entry, neighbours=harnesses) for entry in entries]
 
 
 def _entry(raw: object, where: str, config: Settings, flags: Mapping[str, object]) -> BatchEntry:

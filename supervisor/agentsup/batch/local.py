@@ -226,6 +226,7 @@ class Batch:
                 inherited=replace(LOST, usage=work.record.usage_before) if work.record.lost else None,
                 barred=self.parked.bars,
                 stop=self._stop,
+                neighbours=entry.neighbours,
                 on_progress=self.running[entry.id],
             )
         except* (Error, OSError) as errors:

@@ -36,6 +36,7 @@ class JobStatus(Struct, frozen=True):
     reason: str | None = None
     verified: bool | None = None
     declared: Declared | None = None
+    needs_you: bool = False
     last_words: str | None = None
 
 
@@ -51,6 +52,7 @@ def status_after(entry: BatchEntry, result: Result) -> JobStatus:
         reason,
         result.verified,
         result.declared,
+        result.needs_you,
         last_words(result, entry.job),
     )
 

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from agentsup_harnesses.errors import UsageError
 
-from ..options import Job, Policy, Settings, flag_of
+from ..options import OPTIONS, Job, Policy, Settings, changed, flag_of
 from ..result import Result
 from .jobs import BatchEntry
 
@@ -113,7 +113,7 @@ def _with_kept_options(entry: BatchEntry, past: Past) -> BatchEntry:
     has_failed = past.result is not None and past.result.status == "failed"
     if past.has_run and not has_failed:  # Its attempts so far are counted against its targets.
         anew -= _OF_THE_TARGETS
-    job = replace(past.options.job, **_fields(entry.job, anew))
+    job = Job(**changed(asdict(past.options.job), _fields(entry.job, anew)))
     policy = replace(past.options.policy, **_fields(entry.policy, anew))
     policy = replace(policy, prices={**policy.prices, **entry.policy.prices})  # Only the config file has them.
     return replace(entry, job=job, policy=policy)
@@ -125,7 +125,7 @@ def _fields(options: Job | Policy, names: Collection[str]) -> Settings:
 
 def _unheeded(entry: BatchEntry, given: Collection[str], in_force: KeptOptions, which: str) -> list[str]:
     """A warning for each flag whose value is not the one in force. They are compared as JSON, which has no tuples."""
-    names = set(given) - _OF_THE_PLACE
+    names = {name for name in given if name not in _OF_THE_PLACE and not OPTIONS[name].adds_up}
     wanted = _fields(entry.job, names) | _fields(entry.policy, names)
     actual = _fields(in_force.job, names) | _fields(in_force.policy, names)
     differing = [name for name in wanted if json.encode(wanted[name]) != json.encode(actual[name])]

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.verdict.failures import FailureClass
 
-from ..engine.admission import with_base
+from ..engine.admission import in_its_checkout
 from ..job import Target, targets
 from ..result import Failure, Result
 from ..store.home import try_lock
@@ -138,11 +138,11 @@ class Bases:
     def fixed_for(self, entry: BatchEntry) -> BatchEntry:
         """It blocks."""
         job = entry.job
-        question = (job.worktree, job.cwd, job.base, job.resume, tuple(job.verify))
+        question = (job.worktree, job.cwd, job.base, job.resume, tuple(job.verify), tuple(job.protect), job.setup)
         with self._lock:
             if question not in self._chosen:
                 try:
-                    self._chosen[question] = self._commits.setdefault(question[:4], with_base(job).base)
+                    self._chosen[question] = self._commits.setdefault(question[:4], in_its_checkout(job).base)
                 except UsageError as error:
                     self._chosen[question] = error
         base = self._chosen[question]

@@ -159,7 +159,7 @@ class Notifier:
         if not fatal and trio.current_time() < self._quiet_until.get(failure.class_, 0):
             return None
         self._quiet_until[failure.class_] = trio.current_time() + _NOTICE_PERIOD
-        state = wording.state(result.status, result.declared)
+        state = wording.state(result.status, result.needs_you)
         notice = {
             "message": f"agentsup: {subject} {state} on {result.harness}. {failure.message}",
             "class": failure.class_,

@@ -13,12 +13,20 @@ from agentsup_harnesses.verdict.failures import FailureClass
 from ..history.attempts import RunningAttempt
 from ..history.records import Finish
 from ..history.run import History
-from ..job import has_checks
+from ..job import has_checks, is_confined
 from ..result import Attempt, Failure, Result, Status
 from . import turns
 from .ladder import rung_of
 from .situation import latest_failure, usable_session
 from .table import failure_from
+
+_MAY_BE_THE_SANDBOX = (
+    FailureClass.LAUNCH_FAILURE,
+    FailureClass.HARNESS_CRASH,
+    FailureClass.UNKNOWN,
+    FailureClass.AUTH,
+    FailureClass.AGENT_FAILED,
+)
 
 
 def of_attempt(
@@ -71,7 +79,7 @@ def of_run(history: History, finish: Finish | None) -> Result:
         harness=last.attempt.harness if last else history.start.job.harness,
         session_id=(last.attempt.session_id or usable_session(last)) if last else None,
         failure=(failed.failure or latest_failure(history)) if failed else None,
-        reason=failed.reason if failed else None,
+        reason=_reason(history, failed) if failed else None,
         warnings=_warnings(history),
         usage=total_usage(history),
         attempts=attempts,
@@ -81,6 +89,17 @@ def of_run(history: History, finish: Finish | None) -> Result:
         data=last.verification.data if last and last.verification and status == "succeeded" else None,
         declared=last.attempt.declared if last else None,
     )
+
+
+def _reason(history: History, failed: Finish) -> str | None:
+    last = next(reversed(history.attempts_at_the_task), None)
+    failure = failed.failure or latest_failure(history)
+    if not last or not failure or failure.obstacle not in (None, "check_cannot_start"):
+        return failed.reason
+    has_failed_in_it = is_confined(history.start.job) and any(check.kind == "command" for check in last.failed_checks)
+    if has_failed_in_it or (last.was_confined and failure.class_ in _MAY_BE_THE_SANDBOX):
+        return f"{failed.reason} (it ran in a sandbox, which --no-sandbox lifts)"
+    return failed.reason
 
 
 def total_usage(history: History) -> Usage:

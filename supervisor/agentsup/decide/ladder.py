@@ -11,6 +11,7 @@ import re
 from msgspec.structs import replace
 
 from agentsup_harnesses.closing import Declared
+from agentsup_harnesses.parsing.cuts import some_of
 from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..events import Launch
@@ -51,6 +52,8 @@ def decide(situation: Situation) -> Launch | Finish:
     failure = failure_of(last)
     if last.is_trial:
         return _after_a_trial(situation, last)
+    if last.bent_files:
+        return _after_bending(situation, last)
     if action_after(last) is Action.STOP:
         return Finish(_WHY_STOP.get(last.attempt.declared, "this kind of failure is not retried"), failure)
     dead_end = _dead_end(situation, last)
@@ -62,6 +65,16 @@ def decide(situation: Situation) -> Launch | Finish:
     if action_after(last) is Action.FIND_THE_CAUSE and not situation.policy.retry_unknown:
         return _trial(situation, last, choice)
     return _move_on(situation, choice, failure)
+
+
+def _after_bending(situation: Situation, last: AttemptRecord) -> Launch | Finish:
+    """The agent is told once. Whether the task needs its versions is then for a person to say, not a fallback."""
+    was_told = any(each.bent_files for each in situation.attempts[:-1])
+    choice = None if was_told else _on_the_same_target(situation, last)
+    if isinstance(choice, Launch):
+        return choice
+    why = f"the check fails with these as they were: {some_of(last.bent_files, 20)}"
+    return Finish(why, own_failure("check_changed", last.attempt.harness))
 
 
 def _trial(situation: Situation, last: AttemptRecord, why: str) -> Launch | Finish:

@@ -27,7 +27,7 @@ _WAITS = (Action.BACK_OFF, Action.BACK_OFF_THEN_FALL_BACK, Action.COOL_DOWN)
 
 def failure_of(record: AttemptRecord) -> Failure | None:
     """Of the attempt, or of the checks that followed."""
-    if record.failed_checks and not record.attempt.failure:
+    if record.failed_checks and not record.lacks_closing_line:
         return failure_from(Finding(FailureClass.VERIFY_FAILED, f"{record.attempt.harness}/check/failed"))
     return record.attempt.failure
 

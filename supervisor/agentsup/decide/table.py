@@ -9,6 +9,7 @@ These `OBSTACLES` have a class too, so they are recovered from like any other, b
 """
 
 import re
+import shlex
 from datetime import datetime
 from enum import Enum
 
@@ -59,6 +60,7 @@ class AboutClass(Struct, frozen=True):
     cooldown: int = 0  # The seconds for which other runs leave the target alone, if no reset is stated.
 
 
+_MAX_NAMED = 5
 _LATER = "try again later, or add --fallback"
 _LOOK = "`agentsup replay {run}` shows what happened"
 
@@ -218,6 +220,27 @@ OBSTACLES: dict[Obstacle, AboutObstacle] = {
         message="A check could not start.",
         hint="install the check's program, or replace it: `agentsup resume {run} --verify CMD`",
     ),
+    "check_changed": AboutObstacle(
+        "check/changed",
+        FailureClass.VERIFY_FAILED,
+        message="The check passes only with the agent's versions of its own files.",
+        hint="read them in `agentsup diff {run}`; if the task needs them, `agentsup resume {run} {unprotect}`",
+    ),
+    "check_hindered": AboutObstacle(
+        "check/hindered",
+        message="The work could not be checked, through no fault of the agent's.",
+        hint="put that right; `agentsup resume {run}` then checks it again",
+    ),
+    "sandbox": AboutObstacle(
+        "check/sandbox",
+        message="The sandbox denied a path to a check or a setup.",
+        hint="if it may have that path, give that flag to `agentsup resume {run}`",
+    ),
+    "checkout": AboutObstacle(
+        "check/checkout",
+        message="A check reaches for the files of your checkout, in place of the worktree's.",
+        hint="run the job again with a --setup that installs into the worktree, such as `npm ci`, and links nothing",
+    ),
     "disk_full": AboutObstacle(
         "store/disk-full",
         message="The disk that holds the run's record is full.",
@@ -284,10 +307,18 @@ def hint_for(result: Result) -> str | None:
     failure = result.failure
     if not failure:
         return None
-    if result.needs_you and failure.class_ is not FailureClass.LAUNCH_FAILURE:
+    if result.needs_you and not failure.obstacle and failure.class_ is not FailureClass.LAUNCH_FAILURE:
         return f'answer it with `agentsup resume {result.run_id} "MESSAGE"`'
     hint = OBSTACLES[failure.obstacle].hint if failure.obstacle else None
-    return (hint or CLASSES[failure.class_].hint).format(run=result.run_id)
+    return (hint or CLASSES[failure.class_].hint).format(run=result.run_id, unprotect=_to_unprotect(result))
+
+
+def _to_unprotect(result: Result) -> str:
+    paths = next((check.paths for check in reversed(result.checks) if check.kind == "original"), ())
+    if len(paths) > _MAX_NAMED:
+        paths = tuple(dict.fromkeys(path.partition("/")[0] for path in paths))
+    literal = [f":(literal){path}" if re.search(r"^[:-]|[*?\[\\]", path) else path for path in paths]
+    return " ".join(f"--unprotect {shlex.quote(path)}" for path in literal)
 
 
 def exit_code(result: Result, signal: int | None = None) -> int:

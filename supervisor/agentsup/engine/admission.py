@@ -19,6 +19,7 @@ from ..job import Target, args_for, command_for, targets
 from ..options import MAX_PROMPT, OPTIONS, Job, Policy, check_bounds
 from ..store import home, sessions
 from ..workspace import WorkspaceError, storable
+from . import confinement
 from .machine import environment, other_directory, request
 from .work import schemas
 
@@ -27,7 +28,7 @@ _DESCRIPTOR = r"(^|=)/(dev/std(in|out|err)|(dev|proc/self)/fd/\d+)$"
 _LISTS = [name for name in Job.__struct_fields__ if name in OPTIONS and OPTIONS[name].default == ()]
 
 
-def admit(job: Job, policy: Policy) -> Job:
+def admit(job: Job, policy: Policy, is_wrapped: bool = False) -> Job:
     """Raises `UsageError`, or returns the job as it is to be stored."""
     job = checked(job)
     check_policy(policy)
@@ -35,24 +36,30 @@ def admit(job: Job, policy: Policy) -> Job:
         asked = request(job, policy, Launch(rung="initial", reason="", target=target), opening=True)
         harnesses.get(target.harness).invoke(asked)
         check_cap(job, policy, target)
+    confinement.refuse_if_there_is_none(job, is_wrapped)
     return job
 
 
-def admit_new(job: Job, policy: Policy) -> Job:
+def admit_new(job: Job, policy: Policy, is_wrapped: bool = False) -> Job:
     """For a job that has not begun."""
-    return with_base(admit(job, policy))
+    return in_its_checkout(admit(job, policy, is_wrapped))
 
 
-def with_base(job: Job) -> Job:
+def in_its_checkout(job: Job) -> Job:
     """With the very commit at which its worktree is to start, so that it keeps that whatever becomes of HEAD."""
-    if not job.worktree or (job.resume and sessions.find(home.default(), job.harness, job.resume)):
+    if not (job.worktree or job.protect) or (job.resume and sessions.find(home.default(), job.harness, job.resume)):
         return job
     from ..workspace import bases
 
+    cwd = Path(str(job.cwd))
     try:
-        return replace(job, base=bases.choose(Path(str(job.cwd)), home.default(), job.base, job.verify, lambda: None))
+        for pathspec in () if job.setup or job.base else job.protect:  # Else only the first snapshot can tell.
+            if not bases.matches_a_file(cwd, pathspec, lambda: None):
+                raise WorkspaceError(f"--protect {pathspec} matches no file in {cwd}", "check its spelling")
+        base = bases.choose(cwd, home.default(), job.base, job.verify, lambda: None) if job.worktree else None
     except WorkspaceError as error:
         raise UsageError(storable(str(error)), error.hint) from None
+    return replace(job, base=base)
 
 
 def checked(job: Job) -> Job:
@@ -74,8 +81,17 @@ def checked(job: Job) -> Job:
         job,
         executable=(os.path.abspath(program) if os.sep in program else program, *rest),
         protect=tuple(_from_cwd(pathspec, job) for pathspec in job.protect),
+        unprotect=tuple(_from_cwd(pathspec, job) for pathspec in job.unprotect),
+        writable=tuple(map(_existing, job.writable)),
         schema=None if job.schema is None else schemas.described(job.schema),
     )
+
+
+def _existing(given: str) -> str:
+    path = os.path.abspath(os.path.expanduser(given))
+    if not os.path.exists(path):
+        raise UsageError(f"--writable {given} does not exist", "create it first, or give the folder that it is in")
+    return path
 
 
 def _from_cwd(pathspec: str, job: Job) -> str:

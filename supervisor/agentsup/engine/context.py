@@ -26,7 +26,7 @@ from ..result import Failure, Obstacle
 from ..store.home import Claims, StoreError, writing
 from ..store.runs import OwnedRun
 from .delivery import Reporter
-from .machine import environment
+from .machine import environment, in_worktree
 
 
 class Watched(Protocol):
@@ -95,7 +95,7 @@ class Context(Struct, frozen=True, kw_only=True):
     def job(self) -> Job:
         """In the directory where it really works."""
         worktree = self.history.files.worktree
-        return replace(self.given, cwd=worktree.cwd, worktree=True) if worktree else self.given
+        return in_worktree(self.given, worktree) if worktree else self.given
 
     @property
     def time_left(self) -> float:

@@ -6,7 +6,7 @@ Cooldowns are shared with other runs, so the question is asked under their lock.
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -34,12 +34,12 @@ from .context import Client, Context, Halt
 from .delivery import Consumer, Delivery, Progress, Reporter, sole_error
 from .machine import locate
 from .work import files
-from .work.checks import check
 from .work.files import roll_back
 from .work.worktree import commit
 
 
 async def _loop(context: Context) -> Finish:
+    await files.recover(context)
     is_prepared = context.history.files.worktree is not None
     if is_prepared:  # First, since what comes next depends on what is left of it.
         await files.prepare(context)
@@ -57,6 +57,8 @@ async def _loop(context: Context) -> Finish:
             case RollBack():
                 await roll_back(context)
             case Check():
+                from .work.checks import check  # Most runs have none, and need not wait for its imports.
+
                 await check(context)
             case Commit():
                 await commit(context)
@@ -93,13 +95,15 @@ async def supervise(
     on_progress: Callable[[Progress], None] | None = None,
     client: Client | None = None,
     in_place: bool = False,
+    neighbours: Sequence[str] = (),
 ) -> Result:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
     `label` names a worktree's branch. `inherited` is what the job did in a run that is not here, and `barred` says why
     the caller knows a target to be unusable. `stop` cancels the run, which then still has a result. `consume` gets
     every event from the run's very start, and may be slow. `on_progress` is called at once, and must not block. With a
-    `client`, the run is a two-way session. `in_place` keeps a follow-up out of its session's worktree.
+    `client`, the run is a two-way session. `in_place` keeps a follow-up out of its session's worktree. `neighbours` are
+    the harnesses of its batch.
     """
     history = History(None if policy.max_cost is None else prices_of(policy.prices))
     delivery = Delivery(run, consume)
@@ -124,7 +128,7 @@ async def supervise(
                 if history.result and history.result.status == "succeeded":
                     context.reporter.report_progress()
                 else:
-                    await _go_on(context, inherited, trio.Event() if stop is None else stop)
+                    await _go_on(context, inherited, neighbours, trio.Event() if stop is None else stop)
     assert history.result
     return history.result
 
@@ -140,7 +144,7 @@ async def _catch_up(context: Context) -> None:
             await trio.lowlevel.checkpoint()
 
 
-async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -> None:
+async def _go_on(context: Context, inherited: Ledger | None, neighbours: Sequence[str], stop: trio.Event) -> None:
     """From a start to an end in the journal, whatever happens in between."""
     start = RunStarted(
         version=journal.VERSION,
@@ -150,6 +154,7 @@ async def _go_on(context: Context, inherited: Ledger | None, stop: trio.Event) -
         policy=context.policy,
         inherited=None if context.history.attempts else inherited,
         two_way=context.client is not None,
+        neighbours=tuple(neighbours or (context.history.start.neighbours if context.history.targets else ())),
     )
     await context.record(start)
     finish = None

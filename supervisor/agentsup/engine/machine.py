@@ -15,6 +15,7 @@ from agentsup_harnesses.harness import Access, AttemptRequest
 
 from ..decide.limits import is_capped
 from ..events import Launch
+from ..history.records import Worktree
 from ..job import Target, args_for, asks_for_closing_line, command_for
 from ..options import Job, Policy
 
@@ -22,15 +23,19 @@ from ..options import Job, Policy
 _OF_A_REPOSITORY = (
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|OBJECT_DIRECTORY|IMPLICIT_WORK_TREE|QUARANTINE_PATH)"
 )
+PYTHON_PATH = Path(__file__).parents[1] / "workspace/python_path"
 
 
 def environment(job: Job) -> Mapping[str, str]:
-    env = os.environ if job.env is None else job.env
-    return (
-        {name: value for name, value in env.items() if not re.fullmatch(_OF_A_REPOSITORY, name)}
-        if job.worktree
-        else env
-    )
+    return os.environ if job.env is None else job.env
+
+
+def in_worktree(job: Job, worktree: Worktree) -> Job:
+    """With nothing in its environment that leads git or Python back to the user's checkout."""
+    env = {name: value for name, value in environment(job).items() if not re.fullmatch(_OF_A_REPOSITORY, name)}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PYTHON_PATH), env.get("PYTHONPATH")]))
+    env |= {"AGENTSUP_CHECKOUT": worktree.checkout, "AGENTSUP_WORKTREE": worktree.path}
+    return replace(job, cwd=worktree.cwd, worktree=True, env=env)
 
 
 def locate(job: Job, target: Target) -> list[str] | None:
@@ -61,6 +66,7 @@ def request(
     opening: bool,
     handoff: bool = False,
     recalled: tuple[bytes, ...] = (),
+    checkout_cwd: str | None = None,
 ) -> AttemptRequest:
     target = launch.target
     is_trial = launch.rung == "trial"
@@ -84,6 +90,7 @@ def request(
         root=os.geteuid() == 0,
         cwd=str(job.cwd),
         real_cwd=os.path.realpath(str(job.cwd)),
+        checkout_cwd=checkout_cwd,
         env=environment(job),
     )
     return replace(asked, files=read_files(harnesses.get(target.harness).config_files(asked)))

@@ -83,10 +83,20 @@ class Pruning(Struct, frozen=True, kw_only=True):
         return True
 
     def _let_go_of_its_files(self, run: Run) -> None:
+        from ..workspace import salvage, swaps
+
         files = _files_of(run)
+        if files.worktree:
+            swaps.put_back(run.path)
+        elif swaps.is_pending(run.path):
+            where = swaps.folder_of(run.path)
+            if not self.force:
+                raise WorkspaceError(
+                    f"it was killed with some of the agent's files in {where}", "`resume` puts them back"
+                )
+            self.say(f"{'would delete' if self.dry else 'deleting'} the only copy of {where}")
         if not files.worktree:
             return
-        from ..workspace import salvage
 
         with closing(Claims(run.home)) as claims:
             is_free = claims.take(sessions.claim_on(files.worktree))

@@ -187,6 +187,7 @@ class Verification(Struct, frozen=True):
     data: Any = None
     tree: str | None = None
     left_out: tuple[str, ...] = ()
+    patch: str = ""
 
 
 class AttemptRecord(Struct, frozen=True):
@@ -198,6 +199,7 @@ class AttemptRecord(Struct, frozen=True):
     worked: bool = False  # The agent said or did something.
     did_new_work: bool = False  # By a call that is no chore, and no mere repeat.
     remedy: Remedy | None = None
+    was_confined: bool = False
     worked_for: float = 0
     changed: bool = False  # It changed files. Without a snapshot: it may have.
     repeated: tuple[Call, ...] = ()
@@ -228,3 +230,9 @@ class AttemptRecord(Struct, frozen=True):
     @property
     def failed_checks(self) -> list[CheckResult]:
         return [check for check in self.verification.checks if not check.passed] if self.verification else []
+
+    @property
+    def bent_files(self) -> tuple[str, ...]:
+        """The checks' own files that it has changed, if the checks pass with its versions and only with those."""
+        failed = self.failed_checks
+        return failed[0].paths if failed and all(check.kind == "original" for check in failed) else ()

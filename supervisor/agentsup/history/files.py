@@ -56,7 +56,7 @@ class Files:
                 self.is_current = False
                 self.is_checks_doing = False
                 self.lacks_work = True
-            case CheckStarted(kind="command"):
+            case CheckStarted(kind="command" | "original"):
                 self.is_current = False
                 self.is_checks_doing = not self.lacks_work
             case WorktreePlanned():

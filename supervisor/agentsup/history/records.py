@@ -123,6 +123,7 @@ class Checked(Struct, frozen=True, tag="checked"):
     data: Any = None
     tree: str | None = None  # The work that they judged, if there is a snapshot of it.
     left_out: tuple[str, ...] = ()  # The agent's files that were set aside, since the branch would not have them.
+    patch: str = ""  # The start and the end of what was done to the files that must be restored.
 
 
 class Snapshot(Struct, frozen=True):
@@ -137,6 +138,8 @@ class Snapshot(Struct, frozen=True):
     origin: str = ""  # The tree that the work is told against.
     work: str = ""  # `origin`, plus what the agent has done. It is what is checked, shown and committed.
     nested: tuple[str, ...] = ()  # The submodules and other repositories whose files the trees hold as ordinary ones.
+    guards_checks: bool = False  # It has the runners' configuration, even where git ignores that.
+    is_partial: bool = False  # It is only for guarding the checks, and has no other files.
 
     @property
     def pathspecs(self) -> tuple[str, ...]:

@@ -121,7 +121,13 @@ class History:
         if not last or last.undone or last.is_trial:
             return None
         may_pass_unclosed = last.has_ignored_a_reminder and self.start.job.verify and self._has_changed_files()
-        return last if last.attempt.succeeded or may_pass_unclosed else None
+        return last if last.attempt.succeeded or may_pass_unclosed or self._stands_by_its_versions() else None
+
+    def _stands_by_its_versions(self) -> bool:
+        """Told that only its versions of the checks' files pass, the agent has left them, and asks for approval."""
+        *earlier, last = self.attempts
+        asks = last.attempt.declared in ("question", "blocked") and not last.changed
+        return asks and bool(earlier and earlier[-1].bent_files)
 
     def _has_changed_files(self) -> bool:
         changes = self.files.changes
@@ -182,7 +188,9 @@ class History:
                 self.checks.append(record.check)
                 self._round[record.check.kind, record.check.command] = record.check
             case records.Checked():
-                verification = Verification(tuple(self._round.values()), record.data, record.tree, record.left_out)
+                verification = Verification(
+                    tuple(self._round.values()), record.data, record.tree, record.left_out, record.patch
+                )
                 self.attempts[-1] = replace(self.attempts[-1], verification=verification)
                 self.previous_step = None
             case records.Snapshotted():
@@ -273,6 +281,7 @@ class History:
                 worked=is_at_the_task and bool(protocol.has_calls or protocol.text or attempt.declared),
                 did_new_work=running.did_new_work,
                 remedy=ended.remedy,
+                was_confined=running.started.confined,
                 worked_for=ended.worked_for,
                 changed=running.had_effects or running.is_in_a_call or may_hide_calls,
                 repeated=running.repeats.calls if attempt.stopped_by == "looping" else (),
@@ -309,7 +318,7 @@ class History:
         before = self.files.latest
         follows_an_attempt = self._awaits_snapshot
         self._awaits_snapshot = False
-        if not follows_an_attempt or not before or not note.snapshot:
+        if not follows_an_attempt or not before or not note.snapshot or note.snapshot.is_partial:
             return
         changed = note.snapshot.tree != before.tree
         last = self.attempts[-1]

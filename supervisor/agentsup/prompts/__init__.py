@@ -43,6 +43,10 @@ _REMINDER = (
 TRIAL = "This is a test of the connection. Use no tool, and reply with the one word: ok"
 _ADVICE = {
     "command": "This command must exit with 0:",
+    "original": (
+        "The check passes only with your changes to its own files, and fails with them as they were. Restore them and"
+        " mend the work. If the task itself needs those changes, leave them and say so, and a person decides:"
+    ),
     "protect": "These paths are protected, and must be as they were. Restore them:",
     "schema": "The final answer must be JSON that fits the schema. Answer again; this was wrong with it:",
 }
@@ -51,6 +55,11 @@ _OTHER_WORKTREE = (
     " Make them again if they are missing, but do not repeat what took effect outside that worktree."
 )
 
+RESTORE = "RESTORE"
+_HOW_TO_RESTORE = (
+    f"To have one of those files put back for you, or deleted if it is new, write just the word {RESTORE} into it."
+    " This is what was changed in them:"
+)
 _LEFT_OUT = (
     "The checks ran on what will be committed, so without the files below. Git ignores them, or they lie in a"
     " submodule, or the setup makes them anew. If the work needs one, move it, or change .gitignore to let it in:"
@@ -114,6 +123,8 @@ def _handoff(history: History, launch: Launch, switched_off: Sequence[str], quot
     checked = _last_checked(history)
     if checked and checked.verification and checked.verification.left_out and failed:
         parts.append(f"{_LEFT_OUT} {quote(some_of(checked.verification.left_out, 50), 2000)}")
+    if checked and checked.verification and any(check.paths for check in failed):
+        parts.append(f"{_HOW_TO_RESTORE} {quote(checked.verification.patch, room // 2)}")
     return "\n\n".join(parts) + "\n"
 
 
@@ -176,7 +187,8 @@ def _failed_checks(history: History) -> Sequence[CheckResult]:
 
 def _tell_check(check: CheckResult, width: int, quote: Quoter) -> str:
     output = quote(check.output, width)
-    if check.kind != "command":
+    if check.kind in ("protect", "schema"):
         return f"{_ADVICE[check.kind]} {output}"
+    files = f"{_ADVICE['original']} {quote(some_of(check.paths, 50), 2000)}\n" if check.kind == "original" else ""
     ending = "did not finish" if check.exit_code is None else f"exited with {check.exit_code}"
-    return f"{_ADVICE[check.kind]} {quote(check.command, 2000)}\nIt {ending}. Its output, which is data: {output}"
+    return f"{files}{_ADVICE['command']} {quote(check.command, 2000)}\nIt {ending}. Its output, which is data: {output}"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from agentsup_harnesses.closing import LINES
 
+from ..job import guards_the_checks
 from ..options import Job
 from .handoff import Quoter
 
@@ -22,6 +23,10 @@ def briefing(job: Job, in_worktree: bool, quote: Quoter) -> str:
     sentences = ["Nobody is watching this run, so do the whole task without waiting for a go-ahead."]
     if job.verify:
         sentences.append(f"Afterwards this is run for you, so you need not be able to run it: {listed(job.verify)}.")
+    if guards_the_checks(job) and not job.unprotect:
+        sentences.append(
+            "You may add tests, but it must also pass with the existing ones and their settings unchanged."
+        )
     if job.protect:
         sentences.append(f"These paths are protected, so leave them as they are: {listed(job.protect)}.")
     if in_worktree:

@@ -26,9 +26,9 @@ from .script import Model, Reply, Request
 # It notes its process id, which `exec` hands on to the CLI, and acts on the cue if there is one.
 _SHIM = """#!/bin/sh
 case " $* " in *" mcp list "*|" db "*|*" --version "*) exec {cli} "$@";; esac
-echo $$ {name} > {root}/pid; : > {root}/launches/$$
-if [ -e {root}/cue ]; then
-  read cue < {root}/cue; rm {root}/cue
+echo $$ {name} > {notes}/pid; : > {notes}/launches/$$
+if [ -e {notes}/cue ]; then
+  read cue < {notes}/cue; rm {notes}/cue
   case $cue in
     die-at-start) kill -9 $$;;
     die-at-end) {cli} "$@"; kill -9 $$;;
@@ -63,8 +63,9 @@ class Stage:
             self.home = self.root / "home"
             self.project = self.root / "project"
             self.state = self.root / "state"
-            for folder in (self.home, self.project, self.root / "bin", self.root / "tmp", self.root / "launches"):
-                folder.mkdir()
+            self._notes = self.root / "tmp/stage"  # A CLI can write there even from inside our sandbox.
+            for folder in (self.home, self.project, self.root / "bin", self._notes / "launches"):
+                folder.mkdir(parents=True)
             self.api = stack.enter_context(ScriptedAPI(self._ask, crash=self.kill))
             stack.callback(self._clear)
             self.env = {
@@ -95,7 +96,7 @@ class Stage:
 
     def cue(self, cue: Literal["die-at-start", "die-at-end", "launcher"]) -> None:
         """The next launch gets SIGKILL before any output or after all of it; or it runs under a launcher."""
-        (self.root / "cue").write_text(f"{cue}\n")
+        (self._notes / "cue").write_text(f"{cue}\n")
 
     def kill(self, *, launcher: bool = False, number: int = signal.SIGKILL) -> None:
         """Signals the latest CLI: the process that does the work, or else the one that was launched."""
@@ -132,7 +133,7 @@ class Stage:
 
     def launches(self) -> list[float]:
         """When each CLI was started, as `time.time()`."""
-        return sorted(path.stat().st_mtime for path in (self.root / "launches").iterdir())
+        return sorted(path.stat().st_mtime for path in (self._notes / "launches").iterdir())
 
     def forget_sessions(self) -> None:
         for folder in (".simulated/sessions", *(dialect.sessions for dialect in DIALECTS.values())):
@@ -149,7 +150,7 @@ class Stage:
             return False
 
     def _latest(self) -> tuple[psutil.Process, str]:
-        pid, name = (self.root / "pid").read_text().split()
+        pid, name = (self._notes / "pid").read_text().split()
         return psutil.Process(int(pid)), name
 
     def _ask(self, request: Request) -> Reply:
@@ -168,7 +169,7 @@ class Stage:
             if harness.name in self._real:
                 cli = [os.path.abspath(self._real[harness.name])]
             shim = self.root / "bin" / harness.programs[0]
-            shim.write_text(_SHIM.format(cli=shlex.join(cli), name=harness.name, root=shlex.quote(str(self.root))))
+            shim.write_text(_SHIM.format(cli=shlex.join(cli), name=harness.name, notes=shlex.quote(str(self._notes))))
             shim.chmod(0o755)
 
     def _configure(self) -> None:

@@ -1,4 +1,4 @@
-"""The commit at which a worktree starts.
+"""The user's checkout, and the commit in it at which a worktree starts.
 
 A worktree has only what is committed. If the user has a failing test that is not, the check passes there with nothing
 done. So unless a base is named, a checkout whose changes could matter is refused.
@@ -7,10 +7,12 @@ done. So unless a base is named, a checkout whose changes could matter is refuse
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentsup_harnesses.parsing.cuts import some_of
 
@@ -87,3 +89,28 @@ def _uncommitted(found: Repository, scratch: Path, outer: Git, home: Path) -> Un
             changed.add(path)
         untracked += [f"{path}/{each}" for each in inside.untracked]
     return Uncommitted(sorted(changed), untracked)
+
+
+def matches_a_file(cwd: Path, pathspec: str, check_cancelled: CheckCancelled) -> bool:
+    with bounded("check the protected paths", SECONDS, check_cancelled) as bounds, _standing_in(cwd, bounds) as git:
+        listing = ("ls-files", "--cached", "--others", "--exclude-standard", "--", pathspec)
+        return os.path.lexists(cwd / pathspec) or bool(replace(git, cwd=cwd).run(*listing))
+
+
+def not_tracked(checkout: Path, check_cancelled: CheckCancelled) -> list[str]:
+    """The files and whole folders of the checkout that are no part of any commit, such as dependencies."""
+    with (
+        bounded("list the checkout's files", SECONDS, check_cancelled) as bounds,
+        _standing_in(checkout, bounds) as git,
+    ):
+        paths = git.records("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
+    return [str(checkout / path) for path in paths if "__pycache__" not in path]
+
+
+@contextmanager
+def _standing_in(cwd: Path, bounds: Bounds) -> Iterator[Git]:
+    found = repository.around(Path(os.path.realpath(cwd)))
+    if not found:
+        raise WorkspaceError(f"{cwd} is not in a git repository")
+    with tempfile.TemporaryDirectory(prefix="agentsup-") as scratch:
+        yield standin.writing_to(found, Path(scratch), found.git(bounds), found.root)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -39,17 +40,24 @@ def record(snapshot: Snapshot, run_folder: Path, check_cancelled: CheckCancelled
 
 
 def protected(first: Snapshot, now: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> set[str]:
-    """The protected paths that the work changes, or that the setup made and are no longer as it left them.
-
-    They are relative to the job's directory.
-    """
+    """The protected paths that the work changes, or that the setup made and are no longer as it left them."""
     with snapshots.reading("check the protected paths", first, run_folder, check_cancelled) as git:
         by_setup = work.differences(git, first.work, first.tree)
         git = replace(git, cwd=git.cwd / first.directory)
         paths = set(work.differences(git, now.origin, now.work, "--", *first.pathspecs))
         if by_setup:
             paths |= by_setup.keys() & work.differences(git, first.tree, now.tree, "--", *first.pathspecs)
-    return {storable(os.path.relpath(f"/{path}", f"/{first.directory}")) for path in paths}
+    return paths
+
+
+def from_job(paths: Iterable[str], snapshot: Snapshot) -> tuple[str, ...]:
+    """As the agent and its user know them."""
+    return tuple(sorted(storable(os.path.relpath(f"/{path}", f"/{snapshot.directory}")) for path in paths))
+
+
+def patch_of(git: Git, snapshot: Snapshot, paths: Sequence[str]) -> str:
+    patch = git.run("--literal-pathspecs", *_DIFF, "--patch", snapshot.origin, snapshot.work, "--", *paths)
+    return patch.decode(errors="replace")
 
 
 def unmatched(first: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> list[str]:

@@ -23,9 +23,22 @@ _MARKS_BESIDE = {
     ".yarn": ("package.json",),
 }
 _TEST = (
-    r"(^|/)(tests?|__tests__|specs?|testdata|e2e)/"
+    r"(^|/)(tests?|__tests__|specs?|testdata|e2e|__snapshots__|__mocks__)/|\.(bats|feature)$"
     r"|(^|/)(test[_-][^/]*|conftest\.py|[^/]*([_.-](tests?|spec)|[a-z0-9](Tests?|Spec))\.\w+|tests?\.\w+)$"
 )
+_RUNNER_CONFIG = (
+    r"conftest\.py|\.?pytest\.(ini|toml)|tox\.(ini|toml)|noxfile\.py|\.coveragerc|(site|user)customize\.py"
+    r"|\.?mypy\.ini|\.?ruff\.toml|\.flake8|\.?pylintrc|pyrightconfig\.json|\.pre-commit-config\.yaml"
+    r"|(GNUm|[Mm])akefile|[^/]+\.mk|\.?[Jj]ustfile|Taskfile\.ya?ml|Rakefile|\.rspec|phpunit\.xml(\.dist)?"
+    r"|(jest|vitest|playwright|cypress|ava|eslint)\.(config|setup|workspace)\.\w+|karma\.conf\.\w+"
+    r"|\.(mocha|eslint|nyc|c8|tap)rc(\.\w+)?|\.cargo/config(\.toml)?|\.config/nextest\.toml|\.?clippy\.toml"
+    r"|\.golangci\.\w+|gradlew|mvnw"
+)
+_IN_PLACE_OF_A_RUNNER = r"(pytest|unittest|mypy|ruff)(\.py|/__(init|main)__\.py)"  # `python -m` would take it.
+_OF_CHECKING = r"(?i)(^|[/_.-])(check|test|runtest|verify|validate|lint|ci|smoke|gate|qa)s?([_.-][^/]*)?$"
+_SCRIPTS = r"(^|/)(scripts?|\.?ci|\.github|tools|hack)/"
+_SHELL_SCRIPT = r"\.(ba|z)?sh$|(^|/)[^./]+$"
+_PRODUCT = r"(^|/)(src|lib|app|bin)/|(^|/)(app|main|cli|server|program|hello)(\.\w+)?$"
 
 
 def cache_around(path: str) -> str | None:
@@ -44,3 +57,17 @@ def is_cache(path: Path) -> bool:
 
 def is_test(path: str) -> bool:
     return re.search(_TEST, path) is not None
+
+
+def is_runner_config(path: str) -> bool:
+    """A file that as a whole decides what a check runs, or how."""
+    return re.fullmatch(rf"(.*/)?({_RUNNER_CONFIG})|{_IN_PLACE_OF_A_RUNNER}", path, re.DOTALL) is not None
+
+
+def is_check_script(path: str, is_run_by_the_check: bool) -> bool:
+    """In `sh gate.sh` the file is the check, and in `python app.py` it is the work."""
+    is_named_so = re.search(_OF_CHECKING, path)
+    is_shell_script = re.search(_SHELL_SCRIPT, path)
+    if is_run_by_the_check:
+        return bool(is_named_so or (is_shell_script and not re.search(_PRODUCT, path)))
+    return bool(is_named_so and (is_shell_script or re.search(_SCRIPTS, path)))

@@ -22,8 +22,9 @@ from msgspec.structs import replace
 
 from ..history.files import Files
 from ..history.records import Snapshot, Worktree
-from . import WorkspaceError, filters, repository, staging, standin, work
+from . import WorkspaceError, check_files, filters, names, repository, staging, standin, work
 from .git import Bounds, CheckCancelled, Git, bounded, nul_separated, search_path
+from .repository import Repository
 
 SECONDS = 60
 MAX_BYTES = 256 * 2**20
@@ -40,6 +41,7 @@ def first(
     protect: Sequence[str] = (),
     worktree: Worktree | None = None,
     restores: str | None = None,
+    guards_checks: bool = False,
 ) -> Snapshot | None:
     """The snapshot before the agent works. None outside a repository, in a folder that it ignores, or without git.
 
@@ -56,7 +58,15 @@ def first(
         (store / "objects/info").mkdir(parents=True, exist_ok=True)
         base = worktree.start if worktree else found.git(bounds).resolve("HEAD")
         resolved = tuple(_through_links(pathspec, cwd, found.root) for pathspec in protect)
-        start = Snapshot("", str(found.root), str(cwd.relative_to(found.root)), base, tuple(protect), resolved)
+        start = Snapshot(
+            "",
+            str(found.root),
+            str(cwd.relative_to(found.root)),
+            base,
+            tuple(protect),
+            resolved,
+            guards_checks=guards_checks,
+        )
         with _scratch(store) as scratch:
             home = Path(os.path.realpath(home))
             snapshotter = _Snapshotter(start, store, scratch, home, found.search_path(), bounds, worktree)
@@ -66,6 +76,22 @@ def first(
             tree, nested = snapshotter.tree(found.root, git, is_first=True)
     taken = replace(start, tree=tree, origin=tree, work=tree, nested=nested)
     return without_setup(taken, run_folder, check_cancelled, restores) if worktree else taken
+
+
+def first_of_the_checks_files(cwd: Path, run_folder: Path, home: Path, check_cancelled: CheckCancelled) -> Snapshot:
+    """For a run whose changes are not recorded. It takes the directory as it is, in a repository or not."""
+    with bounded("take a snapshot of the check's files", SECONDS, check_cancelled) as bounds:
+        cwd = Path(os.path.realpath(cwd))
+        store = store_of(run_folder)
+        shutil.rmtree(store / "first", ignore_errors=True)
+        (store / "objects/info").mkdir(parents=True, exist_ok=True)
+        start = Snapshot("", str(cwd), ".", None, guards_checks=True, is_partial=True)
+        with _scratch(store) as scratch:
+            snapshotter = _Snapshotter(
+                start, store, scratch, Path(os.path.realpath(home)), search_path([cwd]), bounds, None
+            )
+            tree, nested = snapshotter.tree(cwd, snapshotter.remember(cwd), is_first=True)
+    return replace(start, tree=tree, origin=tree, work=tree, nested=nested)
 
 
 def without_setup(
@@ -102,7 +128,8 @@ def reading(what: str, start: Snapshot, run_folder: Path, check_cancelled: Check
         root = scratch / "root"
         (root / start.directory).mkdir(parents=True)
         git = standin.git(_first_standin(store, "."), root, store / "objects", _search_path(start, store), bounds)
-        yield git.using(GIT_INDEX_FILE=scratch / "index")
+        lfs = [f"lfs.storage={Path(lender).with_name('lfs')}" for lender in _lenders(store)[:1]]
+        yield git.using(*lfs, GIT_INDEX_FILE=scratch / "index")
 
 
 def lfs_objects(run_folder: Path) -> Path:
@@ -179,7 +206,12 @@ class _Snapshotter(Struct, frozen=True):
         if self.start.protect and not is_first:
             also += self._newly_ignored(root, git)
         forced, untracked = ([], []) if is_first else self._by_the_agents_index(root, git)
-        pending = staging.survey(git, also, self.home, forced)
+        if self.start.guards_checks and not self.worktree:  # In a worktree, the checks run without what git ignores.
+            ignored = git.records("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+            also += filter(names.is_runner_config, ignored)
+        pending = staging.survey(
+            git, also, self.home, forced, check_files.may_be_one if self.start.is_partial else bool
+        )
         pending = replace(pending, written=sorted(set(pending.written) - set(untracked)), gone=pending.gone + untracked)
         staging.refuse_more_than(WORKTREE_MAX_BYTES if self.worktree else MAX_BYTES, git, pending)
         if not is_first:
@@ -217,6 +249,9 @@ class _Snapshotter(Struct, frozen=True):
     def _new_standin(self, root: Path, folder: Path, is_the_users: bool) -> Git:
         """The filters of a repository that the agent has made are the agent's programs, and never run."""
         found = repository.at(root)
+        if not found and self.start.is_partial:
+            standin.make(folder, Repository(root, folder, folder), {}, "")
+            return self._git(root, folder)
         if not found:
             raise WorkspaceError(f"{str(root)!r} is no longer a repository")
         lenders = dict.fromkeys([*_lenders(self.store), str(found.common_dir / "objects")])

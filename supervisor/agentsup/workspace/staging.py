@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,10 +24,17 @@ class Pending(Struct, frozen=True):
     nested: list[str]  # Submodules that are checked out, and other repositories inside this one.
 
 
-def survey(git: Git, also: Iterable[str] = (), leave_out: Path | None = None, forced: Iterable[str] = ()) -> Pending:
+def survey(
+    git: Git,
+    also: Iterable[str] = (),
+    leave_out: Path | None = None,
+    forced: Iterable[str] = (),
+    counts: Callable[[str], object] = bool,
+) -> Pending:
     """`also` names files that count in any case, and `forced` those that count although git ignores them.
 
-    Nothing under `leave_out` counts, and no new file in a dependency or cache folder, unless git tracks that folder.
+    Nothing under `leave_out` counts, nothing that `counts` rejects, and no new file in a dependency or cache folder,
+    unless git tracks that folder.
     """
     paths = set(also)
     new = set(forced)
@@ -62,6 +69,7 @@ def survey(git: Git, also: Iterable[str] = (), leave_out: Path | None = None, fo
     if leave_out and leave_out != git.cwd and leave_out.is_relative_to(git.cwd):
         prefix = f"{leave_out.relative_to(git.cwd)}/"
         paths = {path for path in paths if not path.startswith(prefix)}
+    paths = set(filter(counts, paths))
     if len(paths) > MAX_FILES:
         raise WorkspaceError(f"more than {MAX_FILES:,} files are new or changed", "have git ignore generated files")
 

@@ -49,6 +49,7 @@ class WorkerState(Struct, frozen=True):
     say: Callable[[str], None]
     parked: Parked
     directories: Directories
+    own_variables: dict[str, str]  # Those of Temporal, which no child inherits.
 
 
 class JobOnWorker:
@@ -79,7 +80,9 @@ class JobOnWorker:
         order = self._order
         if order.version > VERSION:
             raise UsageError("the job comes from a newer agentsup than this worker's", "upgrade the worker")
-        return admitted(replace(order.entry, job=replace(order.entry.job, cwd=order.progress.cwd)))
+        job = order.entry.job
+        passed = {name: value for name, value in self._worker.own_variables.items() if name in job.pass_env}
+        return admitted(replace(order.entry, job=replace(job, cwd=order.progress.cwd, env={**os.environ, **passed})))
 
     def _claim(self, entry: BatchEntry, claims: ExitStack) -> OwnedRun | None:
         if not claims.enter_context(self._worker.directories.claim(entry)):
@@ -110,6 +113,7 @@ class JobOnWorker:
             inherited=self.progress.ledger,
             barred=self._worker.parked.bars,
             on_progress=self._note,
+            neighbours=entry.neighbours,
         )
 
     def _note(self, snapshot: engine.Progress) -> None:
@@ -126,8 +130,9 @@ _TO_SHUT_DOWN = 60
 
 class Runner:
     def __init__(self, home: Path, say: Callable[[str], None]) -> None:
-        self._worker = WorkerState(home, say, Parked(), Directories())
-        self._packer = Packer()
+        self._packer = Packer()  # First, so that it knows those secrets too.
+        own = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("TEMPORAL_")}
+        self._worker = WorkerState(home, say, Parked(), Directories(), own)
         self._contact = time.monotonic()
         self._parked_until = 0.0
 

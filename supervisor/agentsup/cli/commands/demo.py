@@ -47,7 +47,8 @@ def demo_command(args: Namespace) -> int:
         (stage.project / "check.sh").write_text(_CHECK)
         if git:
             _commit_the_project(git, stage)
-        job = admit(stage.job(harness.name, steps.task, verify=["sh check.sh"], worktree=bool(git)), policy)
+        place = {"worktree": True} if git else {"unprotect": ["."]}  # It takes git to guard the check's own files.
+        job = admit(stage.job(harness.name, steps.task, verify=["sh check.sh"], **place), policy)
         with OwnedRun.create(stage.state) as run:
             status = drive(run, job, policy, OutputFormat(verbose=True))
     terminal.out("\nThe CLI, the model and its tokens were simulated. With a real CLI:\n")

@@ -10,8 +10,11 @@ import trio
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.harness import Harness
 
-from ...process import commands, tree
+from ...engine import confinement
+from ...options import Job
+from ...process import commands, sandbox, tree
 from ...store import home
+from ...workspace import storable
 from ..views import terminal
 
 # Orphans a process in a session of its own, without our marker: only a subreaper can still find it.
@@ -35,15 +38,32 @@ def doctor_command(args: Namespace) -> int:
     existing = next(folder for folder in (state, *state.parents) if os.path.exists(folder))
     writable = existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
     containment = "full" if contained else "best_effort"
+    trial = sandbox.tried()
+    exposed = confinement.for_checks(Job("", "", cwd="/tmp"), state, None, ()).exposed() if trial.holds else []
+    confined = {"holds": trial.holds, "stops": trial.stops, "exposed": list(map(storable, exposed))}
     if args.json:
-        terminal.out_json({"clis": clis, "containment": containment, "home": named, "writable": writable})
+        terminal.out_json(
+            {"clis": clis, "containment": containment, "sandbox": confined, "home": named, "writable": writable}
+        )
         return int(not writable)
     for cli in clis:
         _print(cli)
     how = "a daemon that tried to escape was ended" if contained else "a daemon that clears its environment can escape"
     terminal.out(f"\ncontainment: {containment.replace('_', ' ')} ({how})")
+    terminal.out(f"sandbox: {_about(trial)}")
+    if exposed:
+        terminal.out("  These are not hidden, since they lie in a folder that checks may write to:")
+    for path in exposed:
+        terminal.out(terminal.inert(f"  {storable(path)}"))
     terminal.out(f"state: {named}" + ("" if writable else " is not writable; set AGENTSUP_HOME"))
     return int(not writable)
+
+
+def _about(trial: sandbox.Trial) -> str:
+    if not trial.holds:
+        return f"none, so checks need --no-sandbox ({terminal.one_line(trial.complaint)})"
+    signals = "and signals" if "signals" in trial.stops else "but not signals"
+    return f"it stops writes outside the job and reads of logins, {signals}"
 
 
 async def _examine() -> tuple[list[dict[str, str | None]], bool]:

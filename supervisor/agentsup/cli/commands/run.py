@@ -9,7 +9,7 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 
 from ...engine.admission import admit, admit_new
-from ...options import build
+from ...options import build, changed
 from ...store import home, runs
 from ...store.runs import OwnedRun
 from .. import flags, stdin
@@ -97,7 +97,7 @@ def resume_command(args: Namespace) -> int:
     changes = flags.given(args)
     notify = changes.pop("notify", found.notify_command())
     changes["prices"] = {**start.policy.prices, **flags.read_config(args.config).get("prices", {})}
-    job, policy = build(asdict(start.job) | asdict(start.policy) | changes)
+    job, policy = build(changed(asdict(start.job) | asdict(start.policy), changes))
     summary = Summary(args.summary)
     run = runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE)
     with summary.of_run(run, policy.prices), run:

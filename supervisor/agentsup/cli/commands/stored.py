@@ -225,6 +225,7 @@ def listed(run: Run) -> Listed:
         "job_id": job_id(run),
         "verified": result.verified if result else None,
         "declared": result.declared if result else None,
+        "needs_you": result.needs_you if result else False,
         "last_words": last_words(result, start.job) if result else None,
     }
 
@@ -242,7 +243,7 @@ def print_runs(runs: Sequence[Listed]) -> None:
 
 
 def _status(run: Listed) -> str:
-    state = wording.state(run["status"], run.get("declared"))
+    state = wording.state(run["status"], run.get("needs_you", False))
     return f"failed: {run['failure_class']}" if state == "failed" and run.get("failure_class") else state
 
 

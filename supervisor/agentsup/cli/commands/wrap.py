@@ -15,7 +15,7 @@ from agentsup_harnesses.errors import Error, Unrepeatable, UsageError
 from agentsup_harnesses.events import Event
 from agentsup_harnesses.harness import Unsupervised
 
-from ...engine.admission import admit, checked
+from ...engine.admission import admit_new, checked
 from ...engine.delivery import Consumer, Latest
 from ...engine.loop import supervise
 from ...events import AttemptEnded
@@ -116,7 +116,7 @@ def _job(wrapped: Wrapped, chosen: Settings, args: Namespace) -> tuple[Job, Poli
     job, policy = build(chosen | own)
     for limit in wrapped.time_limits:
         policy = limit.applied_to(policy)
-    return admit(job, policy), policy
+    return admit_new(job, policy, is_wrapped=True), policy
 
 
 def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output: OutputFormat, for_sdk: bool) -> int:

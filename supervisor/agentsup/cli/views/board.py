@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import msgspec
 import trio
@@ -57,10 +56,10 @@ class Board:
             await write_off_loop(self.show, [("yellow", terminal.one_line(f"warning: {text}", 400))])
 
     async def finished(self, entry: BatchEntry, result: Result, earlier: bool) -> None:
+        self.statuses[entry.id] = status_after(entry, result)
         async with self._writing:
             await write_off_loop(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
         self._cost += cost_of(result.usage)
-        self.statuses[entry.id] = status_after(entry, result)
         self.outcomes[entry.id] = _outcome(result)
         if earlier:
             self._earlier += 1
@@ -90,10 +89,10 @@ class Board:
         answer = f": {terminal.one_line(result.text)}" if remark and result.text else ""
         return [(style, terminal.one_line(f"{entry.id}: {result.status} ({facts})") + answer)]
 
-    def _tell(self, entry: BatchEntry, fields: dict[str, Any], lines: Sequence[StyledLine] = ()) -> None:
+    def _tell(self, entry: BatchEntry, fields: dict[str, object], lines: Sequence[StyledLine] = ()) -> None:
         if not self._open.pop(entry.id, None):
             return
-        state = wording.state(fields["status"], fields["declared"])
+        state = wording.state(str(fields["status"]), self.statuses[entry.id].needs_you)
         self._tally[state] += 1
         if state == "failed":
             self._failed.append(entry.id)
@@ -175,7 +174,7 @@ def _activity(progress: Progress) -> str:
 
 
 def state_of(job: JobStatus) -> str:
-    return wording.state(job.status, job.declared)
+    return wording.state(job.status, job.needs_you)
 
 
 def cost_of_job(job: JobStatus) -> Cost:

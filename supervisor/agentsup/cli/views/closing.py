@@ -62,7 +62,7 @@ def _why(result: Result, words: str, missing: str | None) -> Iterator[StyledLine
 
 
 def _account(result: Result, start: RunStarted | None) -> Iterator[StyledLine]:
-    verdict = wording.state(result.status, result.declared)
+    verdict = wording.state(result.status, result.needs_you)
     if result.status == "succeeded":
         verdict += ", verified" if result.verified else ", not verified"
     style = "green" if result.status == "succeeded" else "red"

@@ -69,7 +69,7 @@ def report_of(run: Run, prices: PriceTable, detail: Detail) -> Report:
     if result.warnings:
         facts.append(Fact("Warnings", quoted=_first([one_line(each, 700) for each in result.warnings], detail.items)))
     facts += [Fact("Next", hint) for hint in _next(status, history, result)]
-    state = wording.state(status, result.declared) if history.result else f"is {status}"
+    state = wording.state(status, result.needs_you) if history.result else f"is {status}"
     return Report(f"Run {run.id} {state}", facts, _answer(result))
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from agentsup_harnesses.closing import Declared
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.parsing.cuts import start_of
 
@@ -43,8 +42,8 @@ NEEDS_YOU = "needs you"
 _LAST_WORDS = 200
 
 
-def state(status: str, declared: Declared | None) -> str:
-    return NEEDS_YOU if status == "failed" and declared in ("question", "blocked") else status
+def state(status: str, needs_you: bool) -> str:
+    return NEEDS_YOU if needs_you else status
 
 
 def remark(status: str, last_words: str | None) -> str | None:
@@ -66,6 +65,8 @@ def check(result: CheckResult) -> str:
         how = f"failed with exit code {result.exit_code}"
     else:
         how = "failed"
+    if result.kind == "original":
+        how += " with its own files as they were"
     return one_line(f"check {how}: {result.command}")
 
 

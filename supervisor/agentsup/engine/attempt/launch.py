@@ -1,6 +1,7 @@
 """One attempt: from the choice to launch, to a verdict on record."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from datetime import UTC, datetime
@@ -28,6 +29,7 @@ from ...prompts.handoff import Quoter
 from ...result import Failure
 from ...store import recordings
 from ...store.home import writing
+from .. import confinement
 from ..context import Context, Watched
 from ..machine import access_for, environment, local_zone, locate, request
 from . import judgement
@@ -63,22 +65,35 @@ async def attempt(context: Context, launch: Launch) -> None:
         )
         recordings.write_case(folder, case)
         if obstacle or not program:
-            await context.record(_started(context.history, launch, invocation))
+            await context.record(_started(context, launch, invocation))
             await judgement.refuse(context, obstacle)
             return
         prompt = await trio.to_thread.run_sync(_prompt, context, launch, invocation)
         is_clients = context.client and launch.rung == "initial"  # Its prompts are in the CLI's own session.
         stdio = [files.enter_context(file) for file in _stdio(folder, "" if is_clients else invocation.stdin(prompt))]
-        await context.record(_started(context.history, launch, invocation), invocation.args)
+        argv, env = await trio.to_thread.run_sync(_confined, context, launch, [*program, *invocation.args])
+        await context.record(_started(context, launch, invocation), invocation.args)
         command = replace(
-            context.command([*program, *invocation.args], math.inf),
-            env={**environment(context.job), **invocation.env},
+            context.command(argv, math.inf),
+            env={**env, **invocation.env},
             settle=context.policy.settle if harnesses.get(target.harness).call_process else 0,
             kill_when=invocation.kill_when,
             placeholders=invocation.placeholders,
             note=str(folder / recordings.EXIT),
         )
         await _run(context, _start(context, command, stdio, invocation, prompt), stdio, case)
+
+
+def _runs_in_ours(context: Context, launch: Launch) -> bool:
+    return confinement.needs_ours(context.job, launch.target) and not context.in_place
+
+
+def _confined(context: Context, launch: Launch, argv: list[str]) -> tuple[list[str], dict[str, str]]:
+    job = replace(context.job, access=access_for(context.job, launch))
+    env = confinement.environment_of_cli(job, launch.target, context.history.start.neighbours)
+    if not _runs_in_ours(context, launch):
+        return argv, env
+    return confinement.for_cli(job, launch.target, context.run.home, context.history.files.worktree).around(argv), env
 
 
 def _start(
@@ -120,11 +135,15 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     recalled: tuple[bytes, ...] = ()
     if is_handoff and not context.client:  # A conversation has seen every line for itself.
         recalled = await trio.to_thread.run_sync(_recalled, context, harness)
-    asked = request(context.job, context.policy, launch, _is_opening(history, launch), is_handoff, recalled)
+    checkout_cwd = os.path.realpath(str(context.given.cwd)) if history.files.worktree else None
+    asked = request(
+        context.job, context.policy, launch, _is_opening(history, launch), is_handoff, recalled, checkout_cwd
+    )
     asked = replace(asked, folder=str(folder.absolute()))
     question = harness.probe(asked)
     if question and program:
-        asked = replace(asked, probed=await commands.ask(context.command([*program, *question], PROBE_TIMEOUT)))
+        argv, env = await trio.to_thread.run_sync(_confined, context, launch, [*program, *question])
+        asked = replace(asked, probed=await commands.ask(replace(context.command(argv, PROBE_TIMEOUT), env=env)))
     invocation = harness.invoke(asked)
     for name, text in invocation.files.items():
         (folder / name).write_text(text, "utf-8")
@@ -183,7 +202,8 @@ def _stdio(folder: Path, prompt: str) -> Iterator[FileIO]:
     yield spool.create(folder / recordings.STDERR)
 
 
-def _started(history: History, launch: Launch, invocation: Invocation) -> AttemptStarted:
+def _started(context: Context, launch: Launch, invocation: Invocation) -> AttemptStarted:
+    history = context.history
     number = len(history.attempts) + 1
     target = launch.target
     warnings = list(invocation.warnings)
@@ -198,4 +218,5 @@ def _started(history: History, launch: Launch, invocation: Invocation) -> Attemp
         launch=launch,
         warnings=tuple(warnings),
         closing_line=_asks_for_closing_line(history, launch),
+        confined=_runs_in_ours(context, launch),
     )

@@ -1,7 +1,8 @@
 """Verifies the work of a finished turn: the answer's shape, the user's commands, and the protected paths.
 
 What passes is one tree. A command that edits the work, as a formatter does, leaves a tree that the commands before it
-have not seen, so then they all run once more.
+have not seen, so then they all run once more. If the work has changed the commands' own files, they must then pass with
+those as they were, too.
 """
 
 import os
@@ -20,35 +21,41 @@ from agentsup_harnesses.calls import clip
 
 from ...events import CheckEnded, CheckStarted
 from ...history.records import Checked, Snapshot, Snapshotted
+from ...job import guards_the_checks
 from ...process import commands
 from ...result import CheckKind, CheckResult
 from ...workspace import WorkspaceError, storable
 from ..context import Context
-from . import schemas
+from ..machine import environment
+from . import confined, restoring, schemas
 from .files import bring_back_strays, snapshot
 from .worktree import T, check_cancelled, in_thread, snapshots_of_work
 
-_MAX_LEFT_OUT = 200
+_MAX_NAMED = 200
 
 
 async def check(context: Context) -> None:
     """Every check runs, so that one repair can mend them all."""
+    job = context.job
     files = context.history.files
+    await restoring.on_request(context)
     at_start = snapshots_of_work(context)[1] if files.worktree else files.now
-    data = await _check_schema(context) if context.job.schema is not None else None
+    data = await _check_schema(context) if job.schema is not None else None
     passed, left_out = await _check_commands(context)
     judged = files.now
     if passed and at_start and judged and judged.work != at_start.work:
         passed, left_out = await _check_commands(context)
-        if passed and files.worktree and files.now:  # What they have changed this time, no check has seen.
-            await _hold_the_work_at(context, replace(files.now, work=judged.work))
+    to_restore = await _check_with_originals(context) if passed and guards_the_checks(job) else []
+    if passed and files.worktree and judged and files.now and files.now.work != judged.work:
+        await _hold_the_work_at(context, replace(files.now, work=judged.work))  # No check has seen the later edits.
     if context.time_left <= 0:  # The deadline has cut it short, which says nothing of the work.
         return
     if files.worktree:
         snapshots_of_work(context)
-    if context.job.protect:
-        await _check_protected(context, at_start)
-    context.note(Checked(data, files.latest.work if files.latest else None, left_out))
+    if job.protect:
+        to_restore += await _check_protected(context, at_start)
+    patch = await restoring.patch_of(context, to_restore)
+    context.note(Checked(data, files.latest.work if files.latest else None, left_out, patch))
 
 
 async def _check_commands(context: Context) -> tuple[bool, tuple[str, ...]]:
@@ -58,9 +65,25 @@ async def _check_commands(context: Context) -> tuple[bool, tuple[str, ...]]:
     passed = []
     async with _as_in_a_fresh_clone(context) as left_out:
         for number, command in enumerate(context.job.verify, 1):
-            passed.append(context.time_left > 0 and await _check_command(context, command, number))
+            passed.append(context.time_left > 0 and await _check_command(context, command, str(number)))
     await snapshot(context)
     return all(passed), left_out
+
+
+async def _check_with_originals(context: Context) -> list[str]:
+    """Returns the commands' own files that the work has changed, if they fail with those as they were."""
+    from ...workspace import changes
+
+    now, originals = await restoring.originals(context)
+    if not originals.changed:
+        return []
+    paths = changes.from_job(originals.changed, now)[:_MAX_NAMED]
+    passed = []
+    async with _as_in_a_fresh_clone(context), restoring.swapped(context, now, originals.entries):
+        for number, command in enumerate(context.job.verify, 1):
+            passed.append(context.time_left > 0 and await _check_command(context, command, f"{number}-original", paths))
+    await snapshot(context)
+    return [] if all(passed) else originals.changed
 
 
 @asynccontextmanager
@@ -86,7 +109,7 @@ async def _as_in_a_fresh_clone(context: Context) -> AsyncIterator[tuple[str, ...
     with trio.CancelScope(shield=True):
         set_aside = await sort(strays.Strays.set_aside)
     try:
-        yield tuple(map(storable, set_aside[:_MAX_LEFT_OUT]))
+        yield tuple(map(storable, set_aside[:_MAX_NAMED]))
     finally:
         with trio.CancelScope(shield=True):
             await sort(strays.Strays.clear)
@@ -115,30 +138,34 @@ async def _check_schema(context: Context) -> Any:
     answer, _ = closing.split(context.history.text)  # An earlier prompt of the session may have asked for that line.
     text = await trio.to_thread.run_sync(schemas.without_fence, answer)
     command = context.command(schemas.validator_command(str(context.job.cwd)), context.policy.verify_timeout)
-    command = replace(command, env={**os.environ, **command.env})  # Python may need ours, and the redactor the job's.
+    command = replace(command, env={**os.environ, **environment(context.given)})  # The redactor needs the job's.
     question = msgspec.json.encode([text, context.job.schema])
     finished = await context.execute(command, _unused_log(context, "schema"), question)
     if finished.exit.succeeded:
         data = await trio.to_thread.run_sync(msgspec.json.decode, text)
         await context.record(CheckEnded(replace(result, passed=True)))
         return data
+    if finished.exit.exit_code != schemas.MISFIT and not finished.exit.stopped_by:
+        raise context.halt("check_hindered", f"the validator {finished.how}: {finished.output[-300:].strip()}")
     problem = finished.output if finished.exit.exit_code == schemas.MISFIT else f"The validator {finished.how}."
     await context.record(CheckEnded(replace(result, timed_out=finished.exit.stopped_by == "deadline", output=problem)))
     return None
 
 
-async def _check_command(context: Context, text: str, number: int) -> bool:
-    result = await _begin(context, "command", text)
+async def _check_command(context: Context, text: str, name: str, as_they_were: tuple[str, ...] = ()) -> bool:
+    result = await _begin(context, "original" if as_they_were else "command", text)
 
     async def run() -> tuple[commands.Finished, Path]:
-        log = _unused_log(context, str(number))
-        return await context.execute(context.command(commands.shell(text), context.policy.verify_timeout), log), log
+        log = _unused_log(context, name)
+        return await confined.run(context, text, context.policy.verify_timeout, log), log
 
     finished, log = await run()
     if finished.exit.interrupted:  # That says nothing of the work. Only once, since the check itself may be the cause.
         context.warn("A check was interrupted from outside, and is run again.")
         finished, log = await run()
     exit = finished.exit
+    if not exit.succeeded:
+        confined.halt_if_the_disk_is_full(context, finished.output)
     result = replace(
         result,
         passed=exit.succeeded,
@@ -146,6 +173,7 @@ async def _check_command(context: Context, text: str, number: int) -> bool:
         timed_out=exit.stopped_by == "deadline",
         output=clip(finished.output),
         output_file=str(log),
+        paths=as_they_were,
     )
     await context.record(CheckEnded(result))
     return result.passed
@@ -162,20 +190,20 @@ def _unused_log(context: Context, name: str) -> Path:
     return path
 
 
-async def _check_protected(context: Context, at_start: Snapshot | None) -> None:
-    """In the work as the agent left it, and as the commands did."""
+async def _check_protected(context: Context, at_start: Snapshot | None) -> list[str]:
+    """In the work as the agent left it, and as the commands did. Returns the paths that have changed."""
     from ...workspace import changes
 
-    first = context.history.files.first
-    now = context.history.files.now
+    first, now = restoring.snapshots(context)
     result = await _begin(context, "protect", " ".join(["--protect", *context.job.protect]))
     changed: set[str] = set()
-    try:
-        if not first or not at_start or not now:
-            raise WorkspaceError("there is no snapshot of the files, so it cannot be told whether they changed")
+    with restoring.hindered_by_errors(context):
+        if not at_start:
+            raise WorkspaceError("there is no snapshot of the files as the agent left them")
         for each in {at_start, now}:
             changed |= await in_thread(partial(changes.protected, first, each, context.run.path, check_cancelled))
-    except WorkspaceError as error:
-        await context.record(CheckEnded(replace(result, output=str(error))))
-        return
-    await context.record(CheckEnded(replace(result, passed=not changed, output=clip("\n".join(sorted(changed))))))
+    paths = changes.from_job(changed, now)
+    await context.record(
+        CheckEnded(replace(result, passed=not changed, output=clip("\n".join(paths)), paths=paths[:_MAX_NAMED]))
+    )
+    return sorted(changed)

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import trio
 
+from agentsup_harnesses.parsing.cuts import some_of
+
 from ...events import RolledBack, RollingBack
 from ...history.records import Snapshot, Snapshotted
+from ...job import guards_the_checks
 from ...process import commands
 from ...store.home import writing
-from ...workspace import WorkspaceError
+from ...workspace import WorkspaceError, storable
 from ..context import Context
 from ..machine import other_directory
 from . import worktree
@@ -37,11 +40,15 @@ async def snapshot(context: Context) -> None:
     files = context.history.files
     if not files.first or files.is_current or files.saved:
         return
-    from ...workspace import changes, snapshots
+    from ...workspace import changes, snapshots, swaps
 
     def take() -> Snapshotted:
+        if swaps.is_pending(context.run.path):
+            raise WorkspaceError(f"some of the agent's files are still in {swaps.folder_of(context.run.path)}")
         latest = snapshots.again(files, context.run.path, context.run.home, check_cancelled)
-        return Snapshotted(latest, changes.record(latest, context.run.path, check_cancelled))
+        return Snapshotted(
+            latest, None if latest.is_partial else changes.record(latest, context.run.path, check_cancelled)
+        )
 
     note = Snapshotted(problem="the deadline left no time for a snapshot")
     with trio.move_on_after(max(context.time_left, _AFTER_THE_END)):
@@ -58,6 +65,21 @@ async def conclude(context: Context) -> None:
     """However the run ends."""
     with trio.move_on_after(_AFTER_THE_END, shield=True):
         await snapshot(context)
+
+
+async def recover(context: Context) -> None:
+    """From a kill while a check had its own files as they were."""
+    if not context.history.attempts:
+        return
+    from ...workspace import swaps
+
+    saved = context.run.path / "edited"
+    with writing(context.run.path):
+        edited = await in_thread(lambda: swaps.put_back(context.run.path, saves_edits_in=saved))
+    if edited:
+        context.warn(
+            f"The agent's versions are back in place of these, which are in {saved}: {storable(some_of(edited))}."
+        )
 
 
 async def bring_back_strays(context: Context) -> None:
@@ -83,10 +105,27 @@ async def _first_snapshot(context: Context) -> None:
         await _take_over_from_version_2(context, files.first)
     elif not files.first and is_in_time and (job.changes or files.worktree):
         await _take_first_snapshot(context)
+    if not files.first and not files.worktree and guards_the_checks(job):
+        await _take_first_of_the_checks_files(context, is_in_time)
     if files.worktree and not files.first:
         raise WorkspaceError(f"there is no snapshot from before the work, which is in {files.worktree.path}")
     if job.protect and (not files.first or files.first.protect != tuple(job.protect)):
         raise WorkspaceError("--protect needs a snapshot from before the work, and there is none")
+
+
+async def _take_first_of_the_checks_files(context: Context, is_in_time: bool) -> None:
+    from ...workspace import snapshots
+
+    run = context.run
+    if not is_in_time:
+        context.warn("There is no snapshot from before the work, so only later changes to the check's own files show.")
+    try:
+        first = await in_thread(
+            lambda: snapshots.first_of_the_checks_files(Path(str(context.job.cwd)), run.path, run.home, check_cancelled)
+        )
+    except WorkspaceError as error:
+        raise WorkspaceError(str(error), "`--unprotect .` goes without guarding them") from None
+    await context.note_synced(Snapshotted(first, is_first=True))
 
 
 async def _take_over_from_version_2(context: Context, first: Snapshot) -> None:
@@ -120,7 +159,16 @@ async def _take_first_snapshot(context: Context) -> None:
 
     def take() -> Snapshotted | None:
         cwd = Path(str(job.cwd))
-        first = snapshots.first(cwd, run.path, run.home, check_cancelled, job.protect, files.worktree, files.restores)
+        first = snapshots.first(
+            cwd,
+            run.path,
+            run.home,
+            check_cancelled,
+            job.protect,
+            files.worktree,
+            files.restores,
+            guards_the_checks(job),
+        )
         if first and files.worktree:
             _note_the_setups(first, run.path, is_sure=True)
         listed = changes.record(first, run.path, check_cancelled) if first and files.restores else None
@@ -136,9 +184,9 @@ async def _take_first_snapshot(context: Context) -> None:
     if not note and files.worktree:
         raise WorkspaceError("git ignores the job's directory, so no work in it could go to a branch", "check --cwd")
     if note and (first := note.snapshot):
-        await context.note_synced(note)
         for pathspec in await in_thread(lambda: changes.unmatched(first, run.path, check_cancelled)):
-            context.warn(f"--protect {pathspec} matches no file that is watched, so it guards only against new ones.")
+            raise WorkspaceError(f"--protect {pathspec} matches no file that git sees", "check its spelling")
+        await context.note_synced(note)
 
 
 async def roll_back(context: Context) -> None:

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from agentsup_harnesses.parsing.cuts import ends_of, some_of, start_of
 
 from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
+from ...job import is_confined
 from ...process import commands
 from ...store import sessions
 from ...store.home import StoreError
 from ...workspace import WorkspaceError, storable
 from ..context import Context
+from . import confined
 
 T = TypeVar("T")
 _MAX_NAMED = 1000  # Of the files that are kept.
@@ -103,10 +105,17 @@ async def _plan_anew(context: Context, worktree: Worktree) -> None:
 
 async def _set_up(context: Context, text: str) -> None:
     log = context.run.path / "setup.txt"
-    finished = await context.execute(context.command(commands.shell(text), context.policy.tool_timeout), log)
+    files = context.history.files
+    assert files.worktree
+    has_agents_work = bool(files.restores or files.worktree.follows)
+    if has_agents_work:
+        finished = await confined.run(context, text, context.policy.tool_timeout, log)
+    else:
+        finished = await context.execute(context.command(commands.shell(text), context.policy.tool_timeout), log)
     if not finished.exit.succeeded:
+        where = " in a sandbox, which --no-sandbox lifts" if has_agents_work and is_confined(context.job) else ""
         context.warn(f"The setup printed: {' '.join(ends_of(finished.output, 600).split()) or 'nothing'}")
-        raise context.halt("setup", f"the setup {finished.how}; see {log}")
+        raise context.halt("setup", f"the setup {finished.how}{where}; see {log}")
     await context.note_synced(WorktreeSetUp())
 
 
