@@ -60,6 +60,7 @@ class AttemptRequest(Struct, frozen=True, kw_only=True):
     folder: str = "."  # Where `Invocation.files` are written.
     keep_mcp: bool = False
     capped: bool = False  # The run has a cap on spending.
+    spent_usd: float = 0  # By this CLI's earlier attempts, if it `has_own_budget`.
     root: bool = False
     cwd: str = "."
     real_cwd: str = "."  # With its symbolic links resolved.
@@ -87,6 +88,10 @@ class Invocation(Struct, frozen=True):
 
 class Unsupervised(Exception):
     """A command line that must run as it is. The message, if any, tells the user why."""
+
+
+class UnsupervisedSession(Unsupervised):
+    """One that serves a client for as many turns as that likes."""
 
 
 class CommandLine(Struct, frozen=True, kw_only=True):
@@ -147,6 +152,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     recalls: Callable[[bytes], bool] | None = None  # Whether a line of output bears on how later attempts are invoked.
     directory: Callable[[Sequence[str]], str | None] = lambda args: None  # Where native arguments make it work.
     is_read_only: Callable[[Sequence[str]], bool] = lambda args: False  # By its arguments, so that denials are meant.
+    has_own_budget: Callable[[Sequence[str]], bool] = lambda args: False  # In dollars, by its arguments.
     fork_flags: tuple[str, ...] = ()  # With one of these, a resumed conversation goes on under a new id.
     cumulative_tokens: bool = False  # Whether a report covers the session's earlier processes too.
     resume_is_sure: bool = True  # False if a resume can silently open an empty session.

@@ -62,20 +62,13 @@ async def call_each(on_event: OnEvent, events: Sequence[Event]) -> None:
 
 
 async def new_run(job: Job, policy: Policy, consume: Consumer | None) -> Result:
+    """If the schema is a type, the data must convert to it, since a type can have rules that JSON Schema lacks."""
     admitted = await trio.to_thread.run_sync(admit_new, job, policy)
+    is_a_type = job.schema is not None and not isinstance(job.schema, dict)
+    convert = partial(msgspec.convert, type=job.schema, str_keys=True) if is_a_type else None
     with await trio.to_thread.run_sync(OwnedRun.create, home.default()) as owned:
-        result = await supervise(owned, admitted, policy, consume=consume)
-    return _typed(result, job.schema)
-
-
-def _typed(result: Result, schema: Any) -> Result:
-    """If the schema is a type, the data is one of it."""
-    if schema is None or isinstance(schema, dict) or result.status != "succeeded":
-        return result
-    try:
-        return replace(result, data=msgspec.convert(result.data, schema, str_keys=True))
-    except msgspec.ValidationError as error:  # For a rule that JSON Schema cannot state.
-        return replace(result, warnings=(*result.warnings, f"The data is left as JSON: {error}."))
+        result = await supervise(owned, admitted, policy, consume=consume, convert=convert)
+    return replace(result, data=convert(result.data)) if convert and result.status == "succeeded" else result
 
 
 Work = Callable[[Consumer | None], Awaitable[Result]]

@@ -60,6 +60,21 @@ class Ledger(CallSummary, frozen=True):
         return CallSummary(**{name: getattr(self, name) for name in CallSummary.__struct_fields__})
 
 
+class Exchange(Struct, frozen=True):
+    """What an earlier run was asked, and its answer."""
+
+    prompt: str
+    answer: str
+
+
+class Earlier(Struct, frozen=True, kw_only=True):
+    """What a follow-up knows of the runs before it, so that it needs nothing of theirs once it has begun."""
+
+    run_id: str
+    conversation: tuple[Exchange, ...]
+    is_whole: bool = True  # The conversation began with the first of those.
+
+
 class RunStarted(Event, frozen=True, kw_only=True):
     """A run begins or, if this comes again, is resumed."""
 
@@ -69,7 +84,9 @@ class RunStarted(Event, frozen=True, kw_only=True):
     job: Job
     policy: Policy
     inherited: Ledger | None = None  # What an earlier run of the job did, on another machine.
+    follows: Earlier | None = None
     two_way: bool = False  # A client sends the prompts, and the job has none.
+    shares_a_total: bool = False  # Its batch has a cap on cost.
     neighbours: tuple[str, ...] = ()  # The harnesses of the other jobs of its batch, whose keys are not for this one.
 
 

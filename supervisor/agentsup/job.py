@@ -49,6 +49,16 @@ def has_checks(job: Job) -> bool:
     return bool(job.verify or job.protect) or job.schema is not None
 
 
+def new_checks(job: Job, earlier: Job) -> list[str]:
+    """The options with which it asks for a check that the earlier one lacks."""
+    has_more = {
+        "verify": set(job.verify) - set(earlier.verify),
+        "protect": set(job.protect) - set(earlier.protect),
+        "schema": job.schema not in (None, earlier.schema),
+    }
+    return [name for name in has_more if has_more[name]]
+
+
 def asks_for_closing_line(job: Job) -> bool:
     """Under a schema, the answer is the closing."""
     return job.closing_line and job.schema is None

@@ -7,8 +7,9 @@ declaration and the code that uses it.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import not_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_type_hints
 
 from msgspec import Struct
@@ -62,6 +63,9 @@ class Option(Struct, frozen=True, eq=False):
     in_batch: bool = True
     is_fixed: bool = False  # `resume` cannot change it.
     adds_up: bool = False  # What `resume` is given comes on top of what the run has.
+    is_check: bool = False  # In a batch, a line's come on top of the flag's.
+    width: Callable[[Any], float] | None = None  # In a batch, a line's value may not be wider than the flag's.
+    of_the_harness: bool = False  # It means nothing to another.
     default: Any = None  # It is taken from the field.
 
 
@@ -112,7 +116,7 @@ _limits = partial(Option, section="limits")
 
 
 class _Task(Struct, frozen=True):
-    harness: Annotated[str, Option(text("HARNESS"), in_config=False)]
+    harness: Annotated[str, Option(text("HARNESS"))]
     prompt: Annotated[str, Option(PROMPT, in_config=False)]
 
 
@@ -123,14 +127,19 @@ class Job(_Task, frozen=True, kw_only=True):
     `env` replaces the environment, and is never stored. `schema` is a JSON Schema, or a type that msgspec can describe.
     """
 
-    model: Annotated[str | None, _job(text("MODEL"), "the model, in place of the CLI's own")] = None
+    model: Annotated[str | None, _job(text("MODEL"), "the model, in place of the CLI's own", of_the_harness=True)] = (
+        None
+    )
     cwd: Annotated[StrPath | None, _job(text("DIR"), "the directory to work in", in_config=False, is_fixed=True)] = None
-    executable: Annotated[StrPath | Sequence[str] | None, _job(PROGRAM, "the CLI, if not the one on PATH")] = None
+    executable: Annotated[
+        StrPath | Sequence[str] | None, _job(PROGRAM, "the CLI, if not the one on PATH", of_the_harness=True)
+    ] = None
     resume: Annotated[
         str | None, _job(text("SESSION"), "go on in this session of the CLI's", in_config=False, is_fixed=True)
     ] = None
     access: Annotated[
-        Access | None, _job(one_of(*get_args(Access)), "what the agent may do (default: the CLI's own)")
+        Access | None,
+        _job(one_of(*get_args(Access)), "what the agent may do (default: the CLI's own)", width=get_args(Access).index),
     ] = None
     trust: Annotated[bool, _job(SWITCH, "pass the CLI's folder-trust gate")] = False
     allow: Annotated[Sequence[str], _job(texts("PREFIX"), "with --access edit, also run commands that start so")] = ()
@@ -143,14 +152,17 @@ class Job(_Task, frozen=True, kw_only=True):
     ] = None
     setup: Annotated[str | None, _job(text("CMD"), "a shell command that prepares the worktree", is_fixed=True)] = None
     verify: Annotated[
-        Sequence[str],
-        _checks(texts("CMD"), "a shell command that must pass on the work"),
+        Sequence[str], _checks(texts("CMD"), "a shell command that must pass on the work", is_check=True)
     ] = ()
-    protect: Annotated[Sequence[str], _checks(texts("PATHSPEC"), "paths that must not change", is_fixed=True)] = ()
+    protect: Annotated[
+        Sequence[str], _checks(texts("PATHSPEC"), "paths that must not change", is_fixed=True, is_check=True)
+    ] = ()
     unprotect: Annotated[
         Sequence[str], _checks(texts("PATHSPEC"), "tests and their settings that may change", adds_up=True)
     ] = ()
-    sandbox: Annotated[bool, _checks(SWITCH, "do not confine the checks, or a CLI that has no sandbox")] = True
+    sandbox: Annotated[bool, _checks(SWITCH, "do not confine the checks, or a CLI that has no sandbox", width=not_)] = (
+        True
+    )
     writable: Annotated[
         Sequence[str], _checks(texts("PATH"), "one more path that is open in the sandbox", adds_up=True)
     ] = ()
@@ -168,7 +180,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     verify_rounds: Annotated[int, _checks(COUNT_OR_ZERO, "repairs for each harness and model")] = 3
     verify_timeout: Annotated[float, _checks(TIMEOUT, "for each --verify command, and for --schema")] = 900.0
 
-    max_attempts: Annotated[int, _recovery(COUNT, "attempts for each harness and model")] = 8
+    max_attempts: Annotated[int, _recovery(COUNT, "attempts for each harness and model", width=float)] = 8
     backoff: Annotated[float, _recovery(TIME, "the first delay; it doubles up to 5m")] = 5.0
     wait_for_reset: Annotated[float, _recovery(TIME, "wait for a usage limit that resets within this time")] = 0.0
     after_effects: Annotated[
@@ -182,7 +194,9 @@ class Policy(Struct, frozen=True, kw_only=True):
         bool, _recovery(SWITCH, "fall back after an unknown failure, even if the task may be its cause")
     ] = False
 
-    deadline: Annotated[float | None, _limits(TIMEOUT, "until the run ends, from its start or its resume")] = None
+    deadline: Annotated[
+        float | None, _limits(TIMEOUT, "until the run ends, from its start or its resume", width=float)
+    ] = None
     startup_timeout: Annotated[float, _limits(TIMEOUT, "until the first event")] = 180.0
     idle_timeout: Annotated[float, _limits(TIMEOUT, "without progress")] = 900.0
     tool_timeout: Annotated[float, _limits(TIMEOUT, "without progress while a tool runs")] = 3600.0
@@ -191,8 +205,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_output: Annotated[int, _limits(SIZE, "of stdout and stderr in one attempt or command")] = 2 * 2**30
     max_repeats: Annotated[int, _limits(COUNT_OR_ZERO, "failing calls in a row that count as a loop; 0 is off")] = 15
     settle: Annotated[float, _limits(TIME, "for a running call to end after a crash or at a cap")] = 30.0
-    max_cost: Annotated[float | None, _limits(DOLLARS, "the cap on estimated cost, over all attempts")] = None
-    max_tokens: Annotated[int | None, _limits(TOKENS, "over all attempts, without cached input, such as 200k")] = None
+    max_cost: Annotated[float | None, _limits(DOLLARS, "the cap on estimated cost, over all attempts", width=float)] = (
+        None
+    )
+    max_tokens: Annotated[
+        int | None, _limits(TOKENS, "over all attempts, without cached input, such as 200k", width=float)
+    ] = None
     prices: Annotated[PriceTable, Option(PRICES, in_batch=False)] = {}
 
 
@@ -200,6 +218,7 @@ OPTIONS = _declared_in(Job, Policy) | {
     # It is kept out of the journal, which is printed, since such a command often has a secret address.
     "notify": _recovery(text("CMD"), "a shell command that gets a JSON notice on stdin when a run fails"),
 }
+OF_THE_HARNESS = [name for name, option in OPTIONS.items() if option.of_the_harness]
 
 
 def build(settings: Settings) -> tuple[Job, Policy]:
@@ -211,3 +230,15 @@ def changed(settings: Settings, given: Settings) -> Settings:
     """A run's settings, with those that are given when it is taken up again. An empty list switches one off."""
     added = [name for name in given if name in OPTIONS and OPTIONS[name].adds_up and given[name]]
     return settings | given | {name: list(dict.fromkeys([*settings[name], *given[name]])) for name in added}
+
+
+def layered(*layers: Settings) -> Settings:
+    """Later ones win, and prices add up. A model goes with the harness beside which it was given, if any."""
+    merged: Settings = {}
+    harness = next((layer["harness"] for layer in reversed(layers) if "harness" in layer), None)
+    for layer in layers:
+        is_for_another = layer.get("harness", harness) != harness
+        prices = {"prices": merged.get("prices", {}) | layer["prices"]} if "prices" in layer else {}
+        foreign = OF_THE_HARNESS if is_for_another else ()
+        merged |= {name: value for name, value in layer.items() if name not in foreign} | prices
+    return merged

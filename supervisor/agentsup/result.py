@@ -35,6 +35,7 @@ Obstacle = Literal[
     "workspace",
     "setup",
     "session_lost",
+    "other_session",
     "commit",
     "check_cannot_start",
     "check_changed",
@@ -45,6 +46,8 @@ Obstacle = Literal[
     "cooling",
     "no_price",
     "no_usage",
+    "total_cost",
+    "not_sent",
 ]
 
 

@@ -18,6 +18,7 @@ HARNESS = Harness(
     recalls=skills.may_tell_of_one,
     directory=invocation.directory,
     is_read_only=lambda args: invocation.GRAMMAR.scan(args).value("--permission-mode") == "plan",
+    has_own_budget=lambda args: invocation.GRAMMAR.scan(args).has(invocation.BUDGET),
     reader=stream.ClaudeReader,
     recognises=stream.recognises,
     rules=errors.RULES,

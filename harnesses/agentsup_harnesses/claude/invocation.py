@@ -25,7 +25,7 @@ from ..harness import (
     repeated_caps,
     without_access_flags,
 )
-from ..parsing.command_lines import Grammar
+from ..parsing.command_lines import Args, Grammar
 from ..parsing.lines import Json, dump
 from ..parsing.schemas import no_native_schema, portable
 from .skills import Skills
@@ -72,7 +72,9 @@ _FULL_AS_ROOT = (*_ACCESS["edit"], "--allowedTools=Bash,Read,Edit,Write,Notebook
 _SESSION_FLAGS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
 # These cut a resumed session short. Repeated, they would drop the work of the attempts so far.
 _REWINDING_FLAGS = ("--resume-session-at", "--resume-drops-turn", "--rewind-files")
-_CAPS = ("--max-budget-usd", "--max-turns", "--task-budget")
+BUDGET = "--max-budget-usd"
+_LEAST_BUDGET = 0.000001  # The CLI refuses 0.
+_CAPS = ("--max-turns", "--task-budget")
 _FAST_MODE = r'"fastMode"\s*:\s*true'
 _MCP_SERVERS = r'"(mcpServers|enabledPlugins)"\s*:\s*\{\s*"'
 _MAX_SCHEMA = 100_000  # In bytes. It is one argument, which Linux limits to 128 KiB.
@@ -93,7 +95,7 @@ def invoke(request: AttemptRequest) -> Invocation:
         warnings.append(f"{rewinding[0].name} was left out, since no session is resumed.")
     if request.model:
         native = native.without("--model")
-    flags = list(native.words())
+    flags = list(with_budget_left(native, request.spent_usd))
     if request.model:
         flags += ["--model", request.model]
     if request.access:
@@ -136,6 +138,14 @@ def invoke(request: AttemptRequest) -> Invocation:
         takes_schema=bool(schema),
         first_prompt=BRIEFING_ALONE if request.slash_command else TASK_AND_BRIEFING,
     )
+
+
+def with_budget_left(args: Args, spent_usd: float) -> tuple[str, ...]:
+    """The CLI's own budget counts one process only."""
+    budget = args.value(BUDGET)
+    if not budget or not spent_usd:
+        return args.words()
+    return (*args.without(BUDGET).words(), f"{BUDGET}={max(float(budget) - spent_usd, _LEAST_BUDGET):f}")
 
 
 def directory(args: Sequence[str]) -> str | None:

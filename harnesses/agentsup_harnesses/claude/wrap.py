@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
+from ..harness import CommandLine, Unsupervised, UnsupervisedSession, Wrapper, sole_prompt
 from ..parsing.command_lines import Args
 from ..parsing.lines import Json, dump
 from .invocation import GRAMMAR
@@ -54,7 +54,7 @@ def _two_way(args: Args) -> CommandLine:
     if args.value("--output-format") != "stream-json" or not args.has("--verbose"):
         raise Unsupervised  # The CLI has its own error for this.
     if args.has("", "--sdk-url", "--remote-control"):
-        raise Unsupervised("this two-way session takes prompts from elsewhere than stdin")
+        raise UnsupervisedSession("this two-way session takes prompts from elsewhere than stdin")
     return CommandLine(
         args=args.without("--model", "--resume").words(),
         prompt=None,

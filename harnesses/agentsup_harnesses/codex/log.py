@@ -47,6 +47,10 @@ class Guardian(Struct):
     model: str = ""
 
 
+class Settings(Struct):
+    service_tier: str | None = None
+
+
 class Text(Struct):
     text: str = ""
 
@@ -58,6 +62,7 @@ class Payload(Struct):
     session_id: str = ""
     history_mode: str = ""
     subagent_history_start_ordinal: int = 0
+    thread_settings: Settings | None = None
     # A request.
     response_id: str = ""
     model: str = ""
@@ -95,6 +100,7 @@ class CodexParser(LogParser):
         super().__init__(session_id, since, until)
         self._header: Payload | None = None
         self._is_subagent = False
+        self._tier: str | None = None
         self._own_from = 0  # A subagent's file starts with a copy of its parent's history, stamped anew.
         self._unbilled: datetime | None = None  # When the model last spoke, if no usage has followed.
         self._open: dict[str, Call] = {}  # Given as started, by id.
@@ -102,6 +108,8 @@ class CodexParser(LogParser):
         self._unconfirmed: dict[str, Call | CallEnded] = {}
 
     def identify(self, line: Line) -> None:
+        if line.payload.thread_settings:
+            self._tier = line.payload.thread_settings.service_tier
         if line.type != "session_meta" or self._header:
             return
         self._header = line.payload
@@ -161,6 +169,7 @@ class CodexParser(LogParser):
             cached_input_tokens=tokens.cached_input_tokens,
             cache_write_tokens=tokens.cache_write_input_tokens,
             output_tokens=tokens.output_tokens or 0,
+            tier={"service_tier": self._tier} if self._tier and not payload.guardian else {},
             aside=self._is_subagent or payload.guardian is not None,
             exact=None not in (tokens.input_tokens, tokens.output_tokens),
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
+from ..harness import CommandLine, Unsupervised, UnsupervisedSession, Wrapper, sole_prompt
 from ..parsing.command_lines import Arg, Args
 from ..parsing.lines import Json
 from .invocation import BEFORE_EXEC, GRAMMAR
@@ -20,6 +20,8 @@ _ONCE = (
 def parse(argv: Sequence[str]) -> CommandLine:
     args = _flatten(GRAMMAR.scan(argv))
     words = args.values("")
+    if words == ["app-server"] and not args.has("--help"):
+        raise UnsupervisedSession("only `codex exec` is supervised")
     if args.has("--help", "--version") or words[:1] not in (["exec"], ["e"]) or words[1:2] == ["help"]:
         raise Unsupervised("only `codex exec` is supervised" if words[:1] == ["review"] else "")
     if words[1:2] in (["review"], ["fork"]) or args.has("--cloud"):

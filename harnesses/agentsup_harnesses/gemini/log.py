@@ -145,7 +145,8 @@ def _command_ended(call: Call, told: str, shown: object) -> CallEnded:
 
 
 def _files(session_id: str) -> list[str]:
-    return [f"tmp/*/chats/{_chats(session_id)}"]
+    """The second place is that of its sandbox on macOS."""
+    return [f"{home}tmp/*/chats/{_chats(session_id)}" for home in ("", "../.cache/.gemini/")]
 
 
 def _chats(session_id: str) -> str:

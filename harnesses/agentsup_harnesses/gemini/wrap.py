@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
+from ..harness import CommandLine, Unsupervised, UnsupervisedSession, Wrapper, sole_prompt
 from ..parsing.lines import Json
 from .invocation import GRAMMAR
 from .stream import KINDS
@@ -27,7 +27,7 @@ def parse(argv: Sequence[str]) -> CommandLine:
     if args.has(*_NO_TURN, "--prompt-interactive") or (words and words[0] in _SUBCOMMANDS):
         raise Unsupervised
     if args.has("--acp"):
-        raise Unsupervised("a two-way session (--acp) cannot be replayed after a crash")
+        raise UnsupervisedSession("a two-way session (--acp) cannot be replayed after a crash")
     renderers = {"text": _text, "json": _json, "stream-json": None}
     form = args.value("--output-format") or "text"
     if form not in renderers:

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -13,10 +14,11 @@ from msgspec.structs import replace
 
 from agentsup_harnesses import REGISTRY
 from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.parsing.cuts import some_of
 
 from ..engine.admission import admit
 from ..job import targets
-from ..options import OPTIONS, Job, Option, Policy, Settings, build, convert
+from ..options import OF_THE_HARNESS, OPTIONS, Job, Option, Policy, Settings, build, convert, flag_of, layered
 from ..values import SWITCH, Kind, read_text
 
 MAX_FILE = 64 * 2**20
@@ -36,6 +38,12 @@ class BatchEntry(Struct, frozen=True):
     given: tuple[str, ...] = ()  # The options that come from this command line.
     overruled: tuple[str, ...] = ()  # Those of this command line for which the job's line has another value.
     neighbours: tuple[str, ...] = ()  # Every harness that the batch may launch.
+    shares_cwd: bool = False  # It may write to its directory while others do.
+    line: str = ""  # If it names a schema's file: what it says, as JSON.
+
+    def key_with(self, schema: object) -> str:
+        """Under version 1 of a batch's state, the key had the content of the schema's file in place of its name."""
+        return _key(json.loads(self.line) | {"schema": schema})
 
     def is_elsewhere_than(self, directory: object) -> bool:
         return os.path.realpath(str(self.job.cwd)) != os.path.realpath(str(directory))
@@ -55,6 +63,7 @@ _FIELDS = {name: option for name, option in OPTIONS.items() if option.in_batch} 
     "id": Option(Kind(_id)),
     "required": Option(SWITCH),
 }
+_CHECKS = [name for name, option in OPTIONS.items() if option.is_check]
 
 
 def batch_id(path: Path) -> str:
@@ -68,17 +77,22 @@ def admitted(entry: BatchEntry) -> BatchEntry:
 def read(
     path: Path,
     config: Settings,
-    flags: Mapping[str, object] = {},
+    flags: Settings = {},
     prepare: Callable[[BatchEntry], BatchEntry] = admitted,
+    shares_cwd: bool = False,
 ) -> list[BatchEntry]:
-    """A line overrides `flags`, which override `config`. `prepare` may refuse a job with a `UsageError`."""
+    """A line overrides `config`, and stays within `flags`. `prepare` may refuse a job with a `UsageError`."""
+    values = list(islice(_values(read_text(path, MAX_FILE), path), MAX_JOBS + 1))
+    if len(values) > MAX_JOBS:
+        raise UsageError(f"{path} has more than {MAX_JOBS:,} jobs", "split it")
+    owner = _harness_of_flags([raw for _, raw in values if isinstance(raw, dict)], config, flags)
     entries: list[BatchEntry] = []
     lines: dict[str, int] = {}
     errors: list[UsageError] = []
-    for line, raw in _values(read_text(path, MAX_FILE), path):
+    for line, raw in values:
         where = f"{path}, line {line}"
         try:
-            entry = _entry(raw, where, config, flags)
+            entry = replace(_entry(raw, where, config, flags, owner), shares_cwd=shares_cwd)
             name = str(entry.id)
             if name in lines:
                 raise UsageError(
@@ -88,8 +102,6 @@ def read(
             entries.append(_prepared(entry, where, prepare))
         except UsageError as error:
             errors.append(error)
-        if len(entries) > MAX_JOBS:
-            raise UsageError(f"{path} has more than {MAX_JOBS:,} jobs", "split it")
         if len(errors) == _MAX_ERRORS:
             break
     if len(errors) > 1:
@@ -102,25 +114,61 @@ def read(
     return [replace(entry, neighbours=harnesses) for entry in entries]
 
 
-def _entry(raw: object, where: str, config: Settings, flags: Mapping[str, object]) -> BatchEntry:
+def _harness_of_flags(lines: Sequence[Settings], config: Settings, flags: Settings) -> str | None:
+    """The harness that `--model` and `--executable` are for. None if there is only one that they could be for."""
+    usual = flags.get("harness") or config.get("harness")
+    for name in filter(flags.get, OF_THE_HARNESS):
+        takers = sorted({str(line.get("harness") or usual) for line in lines if not line.get(name)})
+        if len(takers) > 1 and not usual:
+            problem = f"{flag_of(name)} is for one harness, and the jobs are for {some_of(takers)}"
+            raise UsageError(problem, f'say which with --harness, or give the lines their own "{name}"')
+        if len(takers) > 1 or "harness" in flags:
+            return usual
+    return None
+
+
+def _entry(raw: object, where: str, config: Settings, flags: Settings, harness_of_flags: str | None) -> BatchEntry:
     if not isinstance(raw, dict):
         raise UsageError(f"{where}: a job is a JSON object", "it needs id, harness and prompt")
     own = convert(raw, where, _FIELDS)
-    chosen = {**config, **flags, **own}
+    if harness_of_flags and own.get("harness", harness_of_flags) != harness_of_flags:
+        flags = {name: value for name, value in flags.items() if name not in OF_THE_HARNESS}
+    _refuse_what_is_wider(own, flags, where)
+    added = {
+        name: tuple(dict.fromkeys([*own[name], *flags[name]])) for name in _CHECKS if name in own and name in flags
+    }
+    chosen = layered(config, flags | own | added)
     for name in ("id", "harness", "prompt"):
         if name not in chosen:
             raise UsageError(f"{where}: {name} is missing", "a job needs id, harness and prompt")
     job, policy = build(_with_paths(chosen))
+    names_a_schema = isinstance(raw.get("schema"), str)
+    said = own | {"schema": raw["schema"]} if names_a_schema else own
+    given = [name for name in flags if name not in own or name in added]
     return BatchEntry(
         id=chosen["id"],
-        key=sha256(json.dumps(msgspec.to_builtins(own), sort_keys=True).encode()).hexdigest()[:24],
+        key=_key(said),
         job=job,
         policy=policy,
         required=chosen.get("required", False),
         notify=chosen.get("notify"),
-        given=tuple(name for name in flags if name not in own),
-        overruled=tuple(name for name in flags if name in own and _differ(flags[name], own[name])),
+        given=tuple(given),
+        overruled=tuple(name for name in flags if name not in given and _differ(flags[name], own[name])),
+        line=json.dumps(said) if names_a_schema else "",
     )
+
+
+def _key(said: Settings) -> str:
+    return sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _refuse_what_is_wider(own: Settings, flags: Settings, where: str) -> None:
+    for name, limit in flags.items():
+        width = OPTIONS[name].width
+        is_set = limit is not None and name in own
+        if width and is_set and width(own[name]) > width(limit):
+            problem = f'{where}: "{name}": {json.dumps(own[name])} goes beyond {flag_of(name)}'
+            raise UsageError(problem, "a flag is a limit for every job; for a mere default, use the config file")
 
 
 def _differ(one: object, other: object) -> bool:

@@ -4,7 +4,6 @@ Several batches may run over one file at once. Each job is claimed under a lock,
 batch may have begun or ended it meanwhile.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -19,14 +18,15 @@ from agentsup_harnesses.events import Usage
 from ..engine.delivery import Latest
 from ..engine.loop import supervise
 from ..history.calls import LOST
-from ..history.usage import Cost
+from ..history.usage import Cost, cost_of
 from ..result import Result
 from ..store.home import StoreError
 from ..store.runs import OwnedRun, Run, RunBusy, by_id
 from .jobs import BatchEntry, JobId, admitted
 from .outcomes import JobStatus, Listener, is_fatal, result_of_error, status_after
-from .plan import KeptOptions, is_final, plan
-from .sharing import Bases, Directories, Parked
+from .plan import KeptOptions, plan
+from .queue import Queue
+from .sharing import Bases, Directories, Parked, use_of
 from .spending import Account, check_enforceable, usage_of_job, with_estimate
 from .state import VERSION, BatchState, JobRecord, past_of, to_store
 
@@ -59,13 +59,18 @@ class Batch:
         self._retry_failed = retry_failed
         self._total_cost = total_cost
         self._directories = Directories()
+        self._queue = Queue(use_of, self._directories.is_taken)
+        self._news = trio.Event()  # A job has let go of what others may be waiting for.
+        self._keys_running: dict[str, Latest] = {}
         self._earlier: dict[str, Result | None] = {}
+        self._done: set[str] = set()
         self._warnings: list[str] = []
         self._bases = Bases()
         self._resumed: list[Run] = []
 
     def prepare(self, entry: BatchEntry) -> BatchEntry:
         """The job with the options that it will run with."""
+        entry = self._state.as_stored(entry)
         try:
             record = self._state.load(entry.key)
             past = past_of(entry, record, self._state.home) if record else None
@@ -75,6 +80,7 @@ class Batch:
         planned = plan(entry, past, self._retry_failed)
         self._warnings += planned.warnings
         if planned.action == "done":
+            self._done.add(entry.key)
             return planned.entry  # It need not be able to run any more: its directory may have been cleared away.
         entry = admitted(planned.entry)
         if self._total_cost is not None:
@@ -97,30 +103,36 @@ class Batch:
         self._account = await trio.to_thread.run_sync(Account, self._state, entries, prices)
         for warning in self._warnings + await trio.to_thread.run_sync(self._state.edit_warnings, entries):
             await listener.warn(warning)
-        pending: deque[BatchEntry] = deque()
         for entry in entries:
             result = self._earlier.get(entry.key)
-            if result and is_final(result, self._retry_failed):
+            if result and entry.key in self._done:
                 await trio.to_thread.run_sync(self._catch_up, entry)
                 await self._report(entry, result, earlier=True)
             elif entry.key not in self._bases.refused:
-                pending.append(entry)
-        async with trio.open_nursery() as nursery:
-            await self._schedule(pending, nursery)
+                self._queue.add([entry])
+        async with trio.open_nursery() as helpers:
+            if self._total_cost is not None:
+                helpers.start_soon(self._follow_the_spending)
+            async with trio.open_nursery() as jobs:
+                await self._schedule(jobs)
+            helpers.cancel_scope.cancel()
         self.cost = await trio.to_thread.run_sync(self._account.total)
 
-    async def _schedule(self, pending: deque[BatchEntry], nursery: trio.Nursery) -> None:
-        held: list[BatchEntry] = []
-        while pending or held:
-            if not pending:
-                await self._pause(_ASK_AGAIN)
-                pending.extend(held)
-                held.clear()
+    async def _schedule(self, nursery: trio.Nursery) -> None:
+        held: list[BatchEntry] = []  # By another process.
+        while self._queue or held:
             await self._slots.acquire()
             if await self._is_spent() or self._stop.is_set():
                 return
-            entry = pending.popleft()
-            if self.parked.holds(entry) and not entry.required:  # A required one goes on to fail, without a launch.
+            self._news = trio.Event()
+            entry = self._queue.take()
+            if not entry:
+                self._slots.release()
+                with trio.move_on_after(_ASK_AGAIN):
+                    await self._news.wait()
+                self._queue.add(held)
+                held.clear()
+            elif self.parked.holds(entry) and not entry.required:  # A required one goes on to fail, without a launch.
                 self._slots.release()
             elif await nursery.start(self._take, entry):
                 await self._pause(self._stagger if entry.id in self.running else 0)
@@ -130,10 +142,25 @@ class Batch:
     async def _is_spent(self) -> bool:
         if self._total_cost is None:
             return False
-        reason = await trio.to_thread.run_sync(self._account.why_stop, self._total_cost)
+        await self._refresh_the_account()
+        reason = self._total_reached()
         if reason:
             await self._listener.warn(reason)
         return bool(reason)
+
+    async def _follow_the_spending(self) -> None:
+        """Of other batches over the same file."""
+        while True:
+            await trio.sleep(_ASK_AGAIN)
+            await self._refresh_the_account()
+
+    async def _refresh_the_account(self) -> None:
+        await trio.to_thread.run_sync(self._account.refresh, set(self._keys_running))
+
+    def _total_reached(self) -> str | None:
+        assert self._total_cost is not None
+        usages = {key: latest.progress.ledger.usage for key, latest in self._keys_running.items()}
+        return self._account.why_stop(self._total_cost, {key: cost_of(usages[key] or Usage()).usd for key in usages})
 
     async def _pause(self, seconds: float) -> None:
         with trio.move_on_after(seconds):
@@ -150,7 +177,7 @@ class Batch:
                 task_status.started(True)
                 return
             if isinstance(work, _Work):
-                self.running[entry.id] = Latest()
+                self.running[entry.id] = self._keys_running[entry.key] = Latest()
                 task_status.started(True)
                 await self._report(work.entry, await self._supervise(work), earlier=False)
             else:
@@ -163,6 +190,7 @@ class Batch:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(claims.close)
             self._slots.release()
+            self._news.set()
 
     def _claim(self, entry: BatchEntry, claims: ExitStack) -> _Work | _EndedElsewhere | None:
         """None if the job must wait."""
@@ -171,9 +199,11 @@ class Batch:
         earlier = self._state.load(entry.key)
         past = past_of(entry, earlier, self._state.home) if earlier else None
         if past and past.result and past.result.status != "cancelled" and past.result != self._earlier.get(entry.key):
-            warnings = plan(entry, replace(past, has_just_ended=True), self._retry_failed).warnings
-            return _EndedElsewhere(past.result, warnings)
-        entry = plan(entry, past, self._retry_failed).entry
+            past = replace(past, has_just_ended=True)
+        planned = plan(entry, past, self._retry_failed)
+        if planned.action == "done" and past and past.result:
+            return _EndedElsewhere(past.result, planned.warnings)
+        entry = planned.entry
         if not claims.enter_context(self._directories.claim(entry)):
             return None
         # A run whose journal is gone is not used again: the folders of its attempts would be in the way.
@@ -227,6 +257,7 @@ class Batch:
                 barred=self.parked.bars,
                 stop=self._stop,
                 neighbours=entry.neighbours,
+                total_reached=None if self._total_cost is None else self._total_reached,
                 on_progress=self.running[entry.id],
             )
         except* (Error, OSError) as errors:
@@ -235,7 +266,11 @@ class Batch:
             self.parked.learn(result)
             await self._save(work, result)
         finally:
-            del self.running[entry.id]
+            if self._total_cost is not None:  # First, so that its cost is never out of the total.
+                await trio.to_thread.run_sync(self._account.refresh, self._keys_running.keys() - {entry.key})
+            del self.running[entry.id], self._keys_running[entry.key]
+        if result.status == "cancelled":
+            await self._is_spent()
         return result
 
     async def _save(self, work: _Work, result: Result) -> None:
@@ -252,6 +287,7 @@ class Batch:
 
 
 def status_of(state: BatchState, entry: BatchEntry) -> JobStatus:
+    entry = state.as_stored(entry)
     try:
         record = state.load(entry.key)
         if not record:

@@ -2,7 +2,7 @@
 
 A batch is run again after any interruption, so each job may have a past. The executor finds that out, from its state or
 from the server, and `plan` does the rest with no I/O. A job that has begun keeps its options, except for those that
-this command line gives anew; the plan warns of each flag that the job does not go by.
+this command line gives anew. One that has succeeded is taken up again if it is given a check that it has not passed.
 """
 
 from collections.abc import Collection
@@ -13,16 +13,15 @@ from msgspec.structs import asdict, replace
 
 from agentsup_harnesses.errors import UsageError
 
-from ..options import OPTIONS, Job, Policy, Settings, changed, flag_of
+from ..job import new_checks
+from ..options import OF_THE_HARNESS, OPTIONS, Job, Policy, Settings, changed, flag_of
 from ..result import Result
 from .jobs import BatchEntry
 
-_OF_THE_HARNESS = {"model", "executable", "resume"}
+_OF_THE_HARNESS = {*OF_THE_HARNESS, "resume"}
 _OF_THE_TARGETS = {"harness", "model", "executable", "fallback"}
 
 _OF_THE_PLACE = {"cwd", "base"}
-
-_CHECKS = ("verify", "protect", "schema")
 
 
 class KeptOptions(Struct, frozen=True):
@@ -55,21 +54,26 @@ def plan(entry: BatchEntry, past: Past | None, retry_failed: bool) -> Plan:
         return Plan("start", entry)
     warnings = _directory_warnings(entry, past)
     kept = _with_kept_options(entry, past)
+    if _needs_checking(kept, past):
+        return Plan("resume", kept, tuple(warnings))
     if past.has_just_ended or is_final(past.result, retry_failed):
-        checks = [name for name in entry.given if name in _CHECKS]
-        ended_with = past.options or KeptOptions(Job(entry.job.harness, ""), entry.policy)
-        warnings += _unheeded(entry, checks, ended_with, "had already ended")
         return Plan("done", kept, tuple(warnings))
-    warnings += overruled_warnings(entry, is_taken_up=True)
+    warnings += _overruled_warnings(entry)
     if past.is_queued and past.options:
-        warnings += _unheeded(entry, entry.given, past.options, "Temporal already has")
+        unheeded = _unheeded(entry, past.options)
+        for name in unheeded:
+            if OPTIONS[name].width or name in new_checks(entry.job, past.options.job):
+                problem = f"{flag_of(name)} cannot apply to job {entry.id}, which Temporal already has"
+                raise UsageError(problem, "leave that flag out, or cancel the job's workflow first")
+        warnings += [f"{flag_of(name)} does not apply to the jobs that Temporal already has" for name in unheeded]
         return Plan("wait", kept, tuple(warnings))
     if past.lost_run and kept.job.worktree:
         warnings.append(
             f"job {entry.id} starts over in a new worktree, since run {past.lost_run} is gone; "
             "any work that was saved stays on that run's branch"
         )
-    warnings += _unheeded(entry, entry.given, KeptOptions(kept.job, kept.policy), "were interrupted")
+    for name in _unheeded(entry, KeptOptions(kept.job, kept.policy)):
+        warnings.append(f"{flag_of(name)} does not apply to the jobs that were interrupted")
     return Plan("resume", kept, tuple(warnings))
 
 
@@ -83,12 +87,21 @@ def is_final(result: Result | None, retry_failed: bool) -> bool:
     return result.status == "succeeded"
 
 
-def overruled_warnings(entry: BatchEntry, is_taken_up: bool) -> list[str]:
-    """For the flags that a job's line overrules. A new job warns only of `--access`, since a flag is a mere default."""
+def _needs_checking(entry: BatchEntry, past: Past) -> bool:
+    ended_with = past.options.job if past.options else Job(entry.job.harness, "")
+    new = [name for name in new_checks(entry.job, ended_with) if name in entry.given]
+    if not new or not past.result or past.result.status != "succeeded":
+        return False
+    if not past.has_run:
+        problem = f"job {entry.id} has succeeded without that {flag_of(new[0])}, and its run is not here to be checked"
+        raise UsageError(problem, "leave that flag out, or give the job a new id to do it anew")
+    return True
+
+
+def _overruled_warnings(entry: BatchEntry) -> list[str]:
     return [
         f'{flag_of(name)} is overruled for the jobs whose line sets "{name}"; editing a line starts its job anew'
         for name in entry.overruled
-        if is_taken_up or name == "access"
     ]
 
 
@@ -111,6 +124,8 @@ def _with_kept_options(entry: BatchEntry, past: Past) -> BatchEntry:
     if "harness" in anew and entry.job.harness != past.options.job.harness:
         anew |= _OF_THE_HARNESS
     has_failed = past.result is not None and past.result.status == "failed"
+    if has_failed and entry.line:  # The schema's file may have been mended.
+        anew.add("schema")
     if past.has_run and not has_failed:  # Its attempts so far are counted against its targets.
         anew -= _OF_THE_TARGETS
     job = Job(**changed(asdict(past.options.job), _fields(entry.job, anew)))
@@ -123,10 +138,9 @@ def _fields(options: Job | Policy, names: Collection[str]) -> Settings:
     return {name: value for name, value in asdict(options).items() if name in names}
 
 
-def _unheeded(entry: BatchEntry, given: Collection[str], in_force: KeptOptions, which: str) -> list[str]:
-    """A warning for each flag whose value is not the one in force. They are compared as JSON, which has no tuples."""
-    names = {name for name in given if name not in _OF_THE_PLACE and not OPTIONS[name].adds_up}
+def _unheeded(entry: BatchEntry, in_force: KeptOptions) -> list[str]:
+    """The flags whose value is not the one in force. They are compared as JSON, which has no tuples."""
+    names = {name for name in entry.given if name not in _OF_THE_PLACE and not OPTIONS[name].adds_up}
     wanted = _fields(entry.job, names) | _fields(entry.policy, names)
     actual = _fields(in_force.job, names) | _fields(in_force.policy, names)
-    differing = [name for name in wanted if json.encode(wanted[name]) != json.encode(actual[name])]
-    return [f"{flag_of(name)} does not apply to the jobs that {which}" for name in differing]
+    return [name for name in wanted if json.encode(wanted[name]) != json.encode(actual[name])]

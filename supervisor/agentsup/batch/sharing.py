@@ -1,17 +1,20 @@
 """What the jobs of a batch share: directories, logins and file descriptors.
 
-A rollback would undo a neighbour's work, so such a job needs its directory alone. A login that has failed for one job
-would fail for the next, so those are parked.
+Two jobs that write to one directory would overwrite each other, so they take turns. A rollback would undo a neighbour's
+work, so such a job needs its directory alone. A login that has failed for one job would fail for the next, so those are
+parked.
 """
 
 import fcntl
 import os
 import resource
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,77 +24,93 @@ from agentsup_harnesses.verdict.failures import FailureClass
 
 from ..engine.admission import in_its_checkout
 from ..job import Target, targets
+from ..process.sandbox import is_below
 from ..result import Failure, Result
 from ..store.home import try_lock
 from .jobs import BatchEntry
 
-_DESCRIPTORS_EACH = 10
+_MAX_ABOVE = 6
+_DESCRIPTORS_EACH = 10 + _MAX_ABOVE
 _DESCRIPTORS_SPARE = 64
 
 
-class _Use(Struct, frozen=True):
-    path: Path
-    alone: bool
+class Use(Struct, frozen=True):
+    """Of a directory, and of all that is below it."""
 
-    def excludes(self, other: "_Use") -> bool:
-        return (self.alone or other.alone) and _overlap(self.path, other.path)
+    path: str
+    kind: Literal["reads", "shares", "writes", "rolls back"]
+
+    def excludes(self, other: "Use") -> bool:
+        kinds = {self.kind, other.kind}
+        clashes = "rolls back" in kinds or ("writes" in kinds and "reads" not in kinds)
+        return clashes and (is_below(self.path, [other.path]) or is_below(other.path, [self.path]))
+
+
+def use_of(entry: BatchEntry) -> Use | None:
+    if entry.job.worktree:
+        return None
+    path = os.path.realpath(str(entry.job.cwd))
+    if entry.policy.rollback:
+        return Use(path, "rolls back")
+    if entry.job.access == "read":
+        return Use(path, "reads")
+    return Use(path, "shares" if entry.shares_cwd else "writes")
 
 
 class Directories:
     """Any thread may use it."""
 
     def __init__(self) -> None:
-        self._uses: list[_Use] = []
-        self._lock = threading.Lock()
+        self._uses: Counter[Use] = Counter()
+        self._lock = threading.RLock()
+
+    def is_taken(self, use: Use | None) -> bool:
+        """By a job of this process. It does not block."""
+        with self._lock:
+            return use is not None and any(map(use.excludes, self._uses))
 
     @contextmanager
     def claim(self, entry: BatchEntry) -> Iterator[bool]:
-        """Whether the job may work now. Other processes are kept out of the directory itself, not of those in it."""
-        if entry.job.worktree:
-            yield True
-            return
-        use = _Use(_directory(entry), alone=bool(entry.policy.rollback))
-        if not self._add(use):
-            yield False
-            return
+        """Whether the job may work now."""
+        use = use_of(entry)
         with ExitStack() as held:
-            held.callback(self._remove, use)
-            yield _lock_out_others(use, held)
+            yield not use or (self._add(use, held) and _lock_out_others(use, held))
 
-    def _add(self, use: _Use) -> bool:
+    def _add(self, use: Use, held: ExitStack) -> bool:
         with self._lock:
-            if any(use.excludes(other) for other in self._uses):
+            if self.is_taken(use):
                 return False
-            self._uses.append(use)
-            return True
+            self._uses[use] += 1
+        held.callback(self._remove, use)
+        return True
 
-    def _remove(self, use: _Use) -> None:
+    def _remove(self, use: Use) -> None:
         with self._lock:
-            self._uses.remove(use)
+            self._uses[use] -= 1
+            if not self._uses[use]:
+                del self._uses[use]
 
 
-def _lock_out_others(use: _Use, held: ExitStack) -> bool:
-    with suppress(OSError):  # It has gone, which the job will report; or its file system has no locks.
-        fd = os.open(use.path, os.O_RDONLY)
-        held.callback(os.close, fd)
-        return try_lock(fd, fcntl.LOCK_EX if use.alone else fcntl.LOCK_SH)
+def _lock_out_others(use: Use, held: ExitStack) -> bool:
+    """A writer also takes a shared lock on each directory above, which keeps out a writer of all of that."""
+    if use.kind == "reads":
+        return True
+    locks = {Path(use.path): fcntl.LOCK_SH if use.kind == "shares" else fcntl.LOCK_EX}
+    if use.kind != "shares":
+        locks |= dict.fromkeys(Path(use.path).parents[:-1][:_MAX_ABOVE], fcntl.LOCK_SH)
+    for path, how in locks.items():
+        with suppress(OSError):  # It has gone, which the job will report; or its file system has no locks.
+            fd = os.open(path, os.O_RDONLY)
+            held.callback(os.close, fd)
+            if not try_lock(fd, how):
+                return False
     return True
 
 
 def shared_by_writers(entries: Iterable[BatchEntry]) -> Path | None:
-    """A directory in which two jobs may write at once, if there is one."""
-    sharing = (entry for entry in entries if not entry.job.worktree)
-    writers = (entry for entry in sharing if entry.job.access != "read" and not entry.policy.rollback)
-    paths = sorted(map(_directory, writers))
-    return next((outer for outer, inner in pairwise(paths) if _overlap(outer, inner)), None)
-
-
-def _directory(entry: BatchEntry) -> Path:
-    return Path(os.path.realpath(str(entry.job.cwd)))
-
-
-def _overlap(one: Path, other: Path) -> bool:
-    return one.is_relative_to(other) or other.is_relative_to(one)
+    """A directory in which jobs must take turns to write, if there is one."""
+    paths = sorted(Path(use.path) for use in map(use_of, entries) if use and use.kind == "writes")
+    return next((outer for outer, inner in pairwise(paths) if inner.is_relative_to(outer)), None)
 
 
 class Parked(dict[Target, Failure]):

@@ -1,6 +1,7 @@
 """What a batch has cost, over all the times that it was run. All of it blocks."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -56,42 +57,53 @@ class Account:
         self._names = {entry.key: str(entry.id) for entry in entries}
         self._in_file = set(self._names)
         self._names |= {key: str(record.id) for key, record in state.superseded(entries)}
-        self._ended: dict[str, tuple[int, Cost]] = {}
+        self._costs: dict[str, Cost] = {}
+        self._usd = 0.0  # Their sum.
+        self._unpriced: set[str] = set()
+        self._offset = state.saved_since(0)[1]
+        self._may_change = state.keys()
+        self._lock = threading.Lock()
+
+    def refresh(self, running_here: Collection[str] = ()) -> None:
+        """Reads the jobs that have been saved since, and those that another process is running."""
+        with self._lock:
+            saved, self._offset = self._state.saved_since(self._offset)
+            stale = (self._may_change | saved) & self._names.keys()
+            self._may_change = stale.intersection(running_here)
+            for key in stale.difference(running_here):
+                cost = self._cost(key)
+                self._usd += cost.usd - self._costs.get(key, Cost()).usd
+                self._costs[key] = cost
+                self._unpriced = self._unpriced | {key} if cost.unpriced else self._unpriced - {key}
 
     def total(self) -> Cost:
-        return sum(self._costs().values(), Cost())
+        self.refresh()
+        return sum(self._costs.values(), Cost())
 
-    def why_stop(self, limit: float) -> str | None:
-        """The jobs that are running count as far as they have got, here or in another process."""
-        costs = self._costs()
-        for key, cost in costs.items():
-            if cost.unpriced:
-                problem = f"--total-cost cannot be enforced: what job {self._names[key]} has cost is not known"
-                return f"{problem}, so no more jobs are launched; {_TO_GO_ON}"
-        if sum(cost.usd for cost in costs.values()) >= limit:
-            return f"the --total-cost of ${limit:g} is spent, so no more jobs are launched"
+    def why_stop(self, limit: float, running_here: Mapping[str, float]) -> str | None:
+        """`running_here` has what those jobs have cost so far. This alone does not block."""
+        for key in self._unpriced.difference(running_here):
+            problem = f"--total-cost cannot be enforced: what job {self._names[key]} has cost is not known"
+            return f"{problem}, so the batch stops; {_TO_GO_ON}"
+        more = sum(max(usd - self._costs.get(key, Cost()).usd, 0) for key, usd in running_here.items())
+        if round(self._usd + more, 10) >= limit:
+            return f"the --total-cost of ${limit:g} is spent, so the batch stops; a higher one takes it up again"
         return None
 
-    def _costs(self) -> dict[str, Cost]:
-        return {key: self._cost(key, stamp) for key, stamp in self._state.stamps().items() if key in self._names}
-
-    def _cost(self, key: str, stamp: int) -> Cost:
-        if key in self._ended and self._ended[key][0] == stamp:
-            return self._ended[key][1]
+    def _cost(self, key: str) -> Cost:
         try:
             record = self._state.load(key)
         except StoreError:
             return UNKNOWN_COST
         if not record:
             return Cost()
+        if not record.result and by_id(self._state.home, record.run_id).owner():
+            self._may_change.add(key)
         usage = usage_of_job(self._state, record, self._prices)
         cost = cost_of(usage) if usage else UNKNOWN_COST
         if not record.result or (record.result.status == "cancelled" and key in self._in_file):
             return self._priced_so_far(record) if cost.unpriced else cost
-        if _has_worked_unseen(record.result, cost):
-            cost += UNKNOWN_COST
-        self._ended[key] = (stamp, cost)
-        return cost
+        return cost + UNKNOWN_COST if _has_worked_unseen(record.result, cost) else cost
 
     def _priced_so_far(self, record: JobRecord) -> Cost:
         """Until a job has ended, its session log may yet name its model, or its CLI report a cost."""

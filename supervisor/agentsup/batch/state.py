@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.events import Usage
 
+from ..job import new_checks
 from ..result import Result
 from ..store import runs
 from ..store.home import Claims, StoreError, Versioned, folder, read_versioned, replace_file, writing
@@ -20,8 +21,9 @@ from ..store.runs import OwnedRun, Run, RunBusy
 from .jobs import BatchEntry, JobId, batch_id
 from .plan import KeptOptions, Past
 
-VERSION = 1
+VERSION = 2
 ON_TEMPORAL = "-temporal"  # After a batch's id: what the submitting machine notes of its jobs on Temporal.
+_SAVED = "saved.log"  # A line with the job's key for each save, so that no reader need look at every job.
 _LINK = "job"  # In a run's folder: where its job's file is, under `batches`.
 
 
@@ -65,6 +67,8 @@ class BatchState:
         """Once this returns, even a power cut cannot make the job look new."""
         self.create()
         replace_file(self._path(key), msgspec.json.encode(record))
+        with writing(self._folder), (self._folder / _SAVED).open("a") as log:
+            log.write(f"{key}\n")
         with suppress(OSError), ExitStack() as held:  # Some file systems cannot sync a directory.
             fd = os.open(self._folder, os.O_RDONLY)
             held.callback(os.close, fd)
@@ -92,10 +96,32 @@ class BatchState:
     def keys(self) -> set[str]:
         return {path.stem for path in self._folder.glob("*.json")}
 
-    def stamps(self) -> dict[str, int]:
-        """For each key, a number that changes whenever its job is saved."""
-        stats = {path.stem: path.stat() for path in self._folder.glob("*.json")}
-        return {key: hash((stat.st_ino, stat.st_mtime_ns)) for key, stat in stats.items()}
+    def saved_since(self, offset: int) -> tuple[set[str], int]:
+        """The keys that any process has saved since that offset, and the next offset."""
+        with suppress(FileNotFoundError), (self._folder / _SAVED).open("rb") as log:
+            log.seek(offset)
+            lines = b"".join(log.read().rpartition(b"\n")[:2])
+            return set(lines.decode(errors="replace").split()), offset + len(lines)
+        return set(), offset
+
+    def as_stored(self, entry: BatchEntry) -> BatchEntry:
+        """Under the key that version 1 gave it, if that is how it is stored."""
+        if not entry.line or self._path(entry.key).exists():
+            return entry
+        for key, record in self.records_by_id.get(entry.id, {}).items():
+            if key == entry.key_with(record.options.job.schema if record.options else entry.job.schema):
+                return replace(entry, key=key)
+        return entry
+
+    @cached_property
+    def records_by_id(self) -> dict[JobId, dict[str, JobRecord]]:
+        """The records of each job, by their keys."""
+        found: dict[JobId, dict[str, JobRecord]] = {}
+        for key in self.keys():
+            with suppress(StoreError):
+                if record := self.load(key):
+                    found.setdefault(record.id, {})[key] = record
+        return found
 
     def check_idle(self) -> None:
         for key in self.keys():
@@ -124,7 +150,7 @@ def past_of(entry: BatchEntry, record: JobRecord, home: Path) -> Past:
     run = runs.by_id(home, record.run_id)
     past = Past(result=record.result, options=record.options, notify=record.notify)
     has_succeeded = record.result is not None and record.result.status == "succeeded"
-    if run.begun() and not (has_succeeded and record.options):
+    if run.begun() and not (has_succeeded and record.options and not new_checks(entry.job, record.options.job)):
         try:
             past = Past(
                 result=run.result(), options=options_of(run), notify=run.notify_command() or record.notify, has_run=True

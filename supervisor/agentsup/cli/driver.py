@@ -21,6 +21,7 @@ from ..options import Job, Policy
 from ..process import commands, tree
 from ..result import Result
 from ..store.runs import OwnedRun
+from . import stdin
 from .views import terminal, wording
 from .views.story import Story
 from .views.terminal import Show, view
@@ -78,10 +79,7 @@ def missing_fallbacks(job: Job) -> list[str]:
     return [f"the fallback {each} cannot be used: {command_for(job, each)[0]} is not on PATH" for each in missing]
 
 
-def drive(
-    run: OwnedRun, job: Job, policy: Policy, output: OutputFormat, at_the_end: Callable[[], None] = lambda: None
-) -> int:
-    """`at_the_end` is called before the result is printed."""
+def drive(run: OwnedRun, job: Job, policy: Policy, output: OutputFormat, watches_stdin: bool = False) -> int:
     for warning in missing_fallbacks(job):
         terminal.warn(warning)
     story = Story(output.verbose)
@@ -89,15 +87,19 @@ def drive(
     notify_command = run.notify_command()
 
     async def main(show: Show) -> Interrupt:
-        async with interruptible(policy.grace) as interrupt:
+        async with interruptible(policy.grace) as interrupt, trio.open_nursery() as nursery:
+            if watches_stdin:
+                nursery.start_soon(_stop_at_late_data, interrupt.stop)
             consume = narrator(story, show, output)
             result = await supervise(run, job, policy, stop=interrupt.stop, consume=consume, on_progress=latest)
             await notify(notify_command, result, show)
+            nursery.cancel_scope.cancel()
         return interrupt
 
     with view(story.status, live=not output.quiet and not output.events) as show:
         interrupt = trio.run(main, show)
-    at_the_end()
+    if watches_stdin and not interrupt.signal:
+        stdin.refuse_unread()
     result = latest.progress.result
     if result:
         try:
@@ -108,6 +110,11 @@ def drive(
     if not result or (interrupt.gave_up and output.events):
         return 128 + (interrupt.signal or 15)
     return exit_code(result, interrupt.signal)
+
+
+async def _stop_at_late_data(stop: trio.Event) -> None:
+    await stdin.until_data_comes()
+    stop.set()
 
 
 class Interrupt:

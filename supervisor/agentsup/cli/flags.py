@@ -2,17 +2,18 @@
 
 import os
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from agentsup_harnesses.errors import UsageError
 
-from ..options import OPTIONS, Option, Section, Settings, convert, flag_of
+from ..options import OPTIONS, Option, Section, Settings, convert, flag_of, layered
 from ..store import home, runs
 from ..store.runs import Run
 from ..values import COUNT, MAX_FILE, SWITCH, Kind, read_text
+from .views import terminal
 
 _HEADINGS: dict[Section, str] = {
     "job": "job",
@@ -61,8 +62,8 @@ def _add_option(add: Callable[..., object], name: str, option: Option) -> None:
 
 
 def add_config(parser: ArgumentParser) -> None:
-    help = "defaults, of which --no-NAME undoes any one (default: ~/.config/agentsup/config.toml)"
-    parser.add_argument("--config", metavar="FILE", help=help)
+    help = "defaults, of which --no-NAME undoes any one; repeatable (default: ~/.config/agentsup/config.toml)"
+    parser.add_argument("--config", action="append", metavar="FILE", help=help)
 
 
 def add_volume(parser: ArgumentParser) -> None:
@@ -84,7 +85,7 @@ def add_summary(parser: ArgumentParser) -> None:
 
 
 def add_config_for_prices(parser: ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE", help="for its [prices] alone")
+    parser.add_argument("--config", action="append", metavar="FILE", help="for its [prices] alone")
 
 
 def add_run(parser: ArgumentParser) -> None:
@@ -95,14 +96,17 @@ def given(args: Namespace) -> Settings:
     return {name: value for name, value in vars(args).items() if name in OPTIONS and OPTIONS[name].section}
 
 
-def read_config(given: str | None) -> Settings:
+def read_config(given: Sequence[str] | None) -> Settings:
     """Never from the project, where an agent could write a `rollback` for us to run."""
     folder = Path(os.environ.get("XDG_CONFIG_HOME", ""))
     if not folder.is_absolute():
         folder = Path.home() / ".config"
-    path = Path(given) if given else folder / "agentsup/config.toml"
-    if not given and not os.path.exists(path):
-        return {}
+    usual = folder / "agentsup/config.toml"
+    paths = map(Path, given) if given else filter(os.path.exists, [usual])
+    return layered(*map(_read_one, paths))
+
+
+def _read_one(path: Path) -> Settings:
     text = read_text(path, MAX_FILE)
     if not text:
         return {}
@@ -131,6 +135,7 @@ def find_run(name: str) -> Run:
     if len(found) != 1:
         problem = f"{len(found)} runs match {name!r}" if found else f"there is no run {name!r} in {state}"
         raise UsageError(problem, "`agentsup runs` lists them")
+    terminal.learn_secrets_of(found[0].path)
     return found[0]
 
 

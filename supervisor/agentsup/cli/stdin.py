@@ -3,14 +3,16 @@
 import fcntl
 import os
 import select
+import stat
 import sys
 import termios
+
+import trio
 
 from agentsup_harnesses.errors import UsageError
 
 from ..options import MAX_PROMPT
 from ..values import decode
-from .views import terminal
 
 _MAX_BYTES = 4 * MAX_PROMPT
 
@@ -25,17 +27,20 @@ def read(errors: str = "strict") -> str:
         raise UsageError("the prompt on stdin is not UTF-8 text", "convert it with iconv") from None
 
 
-class Unread:
-    """Data that is piped in beside a prompt. It is left there, since a shell loop may be reading its lines."""
+def refuse_unread() -> None:
+    """Data beside a prompt is left where it is, since a shell loop may be reading its lines."""
+    if has_data():
+        hint = "pass --stdin to add it to the prompt, or --no-stdin if it is not for the agent"
+        raise UsageError("there is data on stdin, which the agent does not get", hint)
 
-    def __init__(self, was_read: bool) -> None:
-        self._is_settled = was_read
 
-    def warn(self) -> None:
-        """Once. Ask again at the end of the run, since the writer may be slow."""
-        if not self._is_settled and has_data():
-            self._is_settled = True
-            terminal.warn("there is data on stdin, which the agent does not get; --stdin adds it")
+async def until_data_comes() -> None:
+    """As from a command that is slow to begin."""
+    mode = os.fstat(0).st_mode
+    if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+        await trio.lowlevel.wait_readable(0)
+    if not has_data():
+        await trio.sleep_forever()
 
 
 def is_ready(within: float) -> bool:

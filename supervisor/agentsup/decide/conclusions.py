@@ -1,5 +1,6 @@
 """The public accounts of an attempt and of a run."""
 
+import re
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -18,8 +19,9 @@ from ..result import Attempt, Failure, Result, Status
 from . import turns
 from .ladder import rung_of
 from .situation import latest_failure, usable_session
-from .table import failure_from
+from .table import failure_from, own_failure
 
+_SESSION_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _MAY_BE_THE_SANDBOX = (
     FailureClass.LAUNCH_FAILURE,
     FailureClass.HARNESS_CRASH,
@@ -41,11 +43,10 @@ def of_attempt(
     warnings = [*started.warnings, *verdict.warnings]
     if asked_for and opened and opened != asked_for and not running.forks:
         warnings.append(f"Session {asked_for} was asked for, but {opened} was opened.")
+        if rung == "initial" and not failure and re.fullmatch(_SESSION_ID, asked_for):  # And not a name for one.
+            failure = own_failure("other_session", started.harness)
         if rung not in ("initial", "repair"):
             rung = rung_of(resumes=False, safer=started.launch.safer)
-    is_stale = failure is not None and failure.class_ is FailureClass.STALE_SESSION
-    if rung == "initial" and asked_for and is_stale:
-        warnings.append(f"Session {asked_for} could not be resumed, so the agent does not have its history.")
     return Attempt(
         number=started.number,
         rung=rung,
@@ -123,7 +124,8 @@ def _status(history: History, finish: Finish | None) -> Status:
         return "succeeded" if finish and last and last.attempt.succeeded else "cancelled"
     if history.succeeded:  # A cancel that comes after the work changes nothing.
         return "succeeded"
-    return "failed" if finish else "cancelled"
+    is_paused = finish and finish.failure and finish.failure.obstacle == "total_cost"  # It is to go on later.
+    return "failed" if finish and not is_paused else "cancelled"
 
 
 def _warnings(history: History) -> tuple[str, ...]:
@@ -143,25 +145,4 @@ def _warnings(history: History) -> tuple[str, ...]:
     if history.has_inherited:
         left_out = "its worktree and its usage" if history.files.worktree else "its changes and its usage"
         warnings.append(f"An earlier run began this job, and this result leaves out {left_out}.")
-    if _has_lost_the_conversation(history):
-        warnings.append("This follow-up went on in a new session, so it has lost the earlier conversation.")
     return tuple(dict.fromkeys(warnings))
-
-
-def _has_lost_the_conversation(history: History) -> bool:
-    if not history.start.job.resume:
-        return False
-    began = [each for each in history.attempts_at_the_task if each.attempt.state != "not_started"]
-    if not began:
-        return False
-    session = began[-1].attempt.session_id or began[-1].launch.resume
-    return session not in _line_of(history.start.job.resume, history)
-
-
-def _line_of(session: str, history: History) -> set[str | None]:
-    """A session and its forks."""
-    line: set[str | None] = {session}
-    for each in history.attempts:
-        if each.forked and each.launch.resume in line:
-            line.add(each.attempt.session_id)
-    return line

@@ -112,21 +112,24 @@ class Limits:
 _CALLS_UNLOGGED = 3  # By then any CLI has logged its first request.
 
 
-def is_capped(policy: Policy) -> bool:
-    return policy.max_cost is not None or policy.max_tokens is not None
+def is_capped(policy: Policy, shares_a_total: bool = False) -> bool:
+    return policy.max_cost is not None or policy.max_tokens is not None or shares_a_total
 
 
 def over_budget(history: History, policy: Policy) -> Finish | None:
     """The end of a run whose cap is reached, or cannot be enforced any more."""
-    if not is_capped(policy):
+    if not is_capped(policy, history.start.shares_a_total):
         return None
     harness = history.attempts[-1].attempt.harness if history.attempts else history.start.job.harness
     reached = _reached(history, policy)
     if reached:
         return Finish(reached, failure_from(Finding(FailureClass.BUDGET_EXCEEDED, f"{harness}/limit/budget")))
-    model = _unpriced_model(history) if policy.max_cost is not None else None
+    if history.total_reached:
+        return Finish(history.total_reached, own_failure("total_cost", harness))
+    model = _unpriced_model(history) if policy.max_cost is not None or history.start.shares_a_total else None
     if model:
-        reason = f"--max-cost cannot be enforced: {model[:100]} has no price; {ask_for_price(model)}"
+        flag = "--total-cost" if policy.max_cost is None else "--max-cost"
+        reason = f"{flag} cannot be enforced: {model[:100]} has no price; {ask_for_price(model)}"
         return Finish(reason, own_failure("no_price", harness))
     unknown = _why_usage_is_unknown(history)
     return Finish(f"the cap cannot be enforced: {unknown}", own_failure("no_usage", harness)) if unknown else None

@@ -47,6 +47,8 @@ def _next_for_the_task(history: History, policy: Policy, conditions: Conditions)
         launch = choice
         delay = launch.delay
     refusal = over_budget(history, policy) or _refusal(situation, launch, delay)
+    if history.attempts and history.needs_its_session and not launch.resume and not conditions.session:
+        refusal = refusal or Finish("a new session would not know the earlier conversation", latest_failure(history))
     if refusal:
         return refusal
     if delay:
@@ -83,6 +85,8 @@ def _first_launch(history: History, conditions: Conditions) -> Launch:
     last = [each for each in earlier if each.launch.target == worker][-1]
     session = usable_session(last)
     able = [target for target in history.targets if target.harness == worker.harness]  # The user may have given others.
+    if not session and history.needs_its_session:  # The user may have found it again.
+        return Launch(rung="same_session", reason="resuming a failed run", target=own, resume=history.start.job.resume)
     if not session or not able:
         return Launch(rung="fresh_session", reason="resuming a failed run", target=own)
     rung: Rung = "repair" if last.failed_checks else "same_session"

@@ -215,6 +215,7 @@ OBSTACLES: dict[Obstacle, AboutObstacle] = {
     "session_lost": AboutObstacle(
         "launch/session-lost", message="The session could not be kept as its client had set it up."
     ),
+    "other_session": AboutObstacle("launch/other-session", FailureClass.STALE_SESSION),
     "check_cannot_start": AboutObstacle(
         "check/cannot-start",
         message="A check could not start.",
@@ -250,6 +251,12 @@ OBSTACLES: dict[Obstacle, AboutObstacle] = {
         "cooldown/active",
         FailureClass.USAGE_LIMIT,
         hint="an earlier run met this limit; if it has lifted, pass --ignore-cooldown",
+    ),
+    "total_cost": AboutObstacle("limit/total-cost", FailureClass.BUDGET_EXCEEDED),
+    "not_sent": AboutObstacle(
+        "result/not-sent",
+        message="The answer's data cannot be sent through Temporal.",
+        hint="`agentsup show {run} --json` has it, on the worker",
     ),
     "no_price": AboutObstacle(
         "limit/budget",

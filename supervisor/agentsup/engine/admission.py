@@ -16,7 +16,7 @@ from ..decide import limits
 from ..events import Launch
 from ..history.usage import is_priced, prices_of
 from ..job import Target, args_for, command_for, targets
-from ..options import MAX_PROMPT, OPTIONS, Job, Policy, check_bounds
+from ..options import MAX_PROMPT, OPTIONS, Job, Policy, check_bounds, flag_of
 from ..store import home, sessions
 from ..workspace import WorkspaceError, storable
 from . import confinement
@@ -142,6 +142,11 @@ def _check_place(job: Job) -> None:
             _check_storable(state, "set AGENTSUP_HOME to another directory")
     if job.changes or job.worktree:
         _check_repository(job)
+    flags = [flag_of(name) for name in ("worktree", "protect", "verify") if getattr(job, name)]
+    elsewhere = other_directory(job) if flags else None
+    if elsewhere:
+        problem = f"a native flag makes the CLI work in {elsewhere}, where {flags[0]} does not reach"
+        raise UsageError(problem, "leave that flag out, and give the directory as --cwd or change to it")
 
 
 def _check_repository(job: Job) -> None:
@@ -158,10 +163,6 @@ def _check_repository(job: Job) -> None:
         raise UsageError(f"{flag} needs a git repository, and {job.cwd} is not in one", "check --cwd")
     if job.worktree:
         _check_storable(found.common_dir, "rename that folder")
-    elsewhere = other_directory(job)
-    if elsewhere:
-        problem = f"a native flag makes the CLI work in {elsewhere}, where {flag} does not reach"
-        raise UsageError(problem, "leave that flag out, and give the directory as --cwd or change to it")
 
 
 def _check_storable(path: Path, hint: str) -> None:

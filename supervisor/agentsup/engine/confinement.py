@@ -1,4 +1,4 @@
-"""What an agent's code may see and do when agentsup runs it, and which keys each CLI gets.
+"""What an agent's code may see and do when agentsup runs it.
 
 A check runs code that the agent wrote, so it must not have more rights than the agent had. It gets no key, cannot read
 a login, and writes only where a build needs to. The same goes for a setup once the tree has an agent's work in it, and
@@ -16,23 +16,16 @@ from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
-from agentsup_harnesses.harness import AttemptRequest, Home
-from agentsup_harnesses.keys import EVERY_PROVIDERS
+from agentsup_harnesses.harness import Home
 
 from ..history.records import Worktree
-from ..job import Target, args_for, is_confined, targets
+from ..job import Target, is_confined, targets
 from ..options import Job
 from ..process import sandbox
 from ..process.sandbox import Sandbox, is_below
-from .machine import PYTHON_PATH, environment, other_directory, read_files
+from .keys import set_up_with
+from .machine import PYTHON_PATH, environment, other_directory
 
-_TOKENS = (
-    r"(GH|GITHUB)_(ENTERPRISE_|PERSONAL_ACCESS_)?TOKEN|GH_PAT|ACTIONS_(RUNTIME|ID_TOKEN_REQUEST)_TOKEN|TEMPORAL_API_KEY"
-)
-_CLOUD_VARIABLES = (
-    r"SSH_AUTH_SOCK|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|CONTAINER_\w+)|(AZURE|ARM)_CLIENT_SECRET"
-    r"|CLOUDSDK_AUTH_ACCESS_TOKEN|GOOGLE_CREDENTIALS"
-)
 # A model can be reached through these, so a CLI may need them.
 _OF_MODEL_CLOUDS = (
     Home(".aws", "AWS_SHARED_CREDENTIALS_FILE"),
@@ -72,7 +65,6 @@ _CACHES = {
     "dotnet": (Home(".nuget/packages", "NUGET_PACKAGES"),),
     "ccache": (Home(".cache", "CCACHE_DIR"),),
 }
-_SCRATCH_IN_HOME = ("SPAWN_WRAP_SHIM_ROOT",)  # Without this, nyc and tap make a temporary folder in the home directory.
 _CARGO_LOCKS = [
     Home(f".cargo/{name}", "CARGO_HOME", name) for name in (".package-cache", ".package-cache-mutate", ".global-cache")
 ]
@@ -123,7 +115,7 @@ def for_cli(job: Job, target: Target, state: Path, worktree: Worktree | None) ->
     own = [str(folder.path(env, str(job.cwd))) for folder in harness.data_folders]
     settings = str(harness.home.path(env, str(job.cwd)))
     _make([*own, settings])
-    uses_a_cloud = re.search("bedrock|vertex", _set_up_with(job, target))
+    uses_a_cloud = re.search("bedrock|vertex", set_up_with(job, target))
     secret = [place for place in _CREDENTIALS if not uses_a_cloud or place not in _OF_MODEL_CLOUDS]
     hidden = [*_places(env, [*secret, *_logins(but=harness.name)]), str(state)]
     writable = own if job.access == "read" else [*own, *project, *_caches(env), *_SOCKETS]
@@ -167,42 +159,3 @@ def _make(folders: Iterable[str]) -> None:
     for folder in folders:
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
-
-
-def environment_of_checks(job: Job) -> dict[str, str]:
-    every = [*targets(job), *(Target(harness.name) for harness in harnesses.every())]
-    keys = EVERY_PROVIDERS.union(*(_keys_of(job, target) for target in every))
-    withheld = f"{_TOKENS}|{_CLOUD_VARIABLES}" if is_confined(job) else _TOKENS
-    env = _without(job, [name for name in environment(job) if name in keys or re.fullmatch(withheld, name)])
-    return dict.fromkeys(_SCRATCH_IN_HOME if is_confined(job) else (), env.get("TMPDIR") or "/tmp") | env
-
-
-def environment_of_cli(job: Job, target: Target, neighbours: Sequence[str]) -> dict[str, str]:
-    """Without the keys of the other CLIs that the run or its batch may launch, unless it is set up to use them."""
-    others = [each for each in (*targets(job), *map(Target, neighbours)) if each.harness != target.harness]
-    keys = {name for other in others for name in _keys_of(job, other) if name in environment(job)}
-    if keys:
-        settings = _set_up_with(job, target)
-        keys = {name for name in keys - _keys_of(job, target) if not re.search(rf"\b{name}\b", settings)}
-    return _without(job, keys)
-
-
-def _without(job: Job, names: Iterable[str]) -> dict[str, str]:
-    withheld = set(names) - set(job.pass_env)
-    return {name: value for name, value in environment(job).items() if name not in withheld}
-
-
-def _keys_of(job: Job, target: Target) -> set[str]:
-    return set(harnesses.get(target.harness).keys(_with_settings(job, target)))
-
-
-def _set_up_with(job: Job, target: Target) -> str:
-    asked = _with_settings(job, target)
-    return "\n".join([target.model or "", *asked.args, *asked.files.values()])
-
-
-def _with_settings(job: Job, target: Target) -> AttemptRequest:
-    """A safer invocation reads the most of them."""
-    cwd = str(job.cwd)
-    asked = AttemptRequest(model=target.model, args=args_for(job, target), safer=True, cwd=cwd, env=environment(job))
-    return replace(asked, files=read_files(harnesses.get(target.harness).config_files(asked)))

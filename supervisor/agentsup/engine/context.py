@@ -15,15 +15,17 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.verdict.evidence import StoppedBy
 
+from ..decide import limits
 from ..decide.table import own_failure
 from ..events import AttemptEnded, CheckEnded, RunEnded
-from ..history.records import Finish, Note, Public, SessionState, Warned
+from ..history.records import Finish, Note, Public, SessionState, TotalReached, Warned
 from ..history.run import History
 from ..job import Target
 from ..options import Job, Policy
 from ..process import commands, tree
 from ..result import Failure, Obstacle
 from ..store.home import Claims, StoreError, writing
+from ..store.redact import Redactor
 from ..store.runs import OwnedRun
 from .delivery import Reporter
 from .machine import environment, in_worktree
@@ -90,12 +92,18 @@ class Context(Struct, frozen=True, kw_only=True):
     reporter: Reporter
     client: Client | None
     in_place: bool
+    convert: Callable[[object], object] | None
+    total_reached: Callable[[], str | None] | None
 
     @property
     def job(self) -> Job:
         """In the directory where it really works."""
         worktree = self.history.files.worktree
         return in_worktree(self.given, worktree) if worktree else self.given
+
+    @property
+    def is_capped(self) -> bool:
+        return limits.is_capped(self.policy, self.total_reached is not None)
 
     @property
     def time_left(self) -> float:
@@ -129,6 +137,11 @@ class Context(Struct, frozen=True, kw_only=True):
     def warn(self, text: str) -> None:
         self.note(Warned(text))
 
+    def note_total(self) -> None:
+        reason = self.total_reached() if self.total_reached and not self.history.total_reached else None
+        if reason:
+            self.note(TotalReached(reason))
+
     def halt(self, obstacle: Obstacle, reason: str) -> Halt:
         """For a run that fails with no CLI to blame."""
         return Halt(Finish(reason, own_failure(obstacle, self.job.harness)))
@@ -138,9 +151,7 @@ class Context(Struct, frozen=True, kw_only=True):
         return self.sessions.take(f"session {harness} {session}")
 
     def redact(self, text: str) -> str:
-        from ..store.redact import Redactor
-
-        return Redactor(environment(self.job)).secrets(text)
+        return Redactor(environment(self.job)).learn(self.run.path).secrets(text)
 
     def command(self, argv: Sequence[str], time_limit: float) -> tree.Command:
         """For a command of the run's: in its directory, within its deadline, and under its lock."""

@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import trio
 from msgspec.structs import replace
@@ -19,20 +20,22 @@ from ..events import Launch, Ledger, RunEnded, RunStarted, Waiting
 from ..history.records import Check, Commit, Conditions, Decided, Finish, Listen, RollBack, Step, Wait
 from ..history.run import History
 from ..history.usage import prices_of
-from ..job import Target
+from ..job import Target, new_checks
 from ..options import Job, Policy
 from ..process import poller
 from ..result import Failure, Result
-from ..store import cooldowns, journal
+from ..store import cooldowns, fingerprints, journal
 from ..store.follow import Follower
 from ..store.home import Claims, StoreError
+from ..store.redact import secrets_in
 from ..store.runs import OwnedRun
 from . import pruning
 from .attempt.judgement import adopt
 from .attempt.launch import attempt
 from .context import Client, Context, Halt
 from .delivery import Consumer, Delivery, Progress, Reporter, sole_error
-from .machine import locate
+from .keys import account_of
+from .machine import environment, locate
 from .work import files
 from .work.files import roll_back
 from .work.worktree import commit
@@ -96,6 +99,8 @@ async def supervise(
     client: Client | None = None,
     in_place: bool = False,
     neighbours: Sequence[str] = (),
+    convert: Callable[[object], object] | None = None,
+    total_reached: Callable[[], str | None] | None = None,
 ) -> Result:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
@@ -103,9 +108,9 @@ async def supervise(
     the caller knows a target to be unusable. `stop` cancels the run, which then still has a result. `consume` gets
     every event from the run's very start, and may be slow. `on_progress` is called at once, and must not block. With a
     `client`, the run is a two-way session. `in_place` keeps a follow-up out of its session's worktree. `neighbours` are
-    the harnesses of its batch.
+    the harnesses of its batch, and `total_reached` says why that may spend no more. `convert` must accept the data.
     """
-    history = History(None if policy.max_cost is None else prices_of(policy.prices))
+    history = History(None if policy.max_cost is None and not total_reached else prices_of(policy.prices))
     delivery = Delivery(run, consume)
     context = Context(
         run=run,
@@ -119,13 +124,16 @@ async def supervise(
         reporter=Reporter(history, delivery.offer, on_progress),
         client=client,
         in_place=in_place,
+        convert=convert,
+        total_reached=total_reached,
     )
     with sole_error():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(delivery.deliver)
             with closing(delivery), closing(context.sessions):
                 await _catch_up(context)
-                if history.result and history.result.status == "succeeded":
+                has_succeeded = history.result and history.result.status == "succeeded"
+                if has_succeeded and not new_checks(job, history.start.job):
                     context.reporter.report_progress()
                 else:
                     await _go_on(context, inherited, neighbours, trio.Event() if stop is None else stop)
@@ -154,8 +162,10 @@ async def _go_on(context: Context, inherited: Ledger | None, neighbours: Sequenc
         policy=context.policy,
         inherited=None if context.history.attempts else inherited,
         two_way=context.client is not None,
+        shares_a_total=context.total_reached is not None,
         neighbours=tuple(neighbours or (context.history.start.neighbours if context.history.targets else ())),
     )
+    await trio.to_thread.run_sync(fingerprints.keep, context.run.path, secrets_in(environment(context.given)))
     await context.record(start)
     finish = None
     try:
@@ -187,6 +197,7 @@ async def _cancel_when_asked(run: OwnedRun, stop: trio.Event, scope: trio.Cancel
 
 
 async def decide(context: Context) -> Step:
+    context.note_total()
     session = context.client.session_state() if context.client else None
     time_left = None if math.isinf(context.time_left) else context.time_left
     known = Conditions(now=datetime.now(UTC), time_left=time_left, session=session)
@@ -220,7 +231,7 @@ def _conditions_now(context: Context, table: cooldowns.Cooldowns, known: Conditi
     for target in targets:
         reason = context.barred(target)
         if not reason and not context.policy.ignore_cooldown:
-            reason = table.holds_back(target, now)
+            reason = table.holds_back(target, partial(account_of, context.job), now)
         if reason:
             cooling.append((target, reason))
     return replace(
@@ -236,14 +247,18 @@ def _conditions_now(context: Context, table: cooldowns.Cooldowns, known: Conditi
 def _update(table: cooldowns.Cooldowns, context: Context, decided: Decided) -> None:
     history = context.history
     now = decided.conditions.now
+    account = partial(account_of, context.job)
     if isinstance(decided.step, Launch):
-        table.launching(decided.step.target, now)
+        table.launching(decided.step.target, account, now)
     if not history.attempts or history.previous_step:  # There is nothing new to learn from.
         return
     last = history.attempts[-1].attempt
     target = history.attempts[-1].launch.target
     until = situation_of(history, context.policy, decided.conditions).cooldown_until()
-    if last.succeeded and not history.is_just_started:
-        table.pop(target, None)
+    if last.succeeded:
+        table.succeeded(target, account, last.started_at)
     elif last.failure and until and until > now:
-        table[target] = cooldowns.Cooldown(target.harness, target.model, last.failure.class_, until, now)
+        met = cooldowns.Cooldown(
+            target.harness, target.model, last.failure.class_, until, now, account(target), last.ended_at
+        )
+        table[met.key] = met

@@ -195,7 +195,6 @@ class AttemptRecord(Struct, frozen=True):
 
     launch: Launch
     attempt: Attempt
-    forked: bool = False
     worked: bool = False  # The agent said or did something.
     did_new_work: bool = False  # By a call that is no chore, and no mere repeat.
     remedy: Remedy | None = None

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ..events import AttemptStarted, CheckStarted, RollingBack
+from ..events import AttemptStarted, CheckStarted, RollingBack, RunEnded, RunStarted
+from ..job import new_checks
+from ..options import Job
 from ..result import Changes
 from .records import (
     Committed,
@@ -33,7 +35,10 @@ class Files:
         self.problem: str | None = None  # Why that one failed.
         self.is_checks_doing = False  # Only a check has run since `latest`.
         self.lacks_work = False  # An agent or a rollback has run since `latest`.
+        self.carried: Snapshot | None = None  # Of work that was finished, and that the next first snapshot is to keep.
         self._changes: Changes | None = None
+        self._job: Job | None = None
+        self._has_succeeded = False
         for record in records:
             self.apply(record)
 
@@ -50,8 +55,25 @@ class Files:
         """The latest snapshot, if it shows the files as they are."""
         return self.latest if self.is_current and not self.problem else None
 
+    def _reopen(self) -> None:
+        """Finished work is to be checked anew. What has happened to the files since is no part of it."""
+        self.carried = self.latest
+        if self.worktree and self.saved:
+            self.worktree = replace(self.worktree, follows=self.saved.commit)
+            self.saved = None
+            self.is_cleared_away = False
+        else:
+            self.first = None
+
     def apply(self, record: Record) -> None:
         match record:
+            case RunStarted():
+                if self._job and new_checks(record.job, self._job) and (self.saved or self._has_succeeded):
+                    self._reopen()
+                self._job = record.job
+                self._has_succeeded = False
+            case RunEnded():
+                self._has_succeeded = record.result.status == "succeeded"
             case AttemptStarted() | RollingBack():
                 self.is_current = False
                 self.is_checks_doing = False
@@ -81,5 +103,6 @@ class Files:
         if note.snapshot:
             self.first = note.snapshot if note.is_first else self.first or note.snapshot
             self.latest = note.snapshot
+            self.carried = None
             self.is_checks_doing = False
             self.lacks_work = False

@@ -95,6 +95,12 @@ class Warned(Struct, frozen=True, tag="warned"):
     text: str
 
 
+class TotalReached(Struct, frozen=True, tag="total_reached"):
+    """The run's batch may spend no more."""
+
+    reason: str
+
+
 class Logged(Struct, frozen=True, tag="logged"):
     """What the CLI's session log added, when its stdout had been read up to `offset`."""
 
@@ -204,7 +210,7 @@ class Snapshotted(Struct, frozen=True, tag="snapshotted"):
 
 
 AboutWorkspace = WorktreePlanned | WorktreeSetUp | Committed | WorktreeSaved | Snapshotted
-Note = Decided | Warned | Logged | LogEnded | OutputEnded | WeakVerdict | Checked | AboutWorkspace
+Note = Decided | Warned | TotalReached | Logged | LogEnded | OutputEnded | WeakVerdict | Checked | AboutWorkspace
 Public = (
     RunStarted
     | AttemptStarted

@@ -22,7 +22,7 @@ from ..events import (
     RunEnded,
     RunStarted,
 )
-from ..job import Target, args_for, command_for, has_checks, targets
+from ..job import Target, args_for, command_for, has_checks, new_checks, targets
 from ..options import Job, Policy
 from ..result import Attempt, CheckResult, Result
 from . import records
@@ -56,6 +56,7 @@ class History:
         self.previous_step: Step | None = None  # Since the latest attempt, check or start.
         self.conditions: records.Conditions | None = None  # Those of the latest decision.
         self.rollback_failed = False
+        self.total_reached: str | None = None
         self.checks: list[CheckResult] = []
         self.files = Files()
         self.text = ""
@@ -68,6 +69,7 @@ class History:
         self._round: dict[tuple[str, str], CheckResult] = {}  # The latest result of each check.
         self._awaits_snapshot = False
         self._inherited_usage: Usage | None = None
+        self._usage_of_ended: Usage | None = None  # A sum, since a two-way session can have thousands of attempts.
         self._session_totals: dict[str | None, Usage] = {}  # As each session's stream last gave them.
 
     @property
@@ -112,6 +114,15 @@ class History:
         return self.is_accepted and not self.awaits_commit
 
     @property
+    def needs_its_session(self) -> bool:
+        """It goes on with a conversation that only the CLI has, so a new session would not know what is meant."""
+        if self.start.follows:
+            return not self.start.follows.is_whole
+        first = self.attempts[0].attempt if self.attempts else None
+        was_picked_by_a_native_flag = first and first.failure and first.failure.class_ is FailureClass.STALE_SESSION
+        return bool(self.start.job.resume or (was_picked_by_a_native_flag and first and first.state == "not_started"))
+
+    @property
     def attempts_at_the_task(self) -> list[AttemptRecord]:
         return [each for each in self.attempts if not each.is_trial]
 
@@ -141,8 +152,7 @@ class History:
 
     def usage_of_job(self) -> Usage | None:
         """With what it spent on another machine."""
-        usages = [self._inherited_usage, *self.usages()] if self._inherited_usage else self.usages()
-        return sum(usages[1:], usages[0]) if usages else None
+        return _sum_of(self._inherited_usage, self._usage_of_ended, self.running.usage() if self.running else None)
 
     def read(self, output: bytes) -> list[Event]:
         """The events in a piece of the current attempt's stdout."""
@@ -197,6 +207,8 @@ class History:
                 self._compare(record)
             case records.WorktreePlanned() if self.start.inherited or self.attempts:
                 self._begin_in_a_new_worktree()
+            case records.TotalReached():
+                self.total_reached = record.reason
             case records.Warned():
                 self.warnings.append(record.text)
             case RunEnded():
@@ -218,30 +230,34 @@ class History:
         self.is_just_started = True
         self.previous_step = None
         self.rollback_failed = False
+        self.total_reached = None
         self.warnings = []
         self.result = None
 
     def _resume(self, start: RunStarted) -> None:
         last = self.attempts[-1] if self.attempts and not self.running else None
         had_failed = self.result is not None and self.result.status == "failed"
-        # Whether a limit still holds is for the shared cooldowns to say, not for an old attempt.
-        was_limited = last and last.attempt.failure and last.attempt.failure.class_ is FailureClass.USAGE_LIMIT
+        # Whether a limit still holds is for the shared cooldowns or the present cap to say, not for an old attempt.
+        limits = (FailureClass.USAGE_LIMIT, FailureClass.BUDGET_EXCEEDED)
+        was_limited = last and last.attempt.failure and last.attempt.failure.class_ in limits
         if had_failed or was_limited or _how_it_launches(start.job) != _how_it_launches(self.start.job):
             self.first_counted_attempt = len(self.attempts) + bool(self.running)
-        if self.files.saved:
+        has_new_checks = bool(new_checks(start.job, self.start.job))
+        if self.files.saved and not has_new_checks:
             return
         self.files.is_current = False  # The user may have changed the files since.
         if not last or last.undone or not last.verification:  # Once its work is undone, a check could pass with none.
             return
         judged_no_known_tree = self.files.worktree and not last.verification.tree
-        if last.failed_checks or judged_no_known_tree or tuple(start.job.verify) != tuple(self.start.job.verify):
+        has_other_checks = has_new_checks or tuple(start.job.verify) != tuple(self.start.job.verify)
+        if last.failed_checks or judged_no_known_tree or has_other_checks:
             self.attempts[-1] = replace(last, verification=None)
 
     def _begin_attempt(self, started: AttemptStarted, argv: Sequence[str]) -> None:
         harness = harnesses.get(started.harness)
         policy = self.start.policy
         prices = self._prices
-        if prices is None and policy.max_cost is not None:
+        if prices is None and (policy.max_cost is not None or self.start.shares_a_total):
             prices = prices_of(policy.prices)
         before = None
         if harness.cumulative_tokens:
@@ -277,7 +293,6 @@ class History:
             AttemptRecord(
                 running.started.launch,
                 attempt,
-                forked=running.forks,
                 worked=is_at_the_task and bool(protocol.has_calls or protocol.text or attempt.declared),
                 did_new_work=running.did_new_work,
                 remedy=ended.remedy,
@@ -292,6 +307,7 @@ class History:
                 is_being_updated=_is_being_updated(attempt, self.attempts[self.first_counted_attempt :]),
             )
         )
+        self._usage_of_ended = _sum_of(self._usage_of_ended, self.attempts[-1].usage)
         self.running = None
         self._awaits_snapshot = self.files.first is not None
 
@@ -347,6 +363,11 @@ class History:
         """Anything may have happened in the part that is gone."""
         self._ledger = replace(self._ledger, effects=True, unreliable=True)
         self.damaged.append(running.started.number)
+
+
+def _sum_of(*usages: Usage | None) -> Usage | None:
+    known = [usage for usage in usages if usage]
+    return sum(known[1:], known[0]) if known else None
 
 
 def _is_being_updated(attempt: Attempt, earlier: Sequence[AttemptRecord]) -> bool:

@@ -73,7 +73,9 @@ def _bundled_cost(request: RequestUsage, cached: int, written: int) -> float | N
     model = request.model.removeprefix("models/")
     for provider in _providers(model):
         try:
-            found = genai_prices.calc_price(usage, model, provider_id=provider, genai_request_timestamp=request.at)
+            found = genai_prices.calc_price(
+                usage, model, provider_id=provider, genai_request_timestamp=request.at, price_context=request.tier
+            )
         except (LookupError, ValueError):
             continue
         # Some models are listed with no price for tokens, which must not pass for free.

@@ -36,6 +36,7 @@ class Command(Struct, frozen=True, kw_only=True):
     grace: float = 1.0
     kill_when: Sequence[StoppedBy] = ()  # At these stops the command's own process group gets no grace.
     time_limit: float = math.inf  # The keeper holds to it even while the supervisor is suspended.
+    pauses_with_us: bool = False  # While the supervisor is suspended, so is the tree.
     settle: float = 0  # For how long the calls that we name may outlive a crash.
     marker: str = field(default_factory=lambda: sweep.marker(os.urandom(16)))
     locks: Sequence[int] = ()  # They stay held until the tree has ended, even if the supervisor is killed.

@@ -1,7 +1,10 @@
-"""Limits that one run has met, so that other processes do not run into them."""
+"""Limits that one run has met, so that other processes do not run into them.
+
+A limit is one account's, on one target. Version 1 did not name the account, so its cooldowns hold for every one.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,6 +12,7 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentsup_harnesses.verdict.failures import FailureClass
 
@@ -17,7 +21,7 @@ from ..job import Target
 from ..result import Failure
 from .home import NewerFile, Versioned, read_versioned, replace_file, try_lock, writing
 
-VERSION = 1
+VERSION = 2
 FILE = "cooldowns.json"
 PROBE_EVERY = timedelta(minutes=5)
 _PATIENCE = 1  # Seconds. Whoever holds the lock for longer has been suspended.
@@ -30,29 +34,50 @@ class Cooldown(Struct, frozen=True):
     class_: FailureClass = msgspec.field(name="class")
     until: _Time
     tried_at: _Time  # When it was met, or last probed.
+    account: str | None = None
+    met_at: _Time | None = None
+
+    @property
+    def key(self) -> "Key":
+        return Target(self.harness, self.model), self.account
+
+
+Key = tuple[Target, str | None]
+AccountOf = Callable[[Target], str]
 
 
 class _File(Versioned, frozen=True):
     cooldowns: list[Cooldown]
 
 
-class Cooldowns(dict[Target, Cooldown]):
-    """The cooldowns in force."""
+class Cooldowns(dict[Key, Cooldown]):
+    """The cooldowns in force. `account_of` is asked only about a target that has one."""
 
     problem: str | None = None
     read_only = False
 
-    def holds_back(self, target: Target, now: datetime) -> Failure | None:
+    def holds_back(self, target: Target, account_of: AccountOf, now: datetime) -> Failure | None:
         """Why not to launch; None if there is no cooldown, or it is time for a probe."""
-        found = self.get(target)
-        if not found or now - found.tried_at >= PROBE_EVERY:
-            return None
-        return own_failure("cooling", target.harness, found.class_, found.until)
+        for found in self._of(target, account_of):
+            if now - found.tried_at < PROBE_EVERY:
+                return own_failure("cooling", target.harness, found.class_, found.until)
+        return None
 
-    def launching(self, target: Target, now: datetime) -> None:
+    def launching(self, target: Target, account_of: AccountOf, now: datetime) -> None:
         """This launch is the one probe."""
-        if target in self:
-            self[target] = msgspec.structs.replace(self[target], tried_at=now)
+        for found in self._of(target, account_of):
+            self[found.key] = replace(found, tried_at=now, met_at=found.met_at or found.tried_at)
+
+    def succeeded(self, target: Target, account_of: AccountOf, began_at: datetime) -> None:
+        """An attempt that began before a limit was met may have made its last request before that, too."""
+        for found in self._of(target, account_of):
+            if began_at > (found.met_at or found.tried_at):
+                del self[found.key]
+
+    def _of(self, target: Target, account_of: AccountOf) -> list[Cooldown]:
+        found = [cooldown for (its_target, _), cooldown in self.items() if its_target == target]
+        accounts = (None, account_of(target)) if found else ()
+        return [cooldown for cooldown in found if cooldown.account in accounts]
 
 
 @contextmanager
@@ -89,7 +114,7 @@ def _read(home: Path, now: datetime) -> Cooldowns:
         stored = read_versioned(path, _File, VERSION)
         for cooldown in stored.cooldowns if stored else ():
             if cooldown.until > now:
-                table[Target(cooldown.harness, cooldown.model)] = cooldown
+                table[cooldown.key] = cooldown
     except NewerFile:
         table.problem = f"The cooldown file {path} is from a newer agentsup, and was ignored."
         table.read_only = True

@@ -12,9 +12,13 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
+from typing import Self
 
 from agentsup_harnesses.parsing.cuts import start_of
 from agentsup_harnesses.parsing.lines import ESCAPES
+
+from . import fingerprints
+from .fingerprints import Fingerprint
 
 _MASK = "[redacted]"
 _JSON_DEPTH = 4  # Of JSON inside the strings of JSON. What lies deeper is treated as plain text.
@@ -167,14 +171,26 @@ def _is_json(text: str) -> bool:
     return True
 
 
+def secrets_in(env: Mapping[str, str]) -> list[str]:
+    """The longest first."""
+    values = [value for name, value in env.items() if len(value) >= 8 and _is_secret(name, value)]
+    return sorted((value for value in values if value not in _MASK), key=len, reverse=True)
+
+
 class Redactor:
     """Also knows the values of this environment's secret variables, and the user's home."""
 
     def __init__(self, env: Mapping[str, str] = os.environ) -> None:
-        values = [value for name, value in env.items() if len(value) >= 8 and _is_secret(name, value)]
-        self._values = sorted((value for value in values if value not in _MASK), key=len, reverse=True)
+        self._values = secrets_in(env)
+        self._sought: set[Fingerprint] = set()
         self._home = str(Path.home()).rstrip("/")
         self._shapes = [re.compile(f"({front})(?:{secret})") for front, secret in _SHAPES.values()]
+
+    def learn(self, run_folder: Path) -> Self:
+        """The secrets that a run had, too."""
+        known = fingerprints.of_run(run_folder)
+        self._sought |= {each for each in known if not any(map(each.found_in, self._values))}
+        return self
 
     def secrets(self, text: str) -> str:
         return self._any(text, _JSON_DEPTH)
@@ -183,6 +199,9 @@ class Redactor:
         text = self.secrets(text)
         if self._home:
             text = re.sub(rf"{re.escape(self._home)}(?![\w.-])", "/home/user", text)
+            # Claude Code names a project's folder for its path, with dashes.
+            text = re.sub(rf"(?<![\w-]){re.sub('[^A-Za-z0-9]', '-', self._home)}(?=-|(?<=\w)/)", "-home-user", text)
+        text = re.sub(r"(?<=/)-(?:home|Users)-[A-Za-z0-9]+", "-home-user", text)
         return re.sub(r"/(?:home|Users)/[\w.-]+", "/home/user", text)
 
     def _any(self, text: str, depth: int) -> str:
@@ -205,6 +224,10 @@ class Redactor:
         return self._masked(text)  # An escape can hold a secret itself, in the address of a link.
 
     def _masked(self, text: str) -> str:
+        for sought in tuple(self._sought):
+            if found := sought.found_in(text):
+                self._values = sorted([*self._values, found], key=len, reverse=True)
+                self._sought.discard(sought)
         for value in self._values:
             text = text.replace(value, _MASK)
         for shape in self._shapes:

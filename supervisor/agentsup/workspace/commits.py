@@ -66,7 +66,7 @@ def tree_to_restore(worktree: Worktree, latest: Snapshot, run_folder: Path, chec
 def _copied_to_repository(store: Git, git: Git, worktree: Worktree, latest: Snapshot, run_folder: Path) -> str:
     changed = work.differences(store, latest.origin, latest.work)
     entries = {path: each.after for path, each in changed.items() if not work.is_within(path, latest.nested)}
-    tree = work.edited(store, worktree.start, entries)
+    tree = work.edited(store, latest.base or worktree.start, entries)
     new = [each.after for each in work.differences(store, worktree.start, tree, "-t").values()]
     ids = [tree, *(blob.id for blob in new if blob and not work.is_submodule(blob))]
     with tempfile.TemporaryFile(dir=run_folder) as pack:

@@ -56,7 +56,7 @@ def first(
         store = store_of(run_folder)
         shutil.rmtree(store / "first", ignore_errors=True)
         (store / "objects/info").mkdir(parents=True, exist_ok=True)
-        base = worktree.start if worktree else found.git(bounds).resolve("HEAD")
+        base = worktree.base if worktree else found.git(bounds).resolve("HEAD")
         resolved = tuple(_through_links(pathspec, cwd, found.root) for pathspec in protect)
         start = Snapshot(
             "",
@@ -75,7 +75,7 @@ def first(
                 return None
             tree, nested = snapshotter.tree(found.root, git, is_first=True)
     taken = replace(start, tree=tree, origin=tree, work=tree, nested=nested)
-    return without_setup(taken, run_folder, check_cancelled, restores) if worktree else taken
+    return without_setup(taken, run_folder, check_cancelled, restores or worktree.follows) if worktree else taken
 
 
 def first_of_the_checks_files(cwd: Path, run_folder: Path, home: Path, check_cancelled: CheckCancelled) -> Snapshot:
@@ -102,6 +102,17 @@ def without_setup(
     with reading("take a snapshot", start, run_folder, check_cancelled) as git:
         origin = work.as_in_snapshot(git, start.base, start)
         return replace(start, origin=origin, work=work.as_in_snapshot(git, restores, start) if restores else origin)
+
+
+def carrying(start: Snapshot, earlier: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> Snapshot:
+    """A first snapshot whose work has that of an `earlier` one, but for the files that someone has changed since."""
+    if (start.root, start.is_partial) != (earlier.root, earlier.is_partial):
+        return start
+    with reading("take a snapshot", start, run_folder, check_cancelled) as git:
+        since = work.differences(git, earlier.work, start.tree)
+        done = work.differences(git, earlier.origin, earlier.work)
+        undone = {path: change.before for path, change in done.items() if path not in since}
+        return replace(start, origin=work.edited(git, start.tree, undone))
 
 
 def again(files: Files, run_folder: Path, home: Path, check_cancelled: CheckCancelled) -> Snapshot:

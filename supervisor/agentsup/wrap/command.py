@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.harness import CommandLine, Harness, Unsupervised, Wrapper
+from agentsup_harnesses.harness import CommandLine, Harness, Unsupervised, UnsupervisedSession, Wrapper
 from agentsup_harnesses.parsing.command_lines import Grammar
 from agentsup_harnesses.verdict.failures import FailureClass
 
@@ -115,6 +115,6 @@ def take_apart(argv: Sequence[str], harness_name: str | None) -> Wrapped:
     if command.converse and harness.session_log:
         switch = harness.session_log.switched_off_by(command.args, os.environ)
         if switch:
-            raise Unsupervised(f"with {switch}, a two-way session could not be resumed")
+            raise UnsupervisedSession(f"with {switch}, a two-way session could not be resumed")
     launcher, time_limits = without_timeouts(argv[:words])
     return Wrapped(harness, harness.wrapper, launcher, command, time_limits)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ...conversation import CannotRestore, ReadFiles
 from ...parsing.lines import Json, as_list, as_object, as_text
-from ..invocation import GRAMMAR, HOME
+from ..invocation import GRAMMAR, HOME, with_budget_left
 from ..skills import Skills
 from .permissions import SessionRules, only_restricts
 
@@ -22,7 +22,6 @@ _PASSING = (
     r"|set_(?:color|has_subscribers|prompt_suggestions_paused)|message_rated|prompt_draft_activity"
 )
 _CONTINUING = ("--resume", "--continue", "--from-pr")
-_LEAST_BUDGET = 0.000001  # The CLI refuses 0.
 
 
 class Setup:
@@ -101,13 +100,10 @@ class Setup:
         if self._continues and not args.has(*_CONTINUING):
             raise CannotRestore("the earlier conversation")
         self._continues = args.has("--continue", "--from-pr") or self._continues
-        replaced = {}
-        if self._model:  # Unlike `set_model`, the flag costs no request and prints nothing.
-            replaced["--model"] = self._model
-        budget = args.value("--max-budget-usd")
-        if budget and spent_usd:  # It counts one process only.
-            replaced["--max-budget-usd"] = f"{max(float(budget) - spent_usd, _LEAST_BUDGET):f}"
-        return (*args.without(*replaced).words(), *(f"{flag}={value}" for flag, value in replaced.items()))
+        if not self._model:
+            return with_budget_left(args, spent_usd)
+        # Unlike `set_model`, the flag costs no request and prints nothing.
+        return (*with_budget_left(args.without("--model"), spent_usd), f"--model={self._model}")
 
     def review(self, own: str | None, goes_on: bool, env: Mapping[str, str], read: ReadFiles) -> str | None:
         """Returns the slash command for a turn that `goes_on`. `own` is the one that began it."""

@@ -51,15 +51,28 @@ class Submission:
         found: dict[str, JobStatus] = {}
 
         async def look(entry: BatchEntry) -> None:
-            is_running = await remote.is_running(entry)
+            is_running = await self._remote.is_running(entry)
             if is_running is False:
-                found[entry.key] = status_after(entry, _result(await remote.end(entry)))
+                found[entry.key] = status_after(entry, _result(await self._remote.end(entry)))
             else:
                 found[entry.key] = JobStatus(entry.id, "submitted" if is_running else "pending")
 
-        async with connected(self._server, self._name) as remote:
+        async with connected(self._server, self._name) as self._remote:
+            entries = [await self._as_stored(entry) for entry in entries]
             await _for_each(entries, look, _AT_ONCE)
         return [found[entry.key] for entry in entries]
+
+    async def _as_stored(self, entry: BatchEntry) -> BatchEntry:
+        """Under the key that an older version gave it, if that is how the server knows it."""
+        if not entry.line or await self._remote.is_running(entry) is not None:
+            return entry
+        noted = await trio.to_thread.run_sync(lambda: self._notes.records_by_id.get(entry.id, {}))
+        for key in (entry.key_with(entry.job.schema), *noted):
+            older = replace(entry, key=key)
+            is_known = await self._remote.is_running(older) is not None
+            if is_known and key == entry.key_with((await self._remote.order(older)).entry.job.schema):
+                return older
+        return entry
 
     async def run(self, entries: Sequence[BatchEntry], listener: Listener, stop: trio.Event) -> None:
         """`stop` only ends the watching: the jobs go on."""
@@ -68,7 +81,7 @@ class Submission:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_cancel_on, stop, nursery.cancel_scope)
                 async with connected(self._server, self._name) as self._remote:
-                    await self._submit(entries)
+                    await self._submit([await self._as_stored(entry) for entry in entries])
                     await self._watch()
                 nursery.cancel_scope.cancel()
 
@@ -106,14 +119,13 @@ class Submission:
         order = await self._remote.order(entry)
         cwd = (end or order.progress).cwd
         result = _result(end) if end else None
+        has_ended = result and (result.attempts or result.status != "failed")
         return Past(
-            result=result
-            if result and (result.attempts or result.status != "failed")
-            else None,  # Else it never ended.
+            result=result if has_ended else None,
             options=KeptOptions(replace(order.entry.job, cwd=cwd), order.entry.policy),
             notify=await trio.to_thread.run_sync(self._noted_notify, entry),
             has_moved=entry.is_elsewhere_than(cwd),
-            has_run=bool(end and end.run_id),
+            has_run=bool(end and end.run_id and result and result.status != "succeeded"),
             is_queued=not end,
         )
 
@@ -127,7 +139,7 @@ class Submission:
             await self._note(entry, None)
         if needs_a_workflow:
             progress = _taken_up(job.end) if job.end else JobProgress(str(entry.job.cwd))
-            order = Order(VERSION, replace(entry, notify=None), self._heartbeat, progress)
+            order = Order(VERSION, replace(entry, notify=None, line=""), self._heartbeat, progress)
             await self._remote.start(order, again=bool(job.end))
         self._waiting[entry.key] = entry
 

@@ -1,6 +1,7 @@
 """What passes between client and worker. Temporal takes no payload over 2 MiB, and shows them to whoever asks."""
 
 import json
+import os
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -9,9 +10,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from ...decide.table import own_failure
 from ...events import Ledger
 from ...result import Result
-from ...store.redact import Redactor
+from ...store.redact import Redactor, secrets_in
 from ..jobs import BatchEntry
 
 VERSION = 3
@@ -21,7 +23,6 @@ MAX_RESULT = 3 * 2**19
 MAX_LEDGER = 2**18
 # What is too large is cut to the first of these that makes it fit: characters of a string, items of a list.
 _CUTS = ((2**20, 10_000), (250_000, 2000), (60_000, 600), (2000, 600), (500, 200), (200, 50), (200, 5), (64, 1))
-_DATA = "data"  # Part of a result's data would pass for all of it, so it is sent whole or not at all.
 _SHORT = 10_000
 
 Record = TypeVar("Record", Ledger, Result)
@@ -59,6 +60,7 @@ class Packer:
     """Makes a ledger or a result fit to send, whatever its fields: without secrets, and small enough."""
 
     def __init__(self) -> None:
+        self._own_secrets = [json.dumps(secret)[1:-1] for secret in secrets_in(os.environ)]
         self._redact = Redactor().secrets
         self._redact_short = lru_cache(4096)(self._redact)  # Each heartbeat has most of the last one's strings.
 
@@ -68,22 +70,31 @@ class Packer:
         return replace(cut, omitted=ledger.omitted + len(ledger.calls) - len(cut.calls))
 
     def result(self, result: Result) -> Result:
+        """Data that has passed its check is sent exactly, or the job fails."""
+        data = json.dumps(result.data)
+        if any(secret in data for secret in self._own_secrets):
+            result = _without_data(result, "it holds a secret of the worker's")
         whole: Result = _mapped(result, self._redacted)
-        if (whole.text, whole.data) != (result.text, result.data):
+        if whole.text != result.text:
             warning = f"What looks like a secret is redacted in the answer; run {result.run_id} has it unchanged."
             whole = replace(whole, warnings=(*whole.warnings, warning))
+        if size(replace(_cut(whole, *_CUTS[-1]), data=whole.data)) > MAX_RESULT:
+            whole = _without_data(whole, "it is too large")
         cut = _fitted(whole, MAX_RESULT)
         if cut == whole:
             return whole
         what = "result" if cut.text == whole.text else "answer"
         return replace(cut, warnings=(*cut.warnings, f"The {what} is cut; run {result.run_id} has all of it."))
 
-    def _redacted(self, name: str, value: object) -> object:
-        if name == _DATA:
-            return json.loads(self._redact(json.dumps([value])))[0]
+    def _redacted(self, value: object) -> object:
         if type(value) is str:
             return self._redact_short(value) if len(value) < _SHORT else self._redact(value)
         return value
+
+
+def _without_data(result: Result, why: str) -> Result:
+    failure = own_failure("not_sent", result.harness)
+    return replace(result, status="failed", verified=False, data=None, failure=failure, reason=why)
 
 
 def _fitted(record: Record, limit: int) -> Record:
@@ -96,9 +107,7 @@ def _fitted(record: Record, limit: int) -> Record:
 
 
 def _cut(record: Record, characters: int, items: int) -> Record:
-    def shorten(name: str, value: object) -> object:
-        if name == _DATA:
-            return value if len(msgspec.json.encode(value)) <= characters else None
+    def shorten(value: object) -> object:
         if type(value) is str:
             return value[:characters]
         if isinstance(value, tuple | list):
@@ -109,13 +118,12 @@ def _cut(record: Record, characters: int, items: int) -> Record:
     return shortened
 
 
-def _mapped(value: Any, change: Callable[[str, object], object], name: str = "") -> Any:
-    """With `change` applied to everything in it, from the outside in. It is told the name of the field."""
-    value = change(name, value)
-    if name == _DATA:
-        return value
+def _mapped(value: Any, change: Callable[[object], object]) -> Any:
+    """With `change` applied to everything in it but a result's data, from the outside in."""
+    value = change(value)
     if isinstance(value, Struct):
-        return replace(value, **{field: _mapped(part, change, field) for field, part in asdict(value).items()})
+        parts = {field: _mapped(part, change) for field, part in asdict(value).items() if field != "data"}
+        return replace(value, **parts)
     if isinstance(value, dict):
         return {key: _mapped(part, change) for key, part in value.items()}
     if isinstance(value, tuple | list):

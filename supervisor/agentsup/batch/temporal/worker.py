@@ -122,7 +122,7 @@ class JobOnWorker:
             self._loop.call_soon_threadsafe(self.changed.set)
 
 
-_BEAT = 0.5
+_LOOK_EVERY = 0.5
 _THROTTLE = timedelta(milliseconds=20)  # A call that ends later than the last heartbeat is not handed over.
 _PARKED_FOR = 300
 _TO_SHUT_DOWN = 60
@@ -142,7 +142,7 @@ class Runner:
             with suppress(RPCError):
                 await client.service_client.check_health(timeout=timedelta(seconds=5))
                 self._contact = asked
-            await asyncio.sleep(_BEAT)
+            await asyncio.sleep(_LOOK_EVERY)
 
     @activity.defn(name=ACTIVITY)
     async def run(self, payload: str) -> str:
@@ -175,18 +175,23 @@ class Runner:
         return None if work.cancelled() else work.result()
 
     async def _beat(self, job: JobOnWorker, work: asyncio.Task[Result], heartbeat: float) -> None:
+        """A server may bill each heartbeat. So one is sent when there is news, and else only as the timeout needs."""
         job.changed.set()
+        due_at = 0.0
         while time.monotonic() - self._contact < heartbeat / 2:
             is_last = work.done()
             if job.changed.is_set():
                 job.changed.clear()
                 payload = await asyncio.to_thread(self._pack, job.progress)
-            activity.heartbeat(payload)
+                due_at = 0
+            if time.monotonic() >= due_at:
+                activity.heartbeat(payload)
+                due_at = time.monotonic() + heartbeat / 3
             if is_last:
                 return
             if not work.done():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(job.changed.wait(), _BEAT)
+                    await asyncio.wait_for(job.changed.wait(), _LOOK_EVERY)
 
     def _pack(self, progress: JobProgress) -> str:
         ledger = self._packer.ledger(progress.ledger) if progress.ledger else None

@@ -16,10 +16,9 @@ from ...batch import jobs
 from ...batch.jobs import BatchEntry
 from ...batch.local import Batch, status_of
 from ...batch.outcomes import JobStatus, Listener
-from ...batch.plan import overruled_warnings
 from ...batch.sharing import Parked, reserve_descriptors, shared_by_writers
 from ...batch.state import BatchState
-from ...store import home
+from ...store import home, runs
 from ...values import DOLLARS, TIME
 from .. import flags
 from ..driver import OutputFormat, interruptible, missing_fallbacks
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from ...batch.temporal.client import Submission
 
 Runner = Callable[[Sequence[BatchEntry], Listener, trio.Event], Awaitable[None]]
+_SIDE_BY_SIDE = "--worktree, --access read or --share-cwd runs them side by side"
 _AGAIN = "run the same command again to take them up"
 
 
@@ -41,7 +41,8 @@ def batch_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--status", action="store_true", help="show where each job stands, and launch nothing")
     parser.add_argument("--retry-failed", action="store_true", help="take up the jobs that failed earlier")
     dollars = flags.typed(DOLLARS)
-    parser.add_argument("--total-cost", type=dollars, metavar="USD", help="launch no more jobs once this is spent")
+    parser.add_argument("--total-cost", type=dollars, metavar="USD", help="stop the batch once this is spent")
+    parser.add_argument("--share-cwd", action="store_true", help="let jobs write to one directory at the same time")
     time = flags.typed(TIME)
     parser.add_argument("--stagger", type=time, default=0.05, metavar="TIME", help="between launches (default: 50ms)")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each job")
@@ -59,9 +60,9 @@ def batch_command(args: Namespace) -> int:
     """Run a file of jobs. Run it again after any interruption, and it goes on where it was.
 
     Each line is a JSON object with id, harness and prompt, and optionally required, args, and any option
-    of `run` under its own name. The options given here are the defaults: a line's own key always wins.
+    of `run` under its own name. An access level or a cap that is given here is a limit for every line, and a
+    check comes on top of the line's. Any other option is a default.
     A job that has begun keeps its options, except for those that are given here and not in its line.
-    A job that has ended is not checked again.
 
     examples:
       agentsup batch jobs.jsonl -j 8 --access edit
@@ -117,7 +118,7 @@ def _read(args: Namespace, prepare: Callable[[BatchEntry], BatchEntry]) -> list[
     config = flags.read_config(args.config)
     if args.status:  # It is no part of a job's identity.
         config = {"harness": ""} | config
-    return jobs.read(args.file, config, given, prepare)
+    return jobs.read(args.file, config, given, prepare, args.share_cwd)
 
 
 def _submission(args: Namespace) -> "Submission":
@@ -135,6 +136,9 @@ def _status(args: Namespace, summary: Summary) -> int:
     else:
         state = BatchState(home.default(), jobs.batch_id(args.file))
         statuses = [status_of(state, entry) for entry in entries]
+    for status in statuses:
+        if status.run_id:
+            terminal.learn_secrets_of(runs.by_id(home.default(), status.run_id).path)
     with summary.afterwards(lambda: markdown.of_batch(args.file.name, statuses, {})):
         if args.json:
             terminal.out_json(*statuses)
@@ -147,13 +151,12 @@ def _drive(args: Namespace, entries: Sequence[BatchEntry], run: Runner, board: B
     """Returns the signal that interrupted it."""
     shared = shared_by_writers(entries) if args.jobs > 1 or args.temporal else None
     missing = {warning for entry in entries for warning in missing_fallbacks(entry.job)} if not args.temporal else ()
-    overruled = {warning for entry in entries for warning in overruled_warnings(entry, is_taken_up=False)}
 
     async def work() -> int | None:
         async with interruptible(max(entry.policy.grace for entry in entries)) as interrupt:
             if shared:
-                await board.warn(f"several jobs may write to {shared} at once; give each a cwd")
-            for warning in (*overruled, *missing):
+                await board.warn(f"the jobs that may write to {shared} take turns; {_SIDE_BY_SIDE}")
+            for warning in missing:
                 await board.warn(warning)
             await run(entries, board, interrupt.stop)
         return interrupt.signal

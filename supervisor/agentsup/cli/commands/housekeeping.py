@@ -63,7 +63,7 @@ def cooldowns_flags(parser: ArgumentParser) -> None:
 
 
 def cooldowns_command(args: Namespace) -> int:
-    """List the limits that runs have met. New runs skip a harness and model until its cooldown ends.
+    """List the limits that runs have met. New runs of that account skip the harness and model until its cooldown ends.
 
     examples:
       agentsup cooldowns
@@ -73,15 +73,15 @@ def cooldowns_command(args: Namespace) -> int:
         harnesses.get(args.clear)
     now = datetime.now(UTC)
     with cooldowns.edit(home.default(), now) as table:
-        for target in [target for target in table if args.clear in ("", target.harness)]:
-            del table[target]
+        for cooldown in [cooldown for cooldown in table.values() if args.clear in ("", cooldown.harness)]:
+            del table[cooldown.key]
     if table.problem:
         terminal.err(f"agentsup: warning: {table.problem}")
     if args.json:
         terminal.out_json(*table.values())
     elif table:
         rows = [_row(cooldown, now) for cooldown in table.values()]
-        terminal.print_table(("HARNESS", "MODEL", "CLASS", "UNTIL", "LEFT"), *rows)
+        terminal.print_table(("HARNESS", "MODEL", "ACCOUNT", "CLASS", "UNTIL", "LEFT"), *rows)
     else:
         terminal.err("No cooldowns.")
     return 0
@@ -89,4 +89,11 @@ def cooldowns_command(args: Namespace) -> int:
 
 def _row(cooldown: cooldowns.Cooldown, now: datetime) -> tuple[str, ...]:
     left = terminal.span((cooldown.until - now).total_seconds())
-    return cooldown.harness, cooldown.model or "-", cooldown.class_, f"{cooldown.until:%Y-%m-%dT%H:%M:%SZ}", left
+    return (
+        cooldown.harness,
+        cooldown.model or "-",
+        cooldown.account or "-",
+        cooldown.class_,
+        f"{cooldown.until:%Y-%m-%dT%H:%M:%SZ}",
+        left,
+    )

@@ -1,7 +1,7 @@
 """`run` and `resume`: one job in the foreground."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from msgspec.structs import asdict
 
@@ -9,7 +9,8 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 
 from ...engine.admission import admit, admit_new
-from ...options import build, changed
+from ...job import new_checks
+from ...options import build, changed, layered
 from ...store import home, runs
 from ...store.runs import OwnedRun
 from .. import flags, stdin
@@ -24,9 +25,9 @@ _DASH_HINT = "a prompt that starts with a dash goes on stdin, with - in its plac
 def run_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup run HARNESS [PROMPT | -] [options] [-- NATIVE ARGS]"
     parser.set_defaults(native=[], dash_hint=_DASH_HINT)
-    parser.add_argument("harness", metavar="HARNESS", help=" | ".join(harnesses.REGISTRY))
+    parser.add_argument("harness", metavar="HARNESS", nargs="?", help=" | ".join(harnesses.REGISTRY))
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task; - or none reads it from stdin")
-    parser.add_argument("--stdin", action="store_true", help="add what is piped in to the prompt")
+    parser.add_argument("--stdin", action=BooleanOptionalAction, help="add what is piped in to the prompt, or leave it")
     flags.add_options(parser)
     flags.add_config(parser)
     flags.add_output(parser)
@@ -44,21 +45,27 @@ def run_command(args: Namespace) -> int:
       agentsup run codex "Upgrade the linter" --access full --fallback claude
       agentsup run claude "Review the diff" -- --max-turns 20
     """
+    config = flags.read_config(args.config)
+    if "harness" in config and args.prompt is None and args.harness not in harnesses.REGISTRY:
+        args.harness, args.prompt = config["harness"], args.harness
+    if args.harness is None:
+        raise UsageError("no harness is named", f"give one of {', '.join(harnesses.REGISTRY)}; or set it in the config")
     harnesses.get(args.harness)
-    chosen = flags.read_config(args.config) | flags.given(args)
+    chosen = layered(config, flags.given(args) | {"harness": args.harness})
     summary = Summary(args.summary)
-    reads_stdin = args.stdin or args.prompt == "-" or (args.prompt is None and not os.isatty(0))
+    reads_stdin = args.stdin or args.prompt == "-" or (args.prompt is None and args.stdin is None and not os.isatty(0))
     prompt = _prompt(args) if reads_stdin else args.prompt or ""
     if not prompt.strip() and args.native:
         raise UsageError("the prompt is empty, since what follows -- goes to the CLI", _DASH_HINT)
-    job, policy = build(chosen | {"harness": args.harness, "prompt": prompt, "args": args.native})
+    job, policy = build(chosen | {"prompt": prompt, "args": args.native})
     job = admit_new(job, policy)
-    unread = stdin.Unread(was_read=reads_stdin)
-    unread.warn()
+    watches_stdin = not reads_stdin and args.stdin is None
+    if watches_stdin:
+        stdin.refuse_unread()
     run = OwnedRun.create(home.default())
     with summary.of_run(run, policy.prices), run:
         run.keep_notify_command(chosen.get("notify"))
-        return drive(run, job, policy, OutputFormat(args.json, args.events, args.quiet, args.verbose), unread.warn)
+        return drive(run, job, policy, OutputFormat(args.json, args.events, args.quiet, args.verbose), watches_stdin)
 
 
 def _prompt(args: Namespace) -> str:
@@ -101,13 +108,9 @@ def resume_command(args: Namespace) -> int:
     summary = Summary(args.summary)
     run = runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE)
     with summary.of_run(run, policy.prices), run:
-        had_succeeded = run.status() == "succeeded"
+        had_succeeded = run.status() == "succeeded" and not new_checks(job, start.job)
         if not had_succeeded:
             job = admit(job, policy)
-        elif tuple(job.verify) != tuple(start.job.verify):
-            raise UsageError(
-                f"run {run.id} has already succeeded, so it is not checked again", "run the command yourself"
-            )
         run.keep_notify_command(notify)
         try:
             code = drive(run, job, policy, OutputFormat(args.json, args.events, args.quiet, args.verbose))

@@ -202,6 +202,7 @@ def export_command(args: Namespace) -> int:
 
 
 def listed(run: Run) -> Listed:
+    terminal.learn_secrets_of(run.path)
     try:
         status = run.status()
         start = run.start()

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.errors import Error, Unrepeatable, UsageError
 from agentsup_harnesses.events import Event
-from agentsup_harnesses.harness import Unsupervised
+from agentsup_harnesses.harness import Unsupervised, UnsupervisedSession
 
 from ...engine.admission import admit_new, checked
 from ...engine.delivery import Consumer, Latest
@@ -33,7 +33,8 @@ from ..views.terminal import StyledLine, plain
 
 _NO_PROMPT = "(a two-way session)"
 _ONE_WAY_ONLY = ("fallback", "rollback", *(name for name, option in OPTIONS.items() if option.section == "checks"))
-_PROMISES = ("verify", "protect", "max_cost", "max_tokens")
+_CHECKS = ("verify", "protect")
+_CAPS = ("max_cost", "max_tokens")
 
 
 class CannotRun(Error):
@@ -55,7 +56,7 @@ def wrap_command(args: Namespace) -> int:
 
     The exit code is the CLI's own, unless that is 0 for a turn that has failed, or the turn was stopped at a limit.
     What cannot be supervised, such as a login or an interactive session, runs unchanged.
-    It is refused if you give a check or a cap with it.
+    It is refused if you give a check or a cap with it, or if it is headless and the config file has one.
 
     examples:
       agentsup wrap -- codex exec --json "Fix the failing test"
@@ -66,12 +67,14 @@ def wrap_command(args: Namespace) -> int:
         raise UsageError("there is no command to wrap", 'put it after --, as in: agentsup wrap -- codex exec "..."')
     config = flags.read_config(args.config)
     given = flags.given(args)
+    wrapped = None
     try:
         wrapped = take_apart(args.native, args.harness)
-        chosen = _choose(wrapped, config, given)
+        chosen = _choose(wrapped, config, given, args.for_sdk)
         job, policy = _job(wrapped, chosen, args)  # Before stdin is taken.
     except (Unsupervised, Unrepeatable) as reason:
-        _pass_over(str(reason), config, given)
+        is_session = isinstance(reason, UnsupervisedSession) or bool(wrapped and wrapped.command.converse)
+        _pass_over(str(reason), config, given, is_sdks_session=args.for_sdk and is_session)
         _run_unchanged(args.native)
     prompt = _NO_PROMPT if wrapped.command.converse else _prompt(wrapped, policy)
     if not prompt.strip():
@@ -85,10 +88,11 @@ def wrap_command(args: Namespace) -> int:
         return _stand_in(wrapped, run, job, policy, output, args.for_sdk)
 
 
-def _choose(wrapped: Wrapped, config: Settings, given: Settings) -> Settings:
+def _choose(wrapped: Wrapped, config: Settings, given: Settings, for_sdk: bool) -> Settings:
     config = {key: value for key, value in config.items() if OPTIONS[key].section != "job"}
     if not wrapped.command.converse:
         return config | given
+    _refuse_any(_CHECKS, {} if for_sdk else config, given, "a two-way session has no end at which to check its work")
     for key in _ONE_WAY_ONLY:
         if given.get(key):
             _tell([("", f"{flag_of(key)} does not apply to a two-way session")])
@@ -206,17 +210,27 @@ def _tell(lines: Sequence[StyledLine]) -> None:
     plain(("", f"hint: {text}" if style == "hint" else text) for style, text in lines)
 
 
-def _pass_over(reason: str, config: Settings, given: Settings) -> None:
-    """Says what a command that runs unchanged goes without. Its exit code must not pass for that of a check."""
-    for key in _PROMISES:
-        if given.get(key):
-            why = reason or "it is not a headless turn"
-            problem = f"{flag_of(key)} cannot be enforced, since this command cannot be supervised: {why}"
-            raise UsageError(problem, f"change the command, or leave out {flag_of(key)}")
+def _pass_over(reason: str, config: Settings, given: Settings, is_sdks_session: bool) -> None:
+    """The exit code of a command that runs unchanged must not pass for that of a check.
+
+    With no `reason` it is not headless, so the config file is not meant for it. Nor are that file's checks meant for
+    an SDK's session, which has no way to pass a flag.
+    """
+    why = f"this command cannot be supervised: {reason or 'it is not a headless turn'}"
+    _refuse_any(_CHECKS, config if reason and not is_sdks_session else {}, given, why)
+    _refuse_any(_CAPS, config if reason else {}, given, why)
     if reason:
-        lacks = ["recovery", *(flag_of(key) for key in _PROMISES if config.get(key) and key not in given)]
-        notice = f"running this command unchanged, without {' or '.join(lacks)}: {reason}"
-        _tell([("", terminal.one_line(notice, 400))])
+        _tell([("", terminal.one_line(f"running this command unchanged, without recovery: {reason}", 400))])
+
+
+def _refuse_any(keys: Sequence[str], config: Settings, given: Settings, why: str) -> None:
+    for key in keys:
+        if given.get(key):
+            hint = f"change the command, or leave out {flag_of(key)}"
+            raise UsageError(f"{flag_of(key)} cannot be enforced, since {why}", hint)
+        if config.get(key) and key not in given:
+            hint = f"change the command, or go without that: agentsup wrap {flag_of(f'no_{key}')} -- COMMAND"
+            raise UsageError(f"the config file's {flag_of(key)} cannot be enforced, since {why}", hint)
 
 
 def _run_unchanged(argv: Sequence[str]) -> NoReturn:

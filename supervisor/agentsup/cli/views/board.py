@@ -15,6 +15,7 @@ from ...batch.sharing import Parked
 from ...engine.delivery import Latest, Progress
 from ...history.usage import Cost, cost_of
 from ...result import Failure, Result
+from ...store import home, runs
 from ..driver import Notifier, OutputFormat, write_off_loop
 from . import terminal, wording
 from .story import seconds_until
@@ -57,6 +58,8 @@ class Board:
 
     async def finished(self, entry: BatchEntry, result: Result, earlier: bool) -> None:
         self.statuses[entry.id] = status_after(entry, result)
+        if earlier and result.run_id:
+            await write_off_loop(terminal.learn_secrets_of, runs.by_id(home.default(), result.run_id).path)
         async with self._writing:
             await write_off_loop(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
         self._cost += cost_of(result.usage)

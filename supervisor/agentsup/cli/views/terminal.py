@@ -11,12 +11,17 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.parsing.cuts import start_of
 from agentsup_harnesses.parsing.lines import ESCAPES
+
+if TYPE_CHECKING:
+    from ...store.redact import Redactor
 
 _CONTROLS = rf"{ESCAPES}|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
@@ -38,14 +43,19 @@ def inert(text: str) -> str:
 
 
 def redacted(text: str) -> str:
-    return _redactor()(text)
+    return _redactor().secrets(text)
+
+
+def learn_secrets_of(run_folder: Path) -> None:
+    """Before anything of a stored run is printed."""
+    _redactor().learn(run_folder)
 
 
 @cache
-def _redactor() -> Callable[[str], str]:
+def _redactor() -> "Redactor":
     from ...store.redact import Redactor
 
-    return Redactor().secrets
+    return Redactor()
 
 
 def safe(text: str) -> str:

@@ -22,14 +22,15 @@ from ... import prompts
 from ...decide.table import own_failure
 from ...events import AttemptStarted, Launch
 from ...history.run import History
-from ...history.usage import cost_of
+from ...history.usage import cost_of, prices_of
 from ...job import asks_for_closing_line, command_for
 from ...process import commands, spool, tree
 from ...prompts.handoff import Quoter
 from ...result import Failure
 from ...store import recordings
+from ...store.follow import history_of
 from ...store.home import writing
-from .. import confinement
+from .. import confinement, keys
 from ..context import Context, Watched
 from ..machine import access_for, environment, local_zone, locate, request
 from . import judgement
@@ -78,6 +79,7 @@ async def attempt(context: Context, launch: Launch) -> None:
             env={**env, **invocation.env},
             settle=context.policy.settle if harnesses.get(target.harness).call_process else 0,
             kill_when=invocation.kill_when,
+            pauses_with_us=context.is_capped,
             placeholders=invocation.placeholders,
             note=str(folder / recordings.EXIT),
         )
@@ -90,7 +92,7 @@ def _runs_in_ours(context: Context, launch: Launch) -> bool:
 
 def _confined(context: Context, launch: Launch, argv: list[str]) -> tuple[list[str], dict[str, str]]:
     job = replace(context.job, access=access_for(context.job, launch))
-    env = confinement.environment_of_cli(job, launch.target, context.history.start.neighbours)
+    env = keys.environment_of_cli(job, launch.target, context.history.start.neighbours)
     if not _runs_in_ours(context, launch):
         return argv, env
     return confinement.for_cli(job, launch.target, context.run.home, context.history.files.worktree).around(argv), env
@@ -139,7 +141,9 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     asked = request(
         context.job, context.policy, launch, _is_opening(history, launch), is_handoff, recalled, checkout_cwd
     )
-    asked = replace(asked, folder=str(folder.absolute()))
+    asked = replace(asked, folder=str(folder.absolute()), capped=context.is_capped)
+    if history.attempts and not context.client and harness.has_own_budget(asked.args):
+        asked = replace(asked, spent_usd=await trio.to_thread.run_sync(_spent_on, context, harness))
     question = harness.probe(asked)
     if question and program:
         argv, env = await trio.to_thread.run_sync(_confined, context, launch, [*program, *question])
@@ -148,6 +152,15 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     for name, text in invocation.files.items():
         (folder / name).write_text(text, "utf-8")
     return invocation
+
+
+def _spent_on(context: Context, harness: Harness) -> float:
+    """Since the run began, or was resumed after a failure. A CLI that is killed gives no figure of its own."""
+    history = history_of(context.run, prices_of(context.policy.prices))
+    its_own = [
+        each for each in history.attempts[history.first_counted_attempt :] if each.attempt.harness == harness.name
+    ]
+    return sum(each.usage.cost_usd or each.usage.estimated_cost_usd or 0 for each in its_own if each.usage)
 
 
 def _recalled(context: Context, harness: Harness) -> tuple[bytes, ...]:

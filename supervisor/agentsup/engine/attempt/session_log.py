@@ -19,7 +19,6 @@ from agentsup_harnesses.harness import Harness
 from agentsup_harnesses.parsing.lines import Lines
 from agentsup_harnesses.session_log import LogEntry, LogParser, identity
 
-from ...decide import limits
 from ...history.records import LogEnded, Logged
 from ..context import Context
 from ..machine import environment
@@ -44,7 +43,7 @@ class LogFollower:
             running.started.launch.resume,
             ended_at,
         )
-        self._pace = _PACE_UNDER_A_CAP if limits.is_capped(context.policy) else _PACE
+        self._pace = _PACE_UNDER_A_CAP if context.is_capped else _PACE
         self._looked_at = trio.current_time()
         self._active_at = trio.current_time()
         self._size = 0

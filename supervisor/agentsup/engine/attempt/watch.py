@@ -92,6 +92,7 @@ class Watch:
             pass
 
     def _ask_limits(self, output: int) -> Alarm:
+        self._context.note_total()
         client = self._context.client
         rested_at = client.rested_at() if client else 0
         return self._limits.next_alarm(poller.awake_time(), self._context.time_left, output, rested_at)

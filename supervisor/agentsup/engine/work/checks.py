@@ -143,6 +143,11 @@ async def _check_schema(context: Context) -> Any:
     finished = await context.execute(command, _unused_log(context, "schema"), question)
     if finished.exit.succeeded:
         data = await trio.to_thread.run_sync(msgspec.json.decode, text)
+        try:
+            await trio.to_thread.run_sync(context.convert or bool, data)
+        except msgspec.ValidationError as error:
+            await context.record(CheckEnded(replace(result, output=clip(context.redact(str(error))))))
+            return None
         await context.record(CheckEnded(replace(result, passed=True)))
         return data
     if finished.exit.exit_code != schemas.MISFIT and not finished.exit.stopped_by:

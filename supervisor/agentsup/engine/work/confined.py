@@ -14,7 +14,7 @@ from ...job import is_confined
 from ...process import commands
 from ...process.sandbox import Sandbox, is_below, nearest_existing
 from ...workspace import WorkspaceError, storable
-from .. import confinement
+from .. import confinement, keys
 from ..context import Context
 from ..machine import environment
 
@@ -27,7 +27,7 @@ async def run(context: Context, text: str, time_limit: float, log: Path) -> comm
     """Runs a command of the user's on the agent's work. It raises `Halt` if the sandbox is why that fails."""
     job = context.job
     worktree = context.history.files.worktree
-    env = await trio.to_thread.run_sync(confinement.environment_of_checks, job)
+    env = await trio.to_thread.run_sync(keys.environment_of_checks, job)
     if not is_confined(job):
         return await context.execute(replace(context.command(commands.shell(text), time_limit), env=env), log)
     try:

@@ -13,7 +13,6 @@ from ...process import commands
 from ...store.home import writing
 from ...workspace import WorkspaceError, storable
 from ..context import Context
-from ..machine import other_directory
 from . import worktree
 from .worktree import check_cancelled, in_thread
 
@@ -22,9 +21,6 @@ _AFTER_THE_END = 5  # Seconds for a last snapshot, even past a cancel or the dea
 
 async def prepare(context: Context) -> None:
     """Before the first step that needs the files. It takes up whatever an earlier owner had begun."""
-    elsewhere = other_directory(context.job)
-    if elsewhere and context.job.verify:
-        context.warn(f"The CLI works in {elsewhere}, but the checks run in {context.job.cwd}.")
     with trio.move_on_at(context.deadline):
         try:
             await worktree.enter(context)
@@ -100,7 +96,8 @@ async def _first_snapshot(context: Context) -> None:
     if job.protect and not files.first and not files.worktree and inherited and inherited.effects:
         raise WorkspaceError("--protect needs a snapshot from before the work, and the run that has it is not here")
     # One that is taken after some of the work would hide that work.
-    is_in_time = not files.lacks_work if files.worktree else not any(each.worked for each in history.attempts)
+    has_worked = any(each.worked for each in history.attempts) and not files.carried
+    is_in_time = not files.lacks_work if files.worktree else not has_worked
     if files.first and files.worktree:
         await _take_over_from_version_2(context, files.first)
     elif not files.first and is_in_time and (job.changes or files.worktree):
@@ -125,7 +122,16 @@ async def _take_first_of_the_checks_files(context: Context, is_in_time: bool) ->
         )
     except WorkspaceError as error:
         raise WorkspaceError(str(error), "`--unprotect .` goes without guarding them") from None
-    await context.note_synced(Snapshotted(first, is_first=True))
+    await context.note_synced(Snapshotted(await in_thread(lambda: _with_carried_work(context, first)), is_first=True))
+
+
+def _with_carried_work(context: Context, first: Snapshot) -> Snapshot:
+    from ...workspace import snapshots
+
+    files = context.history.files
+    if files.worktree or not files.carried:
+        return first
+    return snapshots.carrying(first, files.carried, context.run.path, check_cancelled)
 
 
 async def _take_over_from_version_2(context: Context, first: Snapshot) -> None:
@@ -169,10 +175,13 @@ async def _take_first_snapshot(context: Context) -> None:
             files.restores,
             guards_the_checks(job),
         )
-        if first and files.worktree:
+        if not first:
+            return None
+        if files.worktree:
             _note_the_setups(first, run.path, is_sure=True)
-        listed = changes.record(first, run.path, check_cancelled) if first and files.restores else None
-        return Snapshotted(first, listed, is_first=True) if first else None
+        first = _with_carried_work(context, first)
+        has_work = files.carried or files.restores or first.work != first.origin
+        return Snapshotted(first, changes.record(first, run.path, check_cancelled) if has_work else None, is_first=True)
 
     try:
         note = await in_thread(take)

@@ -4,8 +4,12 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -15,6 +19,7 @@ from agentsup_harnesses.errors import UsageError
 if TYPE_CHECKING:
     from jsonschema import ValidationError
     from jsonschema.protocols import Validator
+    from regress import Regex
 
 MAX_SCHEMA = 2**20
 _MAX_PROBLEMS = 10
@@ -31,7 +36,7 @@ class _Misfit(Exception):
 
 def described(schema: Any) -> dict[str, Any]:
     """A valid JSON Schema, from one or from a type."""
-    from jsonschema import SchemaError
+    from jsonschema import FormatChecker, SchemaError
 
     try:
         document = schema if isinstance(schema, dict) else _of_type(schema)
@@ -40,7 +45,9 @@ def described(schema: Any) -> dict[str, Any]:
             raise ValueError(f"it is larger than {MAX_SCHEMA >> 20} MiB")
         plain: dict[str, Any] = json.loads(text)
         validator = _validator(plain)
-        validator.check_schema(plain)
+        patterns = FormatChecker(formats=())
+        patterns.checks("regex", ValueError)(lambda value: not isinstance(value, str) or bool(_compiled(value)))
+        validator.check_schema(plain, format_checker=patterns)  # type: ignore[call-arg]
         _check_references(plain)
     except SchemaError as error:
         problem = f"the schema is not valid at {error.json_path}: {error.message[:_MAX_MESSAGE]}"
@@ -66,11 +73,42 @@ def validator_command(cwd: str) -> list[str]:
 def validator_main() -> None:
     """Reads `[answer, schema]`. If the answer does not fit, it prints why, and exits with `MISFIT`."""
     text, schema = json.load(sys.stdin.buffer)
+    _read_patterns_as_javascript()
     try:
         _validate(text, schema)
     except _Misfit as misfit:
         sys.stdout.buffer.write(str(misfit).encode())
         sys.exit(MISFIT)
+
+
+def _read_patterns_as_javascript() -> None:
+    """`jsonschema` uses `re.search` in four keywords, with no hook. The process is ours, so it gets another `re`."""
+    import_module("jsonschema")
+    ours = SimpleNamespace(search=lambda pattern, text: _compiled(pattern).find(text))
+    for name, module in sys.modules.items():
+        if name.startswith("jsonschema._") and vars(module).get("re") is re:
+            vars(module)["re"] = ours
+
+
+@cache
+def _compiled(pattern: str) -> "Regex":
+    """As ECMA-262 reads it. Its older mode takes needless escapes such as `\\_`, but would take `\\Z` for a Z."""
+    from regress import Regex, RegressError
+
+    for flags in ("u",) if re.search(r"\\[AZz]", pattern) else ("u", ""):
+        with suppress(RegressError):
+            return Regex(pattern, flags)
+    raise ValueError("it is no pattern of JavaScript's")
+
+
+def _without_pythons_pattern(part: dict[str, Any]) -> dict[str, Any]:
+    """A type's pattern is Python's. If JSON Schema cannot read it, the conversion to that type still checks it."""
+    try:
+        if isinstance(part.get("pattern"), str):
+            _compiled(part["pattern"])
+    except ValueError:
+        del part["pattern"]
+    return part
 
 
 def without_fence(answer: str) -> str:
@@ -103,7 +141,9 @@ def _of_type(kind: Any) -> dict[str, Any]:
     """With the type itself at the root, where the CLIs want an object and not a reference."""
     if isinstance(kind, str):
         raise TypeError("it is a string, not a dict or a type")
-    schema = msgspec.json.schema(kind)
+    schema: dict[str, Any] = json.loads(
+        msgspec.json.encode(msgspec.json.schema(kind)), object_hook=_without_pythons_pattern
+    )
     reference = schema.pop("$ref", None)
     if not reference:
         return schema

@@ -64,7 +64,7 @@ async def _plan(context: Context) -> None:
     earlier = sessions.find(run.home, job.harness, job.resume) if job.resume and not context.in_place else None
     if not earlier and not job.worktree:
         if job.setup:
-            context.warn("The setup was not run, since that session has no worktree.")
+            raise WorkspaceError("--setup prepares a worktree, and that session has none", "pass --no-setup")
         return
     from ...workspace import bases, worktrees
 
@@ -89,17 +89,18 @@ async def _plan(context: Context) -> None:
 
 
 async def _plan_anew(context: Context, worktree: Worktree) -> None:
-    """For one that someone has deleted."""
+    """For one that someone has deleted, or whose finished work is to be checked again."""
     from ...workspace import commits
 
     files = context.history.files
     latest = files.latest
     restores = files.restores
+    is_reopened = bool(files.carried)
     if files.first and latest:
         restores = await in_thread(lambda: commits.tree_to_restore(worktree, latest, context.run.path, check_cancelled))
     rest = "; what the agent did after that is done again" if files.lacks_work else ""
     await context.note_synced(WorktreePlanned(worktree, files.setup, restores))
-    if context.history.attempts:
+    if context.history.attempts and not is_reopened:
         context.warn(f"The worktree is gone, and is made anew with the work of its latest snapshot{rest}.")
 
 

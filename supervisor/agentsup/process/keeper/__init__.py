@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 NAME = "agentsup-keeper"
 _ANSWER_WITHIN = 1
+_LOOK_AT_PARENT = 0.02
+_ASK_PS = 0.2
 
 
 def main() -> None:
@@ -70,6 +72,8 @@ def _keep(command: "Fields", line: int, inbox: Inbox) -> "Fields":
         system.write(stderr, os.fsencode(f"{error.filename}: {error.strerror}\n"))
         not_found = isinstance(error, FileNotFoundError) and error.filename != command["cwd"]
         return {"exit_code": 127 if not_found else 126, "empty": True}
+    if command["pauses_with_us"]:
+        _wait_in_step(child, inbox, command["parent"], command["subreaper"])
     while child.is_running() and not inbox.stopping:
         inbox.wait()
     stopped_by = inbox.reason if child.is_running() else None
@@ -92,6 +96,19 @@ def _keep(command: "Fields", line: int, inbox: Inbox) -> "Fields":
     ending = {"exit_code": status} if status >= 0 else {"signal": -status}
     cause = {"stopped_by": stopped_by, "interrupted": interrupted}
     return {**ending, **cause, "empty": empty, "spared": child.awaited, "cut_off": cut_off}
+
+
+def _wait_in_step(child: Child, inbox: Inbox, parent: int, is_subreaper: bool) -> None:
+    """A suspended supervisor cannot count what is spent, and no signal tells us of that."""
+    every = _LOOK_AT_PARENT if is_subreaper else _ASK_PS
+    while child.is_running() and not inbox.stopping:
+        inbox.wait(every)
+        if system.is_suspended(parent):
+            paused = child.pause(is_subreaper)
+            while system.is_suspended(parent) and not inbox.stopping:
+                inbox.wait(every)
+            for pid in reversed(paused):
+                system.kill(pid, signal.SIGCONT)
 
 
 def _hand_over(report: "Fields", line: int, inbox: Inbox) -> bool:

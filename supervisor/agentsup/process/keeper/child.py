@@ -59,6 +59,21 @@ class Child:
             self._inbox.wait(0.002)
         return True
 
+    def pause(self, is_subreaper: bool) -> list[int]:
+        """Returns the processes, or else the groups, that it has suspended. Parents come first."""
+
+        def members() -> list[int]:
+            if is_subreaper:
+                return system.family(os.getpid(), system.parents())[1:]
+            return [-group for group in (self.pid, *self.other_groups())]
+
+        paused: list[int] = []
+        while new := [pid for pid in members() if pid not in paused]:  # One may have forked meanwhile.
+            for pid in new:
+                system.kill(pid, signal.SIGSTOP)
+            paused += new
+        return paused
+
     def other_groups(self) -> list[int]:
         return system.groups_under(self.pid) if self.is_running() else []
 

@@ -76,6 +76,13 @@ def terminate_if_child_of(family: list[int], pid: int) -> None:
     os.close(handle)
 
 
+def is_suspended(pid: int) -> bool:
+    if os.path.isdir("/proc/self"):
+        return _about(pid, "stat").rpartition(b") ")[2].startswith(b"T")
+    with os.popen(f"PATH=/bin:/usr/bin ps -o stat= -p {pid} 2>/dev/null") as state:
+        return state.read().strip().startswith("T")
+
+
 def parents() -> dict[int, int]:
     """Of every process, on Linux."""
     return {pid: _parent(pid) for pid in _pids()}
