@@ -53,6 +53,7 @@ bench: .venv/bench
 	$(BIN)/agentsup bench recovery
 	$(BIN)/agentsup bench overhead
 	$(BIN)/agentsup bench batch
+	$(BIN)/agentsup bench landing
 	$(BIN)/agentsup bench snapshots
 
 .venv/core: pyproject.toml

@@ -9,7 +9,7 @@ from tests.helpers import ROOT
 
 # Each may import those before it, and no other.
 SUPERVISOR = """values options job result events history decide prompts process store workspace engine replay
-api aio wrap batch testing bench cli"""
+api aio wrap batch land testing bench cli"""
 HARNESSES = "errors keys parsing events closing calls verdict session_log reader conversation harness protocol"
 PACKAGES = {"agentsup": ("supervisor", SUPERVISOR.split()), "agentsup_harnesses": ("harnesses", HARNESSES.split())}
 EFFECTS = {"trio", "subprocess", "psutil", "rich", "os", "time", "random", "socket", "shutil"}

@@ -25,7 +25,9 @@ class RequestUsage(Struct, frozen=True, kw_only=True, tag="spent", omit_defaults
     cache_write_tokens: int = 0
     long_cache_write_tokens: int = 0  # The part of the writes that is kept for an hour, and costs more.
     output_tokens: int = 0  # With thinking.
-    tier: dict[str, str] = {}  # The settings that change its price, such as fast mode, as the API names them.
+    tier: tuple[
+        tuple[str, str], ...
+    ] = ()  # The settings that change its price, such as fast mode, as the API has them.
     aside: bool = False  # For a subagent or a chore such as compaction, so it may name another model.
     exact: bool = True  # False if the CLI logged no final figures: these are then lower bounds.
     cost_usd: float | None = None  # The CLI's own figure, for a model that we have no price for.

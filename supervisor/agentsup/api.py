@@ -19,9 +19,11 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.events import Event
 
-from .engine.admission import admit_new
+from .engine import follow_ups
+from .engine.admission import admit, admit_new
 from .engine.delivery import Consumer
 from .engine.loop import supervise
+from .events import Earlier
 from .options import Job, Policy
 from .result import Result
 from .store import home
@@ -63,12 +65,21 @@ async def call_each(on_event: OnEvent, events: Sequence[Event]) -> None:
 
 async def new_run(job: Job, policy: Policy, consume: Consumer | None) -> Result:
     """If the schema is a type, the data must convert to it, since a type can have rules that JSON Schema lacks."""
-    admitted = await trio.to_thread.run_sync(admit_new, job, policy)
+    admitted, policy, follows = await trio.to_thread.run_sync(_admitted, job, policy)
     is_a_type = job.schema is not None and not isinstance(job.schema, dict)
     convert = partial(msgspec.convert, type=job.schema, str_keys=True) if is_a_type else None
     with await trio.to_thread.run_sync(OwnedRun.create, home.default()) as owned:
-        result = await supervise(owned, admitted, policy, consume=consume, convert=convert)
+        result = await supervise(owned, admitted, policy, follows=follows, consume=consume, convert=convert)
     return replace(result, data=convert(result.data)) if convert and result.status == "succeeded" else result
+
+
+def _admitted(job: Job, policy: Policy) -> tuple[Job, Policy, Earlier | None]:
+    """A follow-up keeps the options of its earlier run, but for those that are not at their defaults here."""
+    run = follow_ups.run_behind(home.default(), job.harness, job.resume) if isinstance(job.resume, str) else None
+    if not run:
+        return admit_new(job, policy), policy, None
+    follow_up = follow_ups.of(run, job.prompt, follow_ups.chosen_in(job, policy))
+    return admit(follow_up.job, follow_up.policy), follow_up.policy, follow_up.earlier
 
 
 Work = Callable[[Consumer | None], Awaitable[Result]]

@@ -25,6 +25,7 @@ class Launch(Struct, frozen=True, kw_only=True, tag="launch", tag_field="do"):
     safer: bool = False
     short: bool = False  # With a shortened handoff.
     delay: float = 0.0
+    awaits_reset: bool = False  # The delay is until a limit resets.
     set_aside: str | None = None  # A session to go back to, unless this new one does better.
     reminds: bool = False  # The turn before it lacked only its closing line.
 
@@ -73,6 +74,15 @@ class Earlier(Struct, frozen=True, kw_only=True):
     run_id: str
     conversation: tuple[Exchange, ...]
     is_whole: bool = True  # The conversation began with the first of those.
+    ledger: Ledger = Ledger()  # Of the run that is followed. Its usage is that run's alone.
+    was_cut_short: bool = False  # So its session may lack the end of that.
+    usage_before: Usage = Usage()  # Of the runs before that one.
+    landing_rounds: int = 0  # How many follow-ups in a row a landing has asked for, with this one.
+    merges: str | None = None  # The commit that a landing wants merged into the work.
+
+    @property
+    def usage(self) -> Usage:
+        return self.usage_before + self.ledger.usage if self.ledger.usage else self.usage_before
 
 
 class RunStarted(Event, frozen=True, kw_only=True):

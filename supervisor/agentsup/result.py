@@ -24,7 +24,7 @@ Rung = Literal[
     "trial",
 ]
 # An `original` is a command that runs with its own files as they were.
-CheckKind = Literal["command", "original", "protect", "schema"]
+CheckKind = Literal["command", "original", "protect", "schema", "conflict"]
 FileStatus = Literal["added", "modified", "deleted"]
 
 # What agentsup itself has met, where a failure does not come from a CLI's output.
@@ -164,6 +164,7 @@ class Result(Struct, frozen=True, kw_only=True):
     checks: tuple[CheckResult, ...] = ()
     data: Any = None
     declared: Declared | None = None
+    follows: str | None = None  # For a follow-up: the id of the run before it.
 
     @property
     def needs_you(self) -> bool:

@@ -64,7 +64,14 @@ def test_two_batches_over_one_file_share_the_jobs(stage):
     names, together = [f"job{n}" for n in range(8)], threading.Barrier(4)
     stage.model = lambda request: (together.wait(60), Say("Done."))[1]
     both = [
-        start(stage, "batch", write(stage, *names) if n == 0 else stage.root / "jobs.jsonl", "-j2", "--json")
+        start(
+            stage,
+            "batch",
+            write(stage, *names) if n == 0 else stage.root / "jobs.jsonl",
+            "-j2",
+            "--json",
+            "--share-cwd",
+        )
         for n in (0, 1)
     ]
     assert [len(lines(finish(process).stdout)) for process in both] == [8, 8] and asked(stage) == names
@@ -108,7 +115,7 @@ def test_a_job_with_a_rollback_has_its_directory_to_itself(stage):
     stage.model = model
     (stage.project / "inner").mkdir()
     write(stage, "a", {"id": "b", "prompt": "b", "rollback": "true", "cwd": "inner"}, "c")
-    assert "several jobs may write" in batch(stage, "-j3")[0].stderr
+    assert batch(stage, "-j3", "--share-cwd")[0].returncode == 0
     assert (stage.project / "log").read_text().split()[-2:] == ["b", "b"]
 
 
@@ -117,7 +124,7 @@ def test_too_many_jobs_for_the_descriptor_limit(stage):
     done = agentsup(
         stage, "batch", path, "-j50", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     )
-    assert done.returncode == 2 and "-j 19 or less" in done.stderr and not stage.launches()
+    assert done.returncode == 2 and "-j 12 or less" in done.stderr and not stage.launches()
 
 
 def test_errors_name_line_and_field_and_nothing_starts(stage):

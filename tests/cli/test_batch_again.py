@@ -8,7 +8,7 @@ import pytest
 
 from agentsup.testing import Say, Shell
 from tests.cli.test_batch import asked, batch, by_prompt, write
-from tests.helpers import HANG, NO_MODEL, agentsup, finish, in_turn, lines, start, until_busy, with_faults
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, in_turn, lines, start, task, until_busy, with_faults
 
 
 def latest_start(stage):
@@ -171,8 +171,8 @@ def test_a_flag_that_the_lines_of_retried_jobs_overrule_gets_one_warning(stage):
     stage.model = lambda request: NO_MODEL
     own = {"access": "edit", "max_tokens": 5000, "linger": 7, "verify": ["true"]}
     write(stage, *({"id": name, "prompt": name} | own for name in "ab"))
-    flags = ["--access=read", "--max-tokens=1M", "--linger=7s", "--verify=true"]
-    assert overruled(batch(stage, *flags)[0]) == ["--access"]
+    flags = ["--access=full", "--max-tokens=1M", "--linger=7s", "--verify=true"]
+    assert overruled(batch(stage, *flags)[0]) == []
     assert overruled(batch(stage, "--retry-failed", *flags)[0]) == ["--access", "--max-tokens"]
     assert (latest_start(stage)["job"]["access"], latest_start(stage)["policy"]["max_tokens"]) == ("edit", 5000)
 
@@ -183,7 +183,7 @@ def test_a_flag_that_the_line_of_an_interrupted_job_overrules_gets_a_warning(sta
 
 
 @pytest.mark.parametrize("pruned", [False, True])
-def test_a_check_that_the_jobs_have_ended_without_gets_a_warning(stage, pruned):
+def test_a_check_that_the_jobs_have_ended_without_runs_now_or_is_refused(stage, pruned):
     stage.model = lambda request: Say("{}")
     write(stage, "a", "b")
     (stage.root / "schema.json").write_text('{"type": "object"}')
@@ -192,14 +192,28 @@ def test_a_check_that_the_jobs_have_ended_without_gets_a_warning(stage, pruned):
     if pruned:
         agentsup(stage, "prune", "--older-than=0")
     assert warnings_of(batch(stage, "-j1", "--verify=true", schema, "--linger=9")[0]) == []
-    done, _ = batch(stage, "-j1", "--verify=false")
-    assert (done.returncode, warnings_of(done)) == (0, ["--verify does not apply to the jobs that had already ended"])
+    done, statuses = batch(stage, "-j1", "--verify=false", "--verify-rounds=0")
+    assert (done.returncode, statuses) == ((2, {}) if pruned else (1, {"a": "failed", "b": "failed"}))
+    assert len(stage.launches()) == 2
 
 
-def test_a_check_gets_a_warning_when_another_batch_ends_the_job_without_it(stage):
+def test_a_check_runs_when_another_batch_ends_the_job_without_it(stage):
     stage.model = in_turn(Shell("touch busy; until test -e go; do sleep 0.05; done"), Say("Done."))
-    first = start(stage, "batch", write(stage, "a"))
+    first = start(stage, "batch", write(stage, "a"), "--share-cwd")
     until_busy(stage)
-    second = start(stage, "batch", write(stage, "a", "b"), "--verify=touch go")
-    assert "--verify does not apply to the jobs that had already ended" in finish(second).stderr
+    second = start(stage, "batch", write(stage, "a", "b"), "--verify=touch go", "--share-cwd", "--json")
+    assert [result["verified"] for result in lines(finish(second).stdout)] == [True, True]
     assert finish(first).returncode == 0
+
+
+@pytest.mark.parametrize("where", ["--worktree", "--no-worktree"])
+def test_a_job_that_is_checked_again_keeps_its_own_changes_and_is_repaired_if_need_be(stage, repository, where):
+    stage.model = lambda request: Say("Done.") if request.calls else Shell(f"touch {task(request)}")
+    write(stage, "a", "b")
+    batch(stage, where)
+    results = lines(batch(stage, "--verify=true")[0].stdout)
+    changed = {result["id"]: [file["path"] for file in result["changes"]["files"]] for result in results}
+    assert (changed, len(stage.launches())) == ({"a": ["a"], "b": ["b"]}, 2) and all(r["verified"] for r in results)
+    stage.model = in_turn(Shell("touch fixed"), Say("Done."))
+    repaired = json.loads(agentsup(stage, "resume", "a", "--verify=sh tests/run.sh", "--json").stdout)
+    assert [file["path"] for file in repaired["changes"]["files"]] == ["a", "fixed"] and repaired["verified"]

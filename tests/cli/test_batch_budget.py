@@ -8,7 +8,7 @@ import pytest
 
 from agentsup.testing import Say, Shell
 from tests.cli.test_batch import batch, write
-from tests.helpers import HANG, NO_MODEL, agentsup, finish, in_turn, lines, start, task, until_busy, wait_for
+from tests.helpers import NO_MODEL, agentsup, finish, lines, start, task, wait_for
 
 
 @pytest.fixture
@@ -81,8 +81,8 @@ def test_jobs_in_worktrees_share_no_directory_and_get_branches_named_for_them(st
 
 def test_a_total_that_is_not_reached_holds_back_no_job(stage, steps, priced):
     harnesses = ["codex", "claude", "gemini"] * 2
-    write(stage, *({"id": n, "harness": name, "prompt": steps.task} for n, name in enumerate(harnesses)))
-    done, _ = batch(stage, *priced, "--access=full", "-j3", "--total-cost=1000")
+    write(stage, *({"id": n, "harness": name, "prompt": steps.task, "model": "m"} for n, name in enumerate(harnesses)))
+    done, _ = batch(stage, *priced, "--access=full", "-j3", "--share-cwd", "--total-cost=1000")
     assert done.returncode == 0 and done.stderr.endswith(f"~${len(stage.api.requests)}.00 in all\n")
 
 
@@ -127,19 +127,24 @@ def test_earlier_attempts_count_while_the_latest_has_no_price_yet(stage):
     assert statuses == {"a": "pending", "b": "pending"} and "is spent" in done.stderr
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_job_with_no_price_is_finished_and_then_stops_the_launches(stage, interruption):
-    """Claude Code's own figure leaves out the attempt that was cut short."""
-    stage.model = in_turn(Shell("true"), HANG, Say("Done."))
-    path = write(stage, {"id": "a", "prompt": "a", "harness": "claude", "model": "opus"}, "b")
+def test_a_job_with_no_price_is_stopped_until_it_has_one(stage):
+    stage.model = lambda request: Shell("sleep 0.2") if len(stage.api.requests) < 3 else Say("Done.")
+    write(stage, {"id": "a", "prompt": "a", "harness": "claude", "model": "opus"}, "b")
     flags = ["-j1", "--access=full", "--total-cost=20"]
-    process = start(stage, "batch", path, *flags)
-    until_busy(stage)
-    process.send_signal(interruption)
-    finish(process)
-    wait_for(lambda: not stage.processes())
     done, statuses = batch(stage, *flags)
-    assert statuses == {"a": "succeeded", "b": "pending"}
-    assert "what job a has cost is not known" in done.stderr and "[prices]" in done.stderr
+    assert statuses == {"a": "cancelled", "b": "pending"}
+    assert "--total-cost cannot be enforced" in done.stderr and "[prices]" in done.stderr
     (stage.root / "config.toml").write_text("[prices]\nopus = { input = 1, output = 1 }\n")
     assert batch(stage, *flags, "--config", stage.root / "config.toml")[0].returncode == 0
+
+
+def test_running_jobs_are_stopped_at_the_total_and_go_on_under_a_higher_one(stage, priced):
+    stage.model = lambda request: Shell(f"sleep 0.3; echo {len(request.calls)}")
+    write(stage, "a", "b", "c")
+    done, statuses = batch(stage, *priced, "-j2", "--total-cost=4")
+    assert statuses == {"a": "cancelled", "b": "cancelled", "c": "pending"} and "is spent" in done.stderr
+    assert 4 <= len(stage.api.requests) <= 8  # Each job may have two requests in flight.
+    stage.model = lambda request: Say("Done.")
+    done, _ = batch(stage, *priced, "-j2", "--total-cost=20")
+    rungs = {result["id"]: [attempt["rung"] for attempt in result["attempts"]] for result in lines(done.stdout)}
+    assert (done.returncode, rungs["a"]) == (0, ["initial", "same_session"])

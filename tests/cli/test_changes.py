@@ -66,7 +66,7 @@ def test_a_worktrees_work_goes_to_its_branch_and_a_follow_up_gets_it_back(stage,
     assert git(stage, "show", f"{branch}:a.txt") == "built\n" and "uncommitted" in first.warnings[0]
     stage.model = in_turn(Shell('[ "$(cat where)" = "$PWD" ] && cp dependency same'), DONE)
     second = run_sync(stage.job("claude", "More.", resume=first.session_id))
-    assert (paths(second), second.changes.branch, worktrees(stage)) == (["same"], branch, [])
+    assert (paths(second), second.changes.branch, worktrees(stage)) == (["a.txt", "same", "where"], branch, [])
     assert git(stage, "log", "--format=%s", branch).split("\n")[:2] == ["More.", "Build it."]
 
 
@@ -74,7 +74,7 @@ def test_a_worktree_has_its_changes_and_its_follow_up_even_when_no_changes_are_a
     stage.model = in_turn(Shell("touch one"), DONE, Shell("touch two"), DONE)
     first = run_sync(stage.job("claude", "Go.", worktree=True, changes=False))
     second = run_sync(stage.job("claude", "More.", resume=first.session_id, changes=False))
-    assert (paths(first), paths(second), second.changes.branch) == (["one"], ["two"], first.changes.branch)
+    assert (paths(first), paths(second), second.changes.branch) == (["one"], ["one", "two"], first.changes.branch)
     assert git(stage, "status", "-s") == ""
 
 

@@ -284,7 +284,7 @@ def test_a_check_is_not_taken_for_passed_on_a_run_that_had_succeeded_without_it(
     stage.model = in_turn(DONE)
     agentsup(stage, "run", "codex", "Go.")
     done = agentsup(stage, "resume", "last", "--verify=false")
-    assert done.returncode == 2 and "already succeeded" in done.stderr
+    assert done.returncode == 1 and "verify_failed" in done.stderr
 
 
 def test_work_that_was_rolled_back_is_done_again_and_not_merely_checked(stage, repository):
@@ -340,8 +340,8 @@ def test_a_native_directory_is_refused_only_where_it_leads_away(stage, repositor
     assert run_sync(stage.job("codex", "Go.", args=here, protect=["tests"], verify=["true"])).warnings == ()
     with pytest.raises(UsageError, match="--worktree does not reach"):
         run_sync(stage.job("codex", "Go.", args=here, worktree=True))
-    (warning,) = run_sync(stage.job("codex", "Go.", args=["-C", "tests"], verify=["true"])).warnings
-    assert warning == f"The CLI works in tests, but the checks run in {stage.project}."
+    with pytest.raises(UsageError, match="--verify does not reach"):
+        run_sync(stage.job("codex", "Go.", args=["-C", "tests"], verify=["true"]))
 
 
 @pytest.mark.parametrize("option", ["--verify=false", "--protect=tests", "--max-cost=1", "--max-tokens=1"])
@@ -351,10 +351,47 @@ def test_wrap_refuses_a_check_or_a_cap_for_a_command_that_would_run_unchanged(st
     assert (done.returncode, stage.launches()) == (2, []) and "cannot be enforced" in done.stderr
 
 
-def test_the_config_files_check_is_named_when_a_command_runs_unchanged(stage):
-    (stage.root / "config.toml").write_text('verify = ["false"]')
-    done = agentsup(stage, "wrap", "--config", stage.root / "config.toml", "--", "true")
-    assert done.returncode == 0 and "without recovery or --verify" in done.stderr
+@pytest.mark.parametrize(
+    ("key", "opposite"), [('verify = ["false"]', "--no-verify"), ("max-cost = 1", "--no-max-cost")]
+)
+def test_the_config_files_check_or_cap_refuses_a_headless_command_that_would_run_unchanged(stage, key, opposite):
+    (stage.root / "config.toml").write_text(key)
+    wrap = ["wrap", "--config", stage.root / "config.toml"]
+    cli = script(stage, "echo unchanged", "codex")
+    done = agentsup(stage, *wrap, "--", cli, "exec", "review")
+    assert (done.returncode, done.stdout) == (2, "") and opposite in done.stderr
+    for words in ([opposite, "--", cli, "exec", "review"], ["--", cli, "--version"], ["--", cli, "login"]):
+        assert agentsup(stage, *wrap, *words).stdout == "unchanged\n"
+
+
+def test_a_rule_of_the_schemas_type_is_part_of_the_check(stage):
+    class Span(msgspec.Struct):
+        low: int
+        high: int
+
+        def __post_init__(self):
+            if self.low > self.high:
+                raise ValueError("low is above high")
+
+    stage.model = in_turn(Say('{"low": 2, "high": 1}'), Say('{"low": 1, "high": 2}'))
+    result = run_sync(stage.job("gemini", "Go.", schema=Span))
+    assert (result.data, passed(result)) == (Span(1, 2), [False, True])
+    assert "low is above high" in stage.api.requests[-1].messages[-1]
+
+
+@pytest.mark.parametrize(
+    ("schema", "wrong", "right"),
+    [
+        ({"pattern": "^[a-z]+$"}, "abc\n", "abc"),
+        ({"pattern": r"^\p{L}+$"}, "a1", "né"),
+        ({"pattern": r"^\d\_$"}, "٣_", "3_"),
+        ({"patternProperties": {r"^\p{Lu}": True}, "additionalProperties": False}, {"é": 1}, {"É": 1}),
+    ],
+)
+def test_a_pattern_is_read_as_json_schema_reads_it(stage, schema, wrong, right):
+    stage.model = in_turn(Say(json.dumps(wrong)), Say(json.dumps(right)))
+    result = run_sync(stage.job("gemini", "Go.", schema=schema))
+    assert (result.data, passed(result)) == (right, [False, True])
 
 
 @pytest.mark.parametrize("name", ["TERM", "KILL"])

@@ -259,15 +259,35 @@ def test_endless_input_is_refused_at_its_limit(stage, command, limit):
     assert done.returncode == 2 and limit in done.stderr
 
 
-@pytest.mark.parametrize("options", [[], ["--stdin"]])
-def test_piped_data_beside_a_prompt_is_added_on_request_and_never_dropped_in_silence(stage, options):
+@pytest.mark.parametrize(
+    ("options", "code", "asked", "left"),
+    [
+        ([], 2, [], b"the diff"),
+        (["--stdin"], 0, ["Review this\n\nthe diff"], b""),
+        (["--no-stdin"], 0, ["Review this"], b"the diff"),
+    ],
+)
+def test_piped_data_beside_a_prompt_is_refused_unless_a_flag_says_whose_it_is(stage, options, code, asked, left):
     stage.model = in_turn(Say("Done."))
     (stage.root / "diff").write_text("the diff")
     with (stage.root / "diff").open("rb", buffering=0) as piped:
         done = agentsup(stage, "run", "claude", "Review this", *options, stdin=piped)
-        left = piped.read()
-    assert task(stage.api.requests[0]) == ("Review this\n\nthe diff" if options else "Review this")
-    assert ("--stdin" in done.stderr, left) == ((False, b"") if options else (True, b"the diff"))
+        assert (done.returncode, list(map(task, stage.api.requests)), piped.read()) == (code, asked, left)
+
+
+def test_an_open_pipe_that_stays_empty_is_fine(stage, steps):
+    reader, writer = os.pipe()
+    with open(reader) as piped, open(writer, "w"):
+        assert agentsup(stage, "run", "claude", steps.task, stdin=piped).returncode == 0
+
+
+def test_config_files_are_layered_and_may_name_the_harness(stage, steps):
+    (stage.root / "one.toml").write_text('harness = "codex"\nmodel = "gpt-5.2"\nmax-tokens = 1\nlinger = 1')
+    (stage.root / "two.toml").write_text("linger = 2")
+    configs = ["--config", stage.root / "one.toml", "--config", stage.root / "two.toml", "--events"]
+    begun = lines(agentsup(stage, "run", steps.task, *configs).stdout)[0]
+    assert [begun["job"]["model"], begun["policy"]["max_tokens"], begun["policy"]["linger"]] == ["gpt-5.2", 1, 2]
+    assert lines(agentsup(stage, "run", "claude", steps.task, *configs).stdout)[0]["job"]["model"] is None
 
 
 def test_no_fallback_switches_off_that_of_the_config_and_resume_takes_a_new_one(stage):

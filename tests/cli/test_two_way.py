@@ -135,9 +135,9 @@ def test_every_launch_counts_and_none_leaves_the_conversation(stage):
 def test_what_the_config_file_says_of_a_task_does_not_apply(stage):
     config = stage.root / "config.toml"
     config.write_text('deadline = 0.001\nfallback = "claude:other"\nrollback = "touch undone"\nverify = "false"')
-    client = Client(stage, "--config", config, "--verify=false")
+    client = Client(stage, "--config", config, "--for-sdk", "--rollback=true")
     assert client.turn("fine")["result"] == "Done." and client.turn("refused")["is_error"]
-    assert "--verify does not apply" in client.close().stderr
+    assert "--rollback does not apply" in client.close().stderr
     assert stored(stage) == ("failed", [None, "auth"]) and not (stage.project / "undone").exists()
 
 
@@ -187,3 +187,10 @@ def test_a_hollow_turn_is_reported_while_the_session_goes_on(stage):
     client.turn("hollow")
     assert "attempt 1: invalid_response" in client.process.stderr.readline()
     client.close()
+
+
+@pytest.mark.parametrize(("flag", "config"), [("--verify=false", ""), ("--linger=1", 'verify = "false"')])
+def test_a_check_is_refused_on_a_two_way_session(stage, flag, config):
+    (stage.root / "config.toml").write_text(config)
+    done = agentsup(stage, "wrap", flag, "--config", stage.root / "config.toml", "--", "claude", *FLAGS)
+    assert done.returncode == 2 and "--verify cannot be enforced" in done.stderr and not stage.launches()

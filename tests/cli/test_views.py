@@ -180,13 +180,13 @@ def test_a_prompt_that_starts_with_a_dash_gets_a_hint(stage, words):
     assert done.returncode == 2 and "starts with a dash goes on stdin" in done.stderr
 
 
-def test_data_that_comes_late_on_stdin_is_warned_of(stage):
-    stage.model = in_turn(Shell("touch busy; until [ -e sent ]; do sleep 0.05; done"), Say("Done."))
+def test_data_that_comes_late_on_stdin_stops_the_run(stage):
+    stage.model = in_turn(Shell("touch busy; sleep 300"))
     process = start(stage, "run", "claude", "Review this", stdin=subprocess.PIPE)
     until_busy(stage)
     os.write(process.stdin.fileno(), b"the diff")
-    (stage.project / "sent").touch()
-    assert finish(process).stderr.count("--stdin adds it") == 1
+    done = finish(process)
+    assert (done.returncode, done.stdout) == (2, "") and "--stdin" in done.stderr and "--no-stdin" in done.stderr
 
 
 def test_the_demo_shows_the_whole_point(stage):

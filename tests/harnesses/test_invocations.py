@@ -293,7 +293,7 @@ def test_a_native_flag_cannot_give_a_second_schema(harness, flag):
 @pytest.mark.parametrize(
     ("harness", "options", "cap"),
     [
-        *(("claude", {"args": (flag, "3")}, flag) for flag in ("--max-budget-usd", "--max-turns", "--task-budget")),
+        *(("claude", {"args": (flag, "3")}, flag) for flag in ("--max-turns", "--task-budget")),
         ("codex", {"args": ("-c", "features.rollout_budget={enabled=true}")}, "rollout_budget"),
         ("codex", {"files": {"config.toml": "[features.rollout_budget]"}}, "rollout_budget"),
         ("gemini", {"files": {"settings.json": '{"model": {"maxSessionTurns": 9}}'}}, "maxSessionTurns"),

@@ -92,3 +92,27 @@ def test_the_line_that_an_unpriced_model_asks_for_lets_the_run_go_on(stage):
     assert resumed["status"] == "succeeded", resumed["reason"]
     usage = resumed["usage"]
     assert usage["estimated_cost_usd"] == pytest.approx((usage["input_tokens"] + usage["output_tokens"]) / 1e6)
+
+
+def test_codexs_fast_mode_costs_more(stage):
+    stage.model = in_turn(Say("Done."))
+    jobs = [stage.job("codex", "Go.", model="gpt-5.5", args=args) for args in ([], ["-c", 'service_tier="fast"'])]
+    usual, fast = (run_sync(job, policy=Policy(max_cost=9)).usage.estimated_cost_usd for job in jobs)
+    assert fast >= 2 * usual > 0
+
+
+def test_geminis_log_is_found_where_its_sandbox_on_macos_keeps_it(stage, steps):
+    job = stage.job("gemini", steps.task, env=stage.env | {"SANDBOX": "sandbox-exec"})
+    result = run_sync(job, policy=Policy(max_tokens=10**6))
+    assert (result.status, result.usage.complete) == ("succeeded", True) and (stage.home / ".cache/.gemini").is_dir()
+
+
+def test_claude_codes_own_budget_holds_over_a_crash(stage):
+    replies = [Shell("echo 1"), Shell("echo 2"), Crash()]
+    stage.model = lambda request: replies.pop(0) if replies else Shell(f"echo {len(stage.api.requests)}")
+    budget = ["--max-budget-usd", "0.002"]
+    crashed = run_sync(stage.job("claude", "Go.", args=budget))
+    requests = len(stage.api.requests)
+    whole = run_sync(stage.job("claude", "Go.", args=budget))
+    assert crashed.failure.class_ == whole.failure.class_ and len(crashed.attempts) == 2
+    assert requests - 1 <= len(stage.api.requests) - requests + 1  # But for the one that was cut off.

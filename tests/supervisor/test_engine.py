@@ -239,19 +239,21 @@ def test_a_crash_with_no_call_on_record_still_gets_a_handoff(stage):
     assert "may have begun" in (stage.project / "prompt").read_text()
 
 
-def test_losing_the_session_that_was_asked_for_is_a_warning(stage, steps):
-    result = run_sync(stage.job("claude", steps.task, resume="gone"))
-    assert rungs(result) == ["initial", "fresh_session"] and "could not be resumed" in result.warnings[0]
+@pytest.mark.parametrize("harness", ["claude", "codex", "gemini", "opencode"])
+def test_a_session_that_is_gone_and_on_no_record_is_not_replaced(stage, steps, harness):
+    result = run_sync(
+        stage.job(harness, steps.task, resume="019b0000-0000-7000-8000-000000000000", fallback=["cursor"])
+    )
+    assert (result.status, result.failure.class_, rungs(result)) == ("failed", "stale_session", ["initial"])
 
 
-@pytest.mark.parametrize(
-    ("fault", "fallback", "warned"), [(Crash(), [], False), (Poisoned(), [], True), (UsageLimit(), ["codex"], True)]
-)
-def test_a_follow_up_that_leaves_its_session_says_what_it_has_lost(stage, fault, fallback, warned):
+@pytest.mark.parametrize(("fault", "fallback"), [(Crash(), []), (Poisoned(), []), (UsageLimit(), ["codex"])])
+def test_a_follow_up_that_leaves_its_session_takes_the_conversation_along(stage, fault, fallback):
     stage.model = in_turn(Say("First."), fault, Say("Second."))
     session = run_sync(stage.job("claude", "Go.")).session_id
     result = run_sync(stage.job("claude", "More.", resume=session, fallback=fallback))
-    assert result.text == "Second." and ("lost the earlier conversation" in "".join(result.warnings)) == warned
+    heard = json.dumps(stage.api.requests[-1].body)
+    assert result.text == "Second." and all(words in heard for words in ("Go.", "First.", "More."))
 
 
 def test_a_cli_that_is_updating_itself_is_waited_for(stage):

@@ -11,7 +11,9 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from agentsup.batch.temporal.workflow import ACTIVITY, JobWorkflow
-from agentsup.testing import Say, Shell
+from agentsup.testing import Say, Shell, UsageLimit
+from tests.cli.test_after import does_its_prompt
+from tests.cli.test_batch_limits import log_twice
 from tests.helpers import NO_MODEL, PATIENCE, agentsup, finish, in_turn, lines, start, task, with_faults
 from tests.temporal.cluster import results
 
@@ -31,18 +33,16 @@ def test_a_retried_job_keeps_its_options_unless_they_are_given_anew(stage, clust
     assert len(lines((stage.project / "notices").read_text())) == 2
 
 
-def test_a_flag_that_a_line_overrules_and_a_check_that_comes_too_late_get_warnings(stage, cluster):
+def test_a_flag_that_a_line_overrules_gets_a_warning_and_a_check_that_comes_too_late_is_refused(stage, cluster):
     stage.model = in_turn(NO_MODEL, Say("Done."))
     cluster.worker("one")
 
-    def warnings(*flags):
-        return finish(cluster.batch({"prompt": "Go.", "access": "edit", "linger": 7}, flags=flags)).stderr
+    def batch(*flags):
+        return finish(cluster.batch({"prompt": "Go.", "access": "edit", "linger": 7}, flags=flags))
 
-    first = warnings("--access=read", "--linger=9")
-    assert "--access is overruled" in first and "--linger" not in first
-    assert "--linger is overruled" in warnings("--retry-failed", "--linger=9", "--verify=true")
-    assert "--verify" not in warnings("--verify=true")
-    assert "--verify does not apply to the jobs that had already ended" in warnings("--verify=false")
+    assert batch("--access=read").returncode == 2 and "--linger" not in batch("--linger=9").stderr
+    assert "--linger is overruled" in batch("--retry-failed", "--linger=9", "--verify=true").stderr
+    assert [batch(f"--verify={check}").returncode for check in ("true", "false")] == [0, 2]
 
 
 def test_a_job_in_a_new_worktree_on_another_worker_is_told_that_its_files_are_not_there(stage, repository, cluster):
@@ -186,3 +186,51 @@ def test_no_child_gets_a_workers_temporal_variables_unless_they_are_passed(stage
     job = {"prompt": "Go.", "verify": [f"{names} > of-check"], "pass_env": ["TEMPORAL_PASSED"]}
     assert results(cluster.batch(job))[0]["verified"]
     assert [(stage.project / name).read_text() for name in ("of-agent", "of-check")] == ["TEMPORAL_PASSED\n"] * 2
+
+
+def test_data_is_sent_exactly_unless_it_has_a_secret_of_the_workers(stage, cluster):
+    answers = {"policy": {"password_min": "twelve"}, "leak": {"note": "it is made-up-value"}}
+    stage.model = lambda request: Say(json.dumps(answers[request.messages[0].split()[0]]))
+    cluster.worker("one", MY_TOKEN="made-up-value")
+    policy, leak = results(cluster.batch(*({"prompt": name, "schema": {"type": "object"}} for name in answers)))
+    assert (policy["verified"], policy["data"]) == (True, answers["policy"])
+    assert (leak["status"], leak["failure"]["obstacle"]) == ("failed", "not_sent") and "made-up" not in json.dumps(leak)
+
+
+def test_writers_take_turns_across_workers(stage, cluster):
+    log = log_twice(stage)
+    for name in ("one", "two"):
+        cluster.worker(name)
+    results(cluster.batch(*({"prompt": name} for name in "abcde")))
+    assert log.read_text().split()[::2] == log.read_text().split()[1::2] != []
+
+
+def test_a_job_builds_on_others_and_the_batch_lands(stage, repository, cluster):
+    stage.model = does_its_prompt
+    cluster.worker("state")
+    jobs = [
+        {"prompt": "echo a > a"},
+        {"prompt": "ask"},
+        {"prompt": "cat a b > c", "after": [0, 1], "verify": "test -e c"},
+    ]
+    assert [each["status"] for each in results(cluster.batch(*jobs, flags=["--worktree"]))] == [
+        "succeeded",
+        "failed",
+        "pending",
+    ]
+    (asked,) = [run["run_id"] for run in lines(agentsup(stage, "runs", "--json").stdout) if run["needs_you"]]
+    assert agentsup(stage, "resume", asked, "echo b > b").returncode == 0
+    landed = results(cluster.batch(*jobs, flags=["--worktree", "--land"]))
+    assert [each["status"] for each in landed] == ["landed"] * 3 and (stage.project / "c").read_text() == "a\nb\n"
+
+
+def test_a_job_that_waits_for_a_reset_holds_no_slot_of_its_worker(stage, cluster):
+    stage.model = lambda request: UsageLimit() if request.harness == "codex" else Say("Done.")
+    cluster.worker("one")
+    jobs = [
+        *[{"prompt": "Go."}] * 5,
+        {"prompt": "Go.", "harness": "claude", "after": [6]},
+        {"prompt": "Go.", "harness": "claude"},
+    ]
+    process = cluster.batch(*jobs, flags=["--access=read", "--wait-for-reset=3h"])
+    assert [json.loads(process.stdout.readline())["id"] for _ in range(2)] == [6, 5]

@@ -42,10 +42,8 @@ def test_any_field_of_a_result_is_bounded_and_redacted():
     assert sent.notes[0].words.startswith("DB_PASS=[redacted]") and "is cut" in sent.warnings[-1]
 
 
-def test_data_is_sent_whole_or_not_at_all():
-    sent = grown(data={"key": "PROJ-1234", "password": "hunter22"})
-    assert sent.data == {"key": "PROJ-1234", "password": "[redacted]"}
-    assert sent.warnings == ("What looks like a secret is redacted in the answer; run r has it unchanged.",)
-    assert grown(data={"key": "PROJ-1234"}).warnings == ()
+def test_data_is_sent_exactly_or_the_job_fails():
+    data = {"key": "PROJ-1234", "password": "hunter22"}
+    assert (grown(data=data).data, grown(data=data).warnings) == (data, ())
     sent = grown(data=["😀" * 1000] * 500)
-    assert sent.data is None and "is cut" in sent.warnings[-1]
+    assert (sent.data, sent.status, sent.reason) == (None, "failed", "it is too large")

@@ -57,7 +57,7 @@ def test_a_final_verdict_is_not_retried_until_asked(stage, cluster):
 def test_a_failed_required_job_cancels_the_others(stage, cluster):
     stage.model = lambda request: HANG if request.messages[0].startswith("Hang.") else (until_busy(stage), NO_MODEL)[1]
     cluster.worker("one")
-    batch = cluster.batch({"prompt": "Hang."}, {"prompt": "Fail.", "required": True})
+    batch = cluster.batch({"prompt": "Hang."}, {"prompt": "Fail.", "required": True}, flags=["--share-cwd"])
     assert [result["status"] for result in results(batch)] == ["cancelled", "failed"] and not agents(stage)
 
 

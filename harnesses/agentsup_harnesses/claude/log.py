@@ -83,7 +83,7 @@ def _spent(request_id: str, model: str, reply: Message, at: datetime, aside: boo
         cache_write_tokens=written,
         long_cache_write_tokens=tokens.cache_creation.ephemeral_1h_input_tokens if tokens.cache_creation else 0,
         output_tokens=tokens.output_tokens or 0,
-        tier={"speed": "fast"} if tokens.speed == "fast" else {},
+        tier=(("speed", "fast"),) if tokens.speed == "fast" else (),
         aside=aside,
         # Each block of a reply has a line. One that was written before the reply ended has a placeholder for output.
         exact=None not in (reply.stop_reason, tokens.input_tokens, tokens.output_tokens),

@@ -169,7 +169,7 @@ class CodexParser(LogParser):
             cached_input_tokens=tokens.cached_input_tokens,
             cache_write_tokens=tokens.cache_write_input_tokens,
             output_tokens=tokens.output_tokens or 0,
-            tier={"service_tier": self._tier} if self._tier and not payload.guardian else {},
+            tier=(("service_tier", self._tier),) if self._tier and not payload.guardian else (),
             aside=self._is_subagent or payload.guardian is not None,
             exact=None not in (tokens.input_tokens, tokens.output_tokens),
         )

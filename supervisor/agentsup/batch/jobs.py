@@ -3,17 +3,19 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsup_harnesses import REGISTRY
-from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.errors import UsageError, unknown
 from agentsup_harnesses.parsing.cuts import some_of
 
 from ..engine.admission import admit
@@ -24,6 +26,7 @@ from ..values import SWITCH, Kind, read_text
 MAX_FILE = 64 * 2**20
 MAX_JOBS = 100_000
 _MAX_ERRORS = 10
+_MAX_NAMED = 20
 
 JobId = str | int
 
@@ -38,6 +41,7 @@ class BatchEntry(Struct, frozen=True):
     given: tuple[str, ...] = ()  # The options that come from this command line.
     overruled: tuple[str, ...] = ()  # Those of this command line for which the job's line has another value.
     neighbours: tuple[str, ...] = ()  # Every harness that the batch may launch.
+    after: tuple[str, ...] = ()  # The ids of the jobs that must succeed first.
     shares_cwd: bool = False  # It may write to its directory while others do.
     line: str = ""  # If it names a schema's file: what it says, as JSON.
 
@@ -59,9 +63,17 @@ def _id(value: object) -> JobId:
     raise ValueError("a number, or a string of 1 to 200 characters")
 
 
+def _ids(value: object) -> tuple[str, ...]:
+    try:
+        return tuple(dict.fromkeys(str(_id(each)) for each in (value if isinstance(value, list) else [value])))
+    except ValueError:
+        raise ValueError("a list of the ids of other jobs") from None
+
+
 _FIELDS = {name: option for name, option in OPTIONS.items() if option.in_batch} | {
     "id": Option(Kind(_id)),
     "required": Option(SWITCH),
+    "after": Option(Kind(_ids)),
 }
 _CHECKS = [name for name, option in OPTIONS.items() if option.is_check]
 
@@ -77,11 +89,12 @@ def admitted(entry: BatchEntry) -> BatchEntry:
 def read(
     path: Path,
     config: Settings,
-    flags: Settings = {},
+    flags: Mapping[str, Any] = {},
     prepare: Callable[[BatchEntry], BatchEntry] = admitted,
     shares_cwd: bool = False,
 ) -> list[BatchEntry]:
     """A line overrides `config`, and stays within `flags`. `prepare` may refuse a job with a `UsageError`."""
+    flags = dict(flags)
     values = list(islice(_values(read_text(path, MAX_FILE), path), MAX_JOBS + 1))
     if len(values) > MAX_JOBS:
         raise UsageError(f"{path} has more than {MAX_JOBS:,} jobs", "split it")
@@ -110,8 +123,24 @@ def read(
         raise errors[0]
     if not entries:
         raise UsageError(f"{path} has no jobs", 'a line reads: {"id": "a", "harness": "codex", "prompt": "..."}')
+    _check_order(entries, lambda entry: f"{path}, line {lines[str(entry.id)]}")
     harnesses = tuple(sorted({target.harness for entry in entries for target in targets(entry.job)} & set(REGISTRY)))
     return [replace(entry, neighbours=harnesses) for entry in entries]
+
+
+def _check_order(entries: Sequence[BatchEntry], where: Callable[[BatchEntry], str]) -> None:
+    by_name = {str(entry.id): entry for entry in entries}
+    for entry in entries:
+        for name in entry.after:
+            if name not in by_name:
+                error = unknown("job", name, list(by_name)[:_MAX_NAMED])
+                raise UsageError(f"{where(entry)}: after: {error}", error.hint)
+    try:
+        TopologicalSorter({name: entry.after for name, entry in by_name.items() if entry.after}).prepare()
+    except CycleError as cycle:
+        names = cycle.args[1][1:]
+        problem = f"{where(by_name[names[0]])}: these jobs wait for each other in a cycle: {some_of(names)}"
+        raise UsageError(problem, 'take one out of an "after"') from None
 
 
 def _harness_of_flags(lines: Sequence[Settings], config: Settings, flags: Settings) -> str | None:
@@ -152,6 +181,7 @@ def _entry(raw: object, where: str, config: Settings, flags: Settings, harness_o
         policy=policy,
         required=chosen.get("required", False),
         notify=chosen.get("notify"),
+        after=chosen.get("after", ()),
         given=tuple(given),
         overruled=tuple(name for name in flags if name not in given and _differ(flags[name], own[name])),
         line=json.dumps(said) if names_a_schema else "",

@@ -4,8 +4,10 @@ Several batches may run over one file at once. Each job is claimed under a lock,
 batch may have begun or ended it meanwhile.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -17,20 +19,24 @@ from agentsup_harnesses.events import Usage
 
 from ..engine.delivery import Latest
 from ..engine.loop import supervise
+from ..events import Waiting
 from ..history.calls import LOST
 from ..history.usage import Cost, cost_of
+from ..job import Target, targets
 from ..result import Result
 from ..store.home import StoreError
 from ..store.runs import OwnedRun, Run, RunBusy, by_id
+from .dependencies import Dependencies, ParentsConflict
 from .jobs import BatchEntry, JobId, admitted
-from .outcomes import JobStatus, Listener, is_fatal, result_of_error, status_after
+from .outcomes import Listener, is_fatal, result_of_error, wait_in_words
 from .plan import KeptOptions, plan
 from .queue import Queue
-from .sharing import Bases, Directories, Parked, use_of
+from .sharing import Bases, Directories, Parked, Use, use_of
 from .spending import Account, check_enforceable, usage_of_job, with_estimate
 from .state import VERSION, BatchState, JobRecord, past_of, to_store
 
 _ASK_AGAIN = 0.2  # Seconds until we look again at jobs that another process holds.
+_Need = tuple[Use | None, tuple[Target, ...]]
 
 
 class _Work(Struct, frozen=True):
@@ -59,10 +65,15 @@ class Batch:
         self._retry_failed = retry_failed
         self._total_cost = total_cost
         self._directories = Directories()
-        self._queue = Queue(use_of, self._directories.is_taken)
+        self._queue = Queue(_need_of, self._must_wait)
+        self._dependencies = Dependencies()
+        self._limited: Counter[tuple[Target, ...]] = Counter()  # The targets of the jobs that wait for a reset.
+        self._without_slot: set[str] = set()
+        self._begun: set[str] = set()
         self._news = trio.Event()  # A job has let go of what others may be waiting for.
         self._keys_running: dict[str, Latest] = {}
         self._earlier: dict[str, Result | None] = {}
+        self._why_spent: str | None = None
         self._done: set[str] = set()
         self._warnings: list[str] = []
         self._bases = Bases()
@@ -87,6 +98,7 @@ class Batch:
             check_enforceable(entry, self._total_cost)
         if not record:
             return self._bases.fixed_for(entry)
+        self._begun.add(entry.key)
         self._resumed.append(by_id(self._state.home, record.run_id))
         return entry
 
@@ -108,7 +120,12 @@ class Batch:
             if result and entry.key in self._done:
                 await trio.to_thread.run_sync(self._catch_up, entry)
                 await self._report(entry, result, earlier=True)
-            elif entry.key not in self._bases.refused:
+        for entry in entries:
+            if entry.key in self._done or entry.key in self._bases.refused:
+                continue
+            if entry.key not in self._begun and self._dependencies.holds_back(entry):
+                await listener.waits(entry, self._dependencies.why_it_waits(entry))
+            else:
                 self._queue.add([entry])
         async with trio.open_nursery() as helpers:
             if self._total_cost is not None:
@@ -116,11 +133,13 @@ class Batch:
             async with trio.open_nursery() as jobs:
                 await self._schedule(jobs)
             helpers.cancel_scope.cancel()
+        for entry in self._dependencies.held_back():
+            await listener.waits(entry, self._dependencies.why_it_waits(entry))
         self.cost = await trio.to_thread.run_sync(self._account.total)
 
     async def _schedule(self, nursery: trio.Nursery) -> None:
         held: list[BatchEntry] = []  # By another process.
-        while self._queue or held:
+        while self._queue or held or (nursery.child_tasks and self._dependencies.held_back()):
             await self._slots.acquire()
             if await self._is_spent() or self._stop.is_set():
                 return
@@ -138,6 +157,26 @@ class Batch:
                 await self._pause(self._stagger if entry.id in self.running else 0)
             else:
                 held.append(entry)
+
+    def _must_wait(self, need: _Need) -> bool:
+        use, its_targets = need
+        return self._directories.is_taken(use) or self._limited[its_targets] > 0
+
+    @asynccontextmanager
+    async def _until_reset(self, entry: BatchEntry, waiting: Waiting) -> AsyncIterator[None]:
+        """It gives up its slot. The jobs that could only wait beside it do not begin, so that they hold nothing."""
+        _, its_targets = _need_of(entry)
+        await self._listener.waits(entry, wait_in_words(waiting))
+        self._limited[its_targets] += 1
+        self._without_slot.add(entry.key)
+        self._slots.release()
+        try:
+            yield
+        finally:
+            self._limited[its_targets] -= 1
+        await self._slots.acquire()
+        self._without_slot.remove(entry.key)
+        await self._listener.waits(entry, None)
 
     async def _is_spent(self) -> bool:
         if self._total_cost is None:
@@ -160,7 +199,8 @@ class Batch:
     def _total_reached(self) -> str | None:
         assert self._total_cost is not None
         usages = {key: latest.progress.ledger.usage for key, latest in self._keys_running.items()}
-        return self._account.why_stop(self._total_cost, {key: cost_of(usages[key] or Usage()).usd for key in usages})
+        so_far = {key: cost_of(usage or Usage()).usd for key, usage in usages.items()}
+        return self._why_spent or self._account.why_stop(self._total_cost, so_far)
 
     async def _pause(self, seconds: float) -> None:
         with trio.move_on_after(seconds):
@@ -172,6 +212,10 @@ class Batch:
         try:
             try:
                 work = await trio.to_thread.run_sync(self._claim, entry, claims)
+            except ParentsConflict as conflict:
+                await self._listener.waits(entry, str(conflict))
+                task_status.started(True)
+                return
             except (Error, OSError) as error:
                 await self._report(entry, result_of_error(entry, "", error), earlier=False)
                 task_status.started(True)
@@ -189,7 +233,8 @@ class Batch:
         finally:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(claims.close)
-            self._slots.release()
+            if entry.key not in self._without_slot:
+                self._slots.release()
             self._news.set()
 
     def _claim(self, entry: BatchEntry, claims: ExitStack) -> _Work | _EndedElsewhere | None:
@@ -203,7 +248,7 @@ class Batch:
         planned = plan(entry, past, self._retry_failed)
         if planned.action == "done" and past and past.result:
             return _EndedElsewhere(past.result, planned.warnings)
-        entry = planned.entry
+        entry = planned.entry if earlier else self._dependencies.on_its_parents_work(planned.entry)
         if not claims.enter_context(self._directories.claim(entry)):
             return None
         # A run whose journal is gone is not used again: the folders of its attempts would be in the way.
@@ -257,6 +302,7 @@ class Batch:
                 barred=self.parked.bars,
                 stop=self._stop,
                 neighbours=entry.neighbours,
+                until_reset=partial(self._until_reset, entry),
                 total_reached=None if self._total_cost is None else self._total_reached,
                 on_progress=self.running[entry.id],
             )
@@ -269,8 +315,9 @@ class Batch:
             if self._total_cost is not None:  # First, so that its cost is never out of the total.
                 await trio.to_thread.run_sync(self._account.refresh, self._keys_running.keys() - {entry.key})
             del self.running[entry.id], self._keys_running[entry.key]
-        if result.status == "cancelled":
-            await self._is_spent()
+        if result.status == "cancelled" and result.reason:
+            self._why_spent = result.reason
+            await self._listener.warn(result.reason)
         return result
 
     async def _save(self, work: _Work, result: Result) -> None:
@@ -284,19 +331,10 @@ class Batch:
         if is_fatal(entry, result):
             self._stop.set()
         await self._listener.finished(entry, result, earlier)
+        for child in self._dependencies.ended(entry, result):
+            await self._listener.waits(child, None)
+            self._queue.add([child])
 
 
-def status_of(state: BatchState, entry: BatchEntry) -> JobStatus:
-    entry = state.as_stored(entry)
-    try:
-        record = state.load(entry.key)
-        if not record:
-            return JobStatus(entry.id, "pending")
-        result = past_of(entry, record, state.home).result
-    except StoreError as error:
-        return JobStatus(entry.id, "unreadable", reason=str(error))
-    usage = usage_of_job(state, record, entry.policy.prices)
-    if result:
-        return replace(status_after(entry, result), usage=usage)
-    run = by_id(state.home, record.run_id)
-    return JobStatus(entry.id, "running" if run.owner() else "abandoned", run.id, usage=usage)
+def _need_of(entry: BatchEntry) -> _Need:
+    return use_of(entry), tuple(targets(entry.job)) if entry.policy.wait_for_reset else ()

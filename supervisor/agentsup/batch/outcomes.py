@@ -11,6 +11,7 @@ from agentsup_harnesses.parsing.cuts import ends_of
 
 from ..decide.table import own_failure
 from ..engine.delivery import leaves
+from ..events import Waiting
 from ..options import Job
 from ..result import Result
 from .jobs import BatchEntry, JobId
@@ -23,6 +24,9 @@ class Listener(Protocol):
         """`earlier` means that the job had ended before this batch came to it."""
 
     async def warn(self, text: str) -> None: ...
+
+    async def waits(self, entry: BatchEntry, reason: str | None) -> None:
+        """For other jobs, or for a limit to reset. None says that it does so no more."""
 
 
 class JobStatus(Struct, frozen=True):
@@ -38,6 +42,7 @@ class JobStatus(Struct, frozen=True):
     declared: Declared | None = None
     needs_you: bool = False
     last_words: str | None = None
+    landing: str | None = None  # For work on a branch: `ready`, or what a landing has made of it.
 
 
 def status_after(entry: BatchEntry, result: Result) -> JobStatus:
@@ -54,6 +59,7 @@ def status_after(entry: BatchEntry, result: Result) -> JobStatus:
         result.declared,
         result.needs_you,
         last_words(result, entry.job),
+        "ready" if branch and result.status == "succeeded" else None,
     )
 
 
@@ -63,6 +69,10 @@ def last_words(result: Result, job: Job) -> str | None:
     has_done_nothing = changes is not None and not (changes.files or changes.kept) and job.access != "read"
     is_worth_telling = result.needs_you or (result.status == "succeeded" and has_done_nothing)
     return ends_of(result.text, _MAX_WORDS) if is_worth_telling else None
+
+
+def wait_in_words(waiting: Waiting) -> str:
+    return f"{waiting.reason}, until {waiting.until.astimezone():%H:%M}"
 
 
 def is_fatal(entry: BatchEntry, result: Result) -> bool:

@@ -37,6 +37,7 @@ class Past(Struct, frozen=True, kw_only=True):
     notify: str | None = None
     has_moved: bool = False  # It began in another directory than its line now means.
     has_run: bool = False  # Its run is there to be resumed.
+    is_follow_up: bool = False  # That run has a message of its own in place of the line's prompt.
     lost_run: str | None = None  # The id of one that made attempts, or may have, and is gone.
     is_queued: bool = False  # Temporal has it, and will see it through as it was submitted.
     has_just_ended: bool = False  # Another batch has ended it since this one began.
@@ -120,7 +121,7 @@ def _with_kept_options(entry: BatchEntry, past: Past) -> BatchEntry:
         entry = replace(entry, notify=past.notify)
     if not past.options:
         return entry
-    anew = {*entry.given, "prompt"} - _OF_THE_PLACE
+    anew = {*entry.given, "prompt"} - _OF_THE_PLACE - ({"prompt", *_OF_THE_TARGETS} if past.is_follow_up else set())
     if "harness" in anew and entry.job.harness != past.options.job.harness:
         anew |= _OF_THE_HARNESS
     has_failed = past.result is not None and past.result.status == "failed"

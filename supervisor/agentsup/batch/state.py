@@ -24,7 +24,6 @@ from .plan import KeptOptions, Past
 VERSION = 2
 ON_TEMPORAL = "-temporal"  # After a batch's id: what the submitting machine notes of its jobs on Temporal.
 _SAVED = "saved.log"  # A line with the job's key for each save, so that no reader need look at every job.
-_LINK = "job"  # In a run's folder: where its job's file is, under `batches`.
 
 
 class JobRecord(Versioned, frozen=True):
@@ -56,12 +55,13 @@ class BatchState:
     def load(self, key: str) -> JobRecord | None:
         path = self._path(key)
         try:
-            return read_versioned(path, JobRecord, VERSION)
+            record = read_versioned(path, JobRecord, VERSION)
         except (OSError, ValueError) as error:
             run_id = self._linked_runs.get(f"{self._batch}/{key}")
             if run_id:  # The run has all that matters.
                 return JobRecord(VERSION, "", run_id)
             raise StoreError(f"cannot read {path}: {error}", "delete it to run its job afresh") from error
+        return _after_its_follow_ups(record, self.home) if record else None
 
     def save(self, key: str, record: JobRecord) -> None:
         """Once this returns, even a power cut cannot make the job look new."""
@@ -75,8 +75,7 @@ class BatchState:
             os.fsync(fd)
 
     def link(self, key: str, run: OwnedRun) -> None:
-        if _link_of(run) != f"{self._batch}/{key}":
-            replace_file(run.path / _LINK, f"{self._batch}/{key}".encode())
+        run.link_to_job(f"{self._batch}/{key}")
 
     def superseded(self, entries: Sequence[BatchEntry]) -> Iterator[tuple[str, JobRecord]]:
         """What is known of these jobs from before their lines were edited."""
@@ -142,7 +141,24 @@ class BatchState:
     @cached_property
     def _linked_runs(self) -> dict[str, str]:
         """The latest run of each job."""
-        return {_link_of(run): run.id for run in reversed(runs.every(self.home))}
+        return {run.job_link(): run.id for run in reversed(runs.every(self.home))}
+
+
+def _after_its_follow_ups(record: JobRecord, home: Path) -> JobRecord:
+    """A follow-up can begin anywhere, and knows nothing of the batch."""
+    while record.run_id and (later := runs.by_id(home, record.run_id).follow_up()) and later.begun():
+        start = later.start()
+        assert start.follows
+        before = start.follows.ledger.usage or Usage()
+        record = replace(
+            record,
+            run_id=later.id,
+            result=later.result(),
+            options=to_store(KeptOptions(start.job, start.policy)),
+            usage=None,
+            usage_before=record.usage_before + before if record.usage_before else before,
+        )
+    return record
 
 
 def past_of(entry: BatchEntry, record: JobRecord, home: Path) -> Past:
@@ -153,7 +169,11 @@ def past_of(entry: BatchEntry, record: JobRecord, home: Path) -> Past:
     if run.begun() and not (has_succeeded and record.options and not new_checks(entry.job, record.options.job)):
         try:
             past = Past(
-                result=run.result(), options=options_of(run), notify=run.notify_command() or record.notify, has_run=True
+                result=run.result(),
+                options=options_of(run),
+                notify=run.notify_command() or record.notify,
+                has_run=True,
+                is_follow_up=bool(run.start().follows),
             )
         except StoreError:
             if not has_succeeded:
@@ -172,15 +192,8 @@ def options_of(run: Run) -> KeptOptions:
     return KeptOptions(start.job, start.policy)
 
 
-def _link_of(run: Run) -> str:
-    try:
-        return (run.path / _LINK).read_text()
-    except (OSError, ValueError):
-        return ""
-
-
 def _job_of(run: Run) -> tuple[BatchState, str, JobRecord] | None:
-    batch, _, key = _link_of(run).partition("/")
+    batch, _, key = run.job_link().partition("/")
     if not key:
         return None
     state = BatchState(run.home, batch)
@@ -191,19 +204,11 @@ def _job_of(run: Run) -> tuple[BatchState, str, JobRecord] | None:
     return None
 
 
-def job_id(run: Run) -> JobId | None:
-    """None unless the run is the job of a batch on this machine that still has its state."""
+def tell_batch(run: OwnedRun) -> None:
+    """For a run that has been resumed or followed up by hand, in case it is a batch's job."""
     found = _job_of(run)
-    if not found:
-        return None
-    _, _, record = found
-    return None if record.id == "" else record.id
-
-
-def tell_batch(run: OwnedRun, result: Result) -> None:
-    """For a run that has been resumed by hand, in case it is a batch's job."""
-    found = _job_of(run)
-    if found:
+    result = run.result()
+    if found and result:
         state, key, record = found
         options = to_store(options_of(run))
         state.save(key, replace(record, result=result, options=options, notify=run.notify_command(), usage=None))

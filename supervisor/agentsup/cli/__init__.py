@@ -16,14 +16,15 @@ COMMANDS = {
     "run": ("run", "give a task to an agent, and see it through"),
     "wrap": ("wrap", "supervise your own codex, claude, gemini, cursor-agent or opencode command"),
     "batch": ("batch", "run a file of jobs, restartably"),
+    "land": ("land", "merge the jobs' work into your branch, tested together"),
     "worker": ("batch", "take batch jobs from a Temporal server"),
     "runs": ("stored", "list the stored runs"),
     "show": ("stored", "show a run, or follow it live"),
     "diff": ("stored", "print what a run changed, as a patch"),
-    "resume": ("run", "go on with a run that was cut short"),
+    "resume": ("run", "go on with a run, or give it an answer or feedback"),
     "stop": ("stored", "cancel a running run"),
     "export": ("stored", "save a run as redacted recordings, for a bug report"),
-    "prune": ("housekeeping", "delete old runs"),
+    "prune": ("housekeeping", "delete old runs, or the one that you name"),
     "cooldowns": ("housekeeping", "list or clear the limits that runs have met"),
     "replay": ("replay", "judge saved output, without running anything"),
     "rules": ("replay", "list the rules that classify failures"),
@@ -31,7 +32,7 @@ COMMANDS = {
     "demo": ("demo", "watch a simulated crash being recovered"),
     "bench": ("bench", "measure crash recovery or overhead"),
 }
-_LAUNCHING = ("run", "wrap", "batch", "resume")
+_LAUNCHING = ("run", "wrap", "batch", "resume", "land")
 _EXAMPLES = """examples:
   agentsup demo
   agentsup run codex "Fix the failing test" --access edit

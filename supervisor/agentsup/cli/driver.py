@@ -16,6 +16,7 @@ from ..decide.table import exit_code
 from ..engine.delivery import Consumer, Latest, sole_error
 from ..engine.loop import supervise
 from ..engine.machine import locate
+from ..events import Earlier
 from ..job import command_for, targets
 from ..options import Job, Policy
 from ..process import commands, tree
@@ -79,7 +80,14 @@ def missing_fallbacks(job: Job) -> list[str]:
     return [f"the fallback {each} cannot be used: {command_for(job, each)[0]} is not on PATH" for each in missing]
 
 
-def drive(run: OwnedRun, job: Job, policy: Policy, output: OutputFormat, watches_stdin: bool = False) -> int:
+def drive(
+    run: OwnedRun,
+    job: Job,
+    policy: Policy,
+    output: OutputFormat,
+    watches_stdin: bool = False,
+    follows: Earlier | None = None,
+) -> int:
     for warning in missing_fallbacks(job):
         terminal.warn(warning)
     story = Story(output.verbose)
@@ -91,7 +99,9 @@ def drive(run: OwnedRun, job: Job, policy: Policy, output: OutputFormat, watches
             if watches_stdin:
                 nursery.start_soon(_stop_at_late_data, interrupt.stop)
             consume = narrator(story, show, output)
-            result = await supervise(run, job, policy, stop=interrupt.stop, consume=consume, on_progress=latest)
+            result = await supervise(
+                run, job, policy, follows=follows, stop=interrupt.stop, consume=consume, on_progress=latest
+            )
             await notify(notify_command, result, show)
             nursery.cancel_scope.cancel()
         return interrupt

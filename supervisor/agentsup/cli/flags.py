@@ -4,13 +4,12 @@ import os
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from agentsup_harnesses.errors import UsageError
 
 from ..options import OPTIONS, Option, Section, Settings, convert, flag_of, layered
-from ..store import home, runs
+from ..store import home, names
 from ..store.runs import Run
 from ..values import COUNT, MAX_FILE, SWITCH, Kind, read_text
 from .views import terminal
@@ -120,23 +119,9 @@ def _read_one(path: Path) -> Settings:
 
 
 def find_run(name: str) -> Run:
-    """By `last`, its id, the id of its job, or a part of its id, which a job's id such as `7` would also be."""
-    from ..batch.state import job_id
-
-    state = home.default()
-    every = runs.every(state)
-    found = list(islice(filter(Run.begun, every), 1)) if name == "last" else [run for run in every if run.id == name]
-    if not found and name != "last":
-        of_job = [run for run in every if (job := job_id(run)) is not None and str(job) == name]
-        if len(of_job) > 1:
-            hint = f"name the run; the newest is {of_job[0].id}"
-            raise UsageError(f"{len(of_job)} runs are of a job {name!r}", hint)
-        found = of_job or [run for run in every if name and name in run.id]
-    if len(found) != 1:
-        problem = f"{len(found)} runs match {name!r}" if found else f"there is no run {name!r} in {state}"
-        raise UsageError(problem, "`agentsup runs` lists them")
-    terminal.learn_secrets_of(found[0].path)
-    return found[0]
+    run = names.find(home.default(), name)
+    terminal.learn_secrets_of(run.path)
+    return run
 
 
 def add_temporal(parser: ArgumentParser, server: str) -> None:

@@ -80,7 +80,7 @@ def of_run(history: History, finish: Finish | None) -> Result:
         harness=last.attempt.harness if last else history.start.job.harness,
         session_id=(last.attempt.session_id or usable_session(last)) if last else None,
         failure=(failed.failure or latest_failure(history)) if failed else None,
-        reason=_reason(history, failed) if failed else None,
+        reason=_reason(history, finish) if finish and status != "succeeded" else None,
         warnings=_warnings(history),
         usage=total_usage(history),
         attempts=attempts,
@@ -89,6 +89,7 @@ def of_run(history: History, finish: Finish | None) -> Result:
         checks=tuple(history.checks),
         data=last.verification.data if last and last.verification and status == "succeeded" else None,
         declared=last.attempt.declared if last else None,
+        follows=history.start.follows.run_id if history.start.follows else None,
     )
 
 

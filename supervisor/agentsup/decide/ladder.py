@@ -116,7 +116,7 @@ def _on_the_same_target(situation: Situation, last: AttemptRecord) -> Launch | s
     if not failure or not action:
         return _again(situation, last, "going on after a cancel")
     choice = _REMEDIES.get(action, _back_off)(situation, last, failure.class_)
-    return choice if isinstance(choice, str) else replace(choice, reminds=action is Action.REMIND)
+    return choice if isinstance(choice, str) else replace(choice, reminds=action is Action.REMIND, awaits_reset=False)
 
 
 def _climb(situation: Situation, last: AttemptRecord, cause: FailureClass) -> Launch | str:
@@ -284,7 +284,7 @@ def _after_a_reset(situation: Situation, target: Target, wait: float) -> Launch:
         launch = Launch(rung="failover", reason=reason, target=target)
     # A clock time is cut to the minute, so the limit can outlast it.
     least = situation.backoff(target) if situation.failures(target) else 0
-    return replace(launch, reason=reason, delay=max(wait, least))
+    return replace(launch, reason=reason, delay=max(wait, least), awaits_reset=True)
 
 
 def _dead_end(situation: Situation, last: AttemptRecord) -> Finish | None:

@@ -130,7 +130,7 @@ def over_budget(history: History, policy: Policy) -> Finish | None:
     if model:
         flag = "--total-cost" if policy.max_cost is None else "--max-cost"
         reason = f"{flag} cannot be enforced: {model[:100]} has no price; {ask_for_price(model)}"
-        return Finish(reason, own_failure("no_price", harness))
+        return Finish(reason, own_failure("total_cost" if policy.max_cost is None else "no_price", harness))
     unknown = _why_usage_is_unknown(history)
     return Finish(f"the cap cannot be enforced: {unknown}", own_failure("no_usage", harness)) if unknown else None
 

@@ -4,8 +4,9 @@ A turn is not a process. In a two-way session a `Client` keeps one process for a
 in where a one-way run would spawn the CLI.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +18,7 @@ from agentsup_harnesses.verdict.evidence import StoppedBy
 
 from ..decide import limits
 from ..decide.table import own_failure
-from ..events import AttemptEnded, CheckEnded, RunEnded
+from ..events import AttemptEnded, CheckEnded, RunEnded, Waiting
 from ..history.records import Finish, Note, Public, SessionState, TotalReached, Warned
 from ..history.run import History
 from ..job import Target
@@ -84,16 +85,19 @@ class Context(Struct, frozen=True, kw_only=True):
     run: OwnedRun
     given: Job
     policy: Policy
-    label: str | None
-    barred: Callable[[Target], Failure | None]
-    deadline: float  # On trio's clock.
     sessions: Claims
     history: History
     reporter: Reporter
-    client: Client | None
-    in_place: bool
-    convert: Callable[[object], object] | None
-    total_reached: Callable[[], str | None] | None
+    deadline: float = math.inf  # On trio's clock.
+    log_ends: dict[str, tuple[int, bytes]] = {}  # How far each file of a two-way session's log has been read.
+    # The rest is as `supervise` is given it.
+    label: str | None = None
+    client: Client | None = None
+    in_place: bool = False
+    convert: Callable[[object], object] | None = None
+    barred: Callable[[Target], Failure | None] = lambda target: None
+    total_reached: Callable[[], str | None] | None = None
+    until_reset: Callable[[Waiting], AbstractAsyncContextManager[None]] = lambda waiting: nullcontext()
 
     @property
     def job(self) -> Job:

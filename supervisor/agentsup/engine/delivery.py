@@ -132,6 +132,11 @@ async def follow(follower: Follower, consume: Consumer, has_ended: Callable[[], 
                 await follower.wait()
 
 
+async def cancel_on(stop: trio.Event, scope: trio.CancelScope) -> None:
+    await stop.wait()
+    scope.cancel()
+
+
 @contextmanager
 def sole_error() -> Iterator[None]:
     """Raises a nursery's only error as itself, as the caller of a plain function expects. Several stay a group."""

@@ -25,7 +25,7 @@ _CLOUD_VARIABLES = (
     r"SSH_AUTH_SOCK|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|CONTAINER_\w+)|(AZURE|ARM)_CLIENT_SECRET"
     r"|CLOUDSDK_AUTH_ACCESS_TOKEN|GOOGLE_CREDENTIALS"
 )
-_SCRATCH_IN_HOME = ("SPAWN_WRAP_SHIM_ROOT",)  # Without this, nyc and tap make a temporary folder in the home directory.
+_SCRATCH_IN_HOME = ("SPAWN_WRAP_SHIM_ROOT",)  # Without this, nyc 14 makes a temporary folder in the home directory.
 _OF_AN_ACCOUNT = r"\w+_BASE_URL|\w+_USE_(BEDROCK|VERTEX|VERTEXAI|FOUNDRY)|AWS_PROFILE|GOOGLE_CLOUD_PROJECT"
 
 

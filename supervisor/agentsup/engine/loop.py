@@ -7,7 +7,7 @@ Cooldowns are shared with other runs, so the question is asked under their lock.
 import math
 import random
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractAsyncContextManager, closing, nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from ..decide import conclusions
 from ..decide.next_step import next_step, situation_of
-from ..events import Launch, Ledger, RunEnded, RunStarted, Waiting
+from ..events import Earlier, Launch, Ledger, RunEnded, RunStarted, Waiting
 from ..history.records import Check, Commit, Conditions, Decided, Finish, Listen, RollBack, Step, Wait
 from ..history.run import History
 from ..history.usage import prices_of
@@ -72,10 +72,11 @@ async def _loop(context: Context) -> Finish:
 
 
 async def _wait(context: Context, launch: Launch) -> None:
-    until = datetime.now(UTC) + timedelta(seconds=launch.delay)
-    await context.record(Waiting(launch.delay, until, launch.reason))
+    waiting = Waiting(launch.delay, datetime.now(UTC) + timedelta(seconds=launch.delay), launch.reason)
+    await context.record(waiting)
     sleep = context.client.back_off if context.client else trio.sleep
-    await sleep(launch.delay)
+    async with context.until_reset(waiting) if launch.awaits_reset else nullcontext():
+        await sleep(launch.delay)
 
 
 async def _listen(context: Context) -> None:
@@ -92,6 +93,7 @@ async def supervise(
     *,
     label: str | None = None,
     inherited: Ledger | None = None,
+    follows: Earlier | None = None,
     barred: Callable[[Target], Failure | None] = lambda target: None,
     stop: trio.Event | None = None,
     consume: Consumer | None = None,
@@ -101,14 +103,17 @@ async def supervise(
     neighbours: Sequence[str] = (),
     convert: Callable[[object], object] | None = None,
     total_reached: Callable[[], str | None] | None = None,
+    until_reset: Callable[[Waiting], AbstractAsyncContextManager[None]] = lambda waiting: nullcontext(),
 ) -> Result:
     """Takes a run that is new, or was cut short, to its end. The job must have been admitted.
 
-    `label` names a worktree's branch. `inherited` is what the job did in a run that is not here, and `barred` says why
-    the caller knows a target to be unusable. `stop` cancels the run, which then still has a result. `consume` gets
-    every event from the run's very start, and may be slow. `on_progress` is called at once, and must not block. With a
-    `client`, the run is a two-way session. `in_place` keeps a follow-up out of its session's worktree. `neighbours` are
-    the harnesses of its batch, and `total_reached` says why that may spend no more. `convert` must accept the data.
+    `label` names a worktree's branch. `inherited` is what the job did in a run that is not here, and `follows` makes a
+    new run a follow-up. `stop` cancels the run, which then still has a result. `consume` gets every event from the
+    run's very start, and may be slow. `on_progress` is called at once, and must not block. With a `client`, the run is
+    a two-way session. `in_place` keeps a follow-up from its earlier run's files. `convert` must accept the data.
+
+    The rest is for a batch. `barred` says why it knows a target to be unusable, `neighbours` are its harnesses,
+    `total_reached` says why it may spend no more, and `until_reset` is entered while the run waits for a limit.
     """
     history = History(None if policy.max_cost is None and not total_reached else prices_of(policy.prices))
     delivery = Delivery(run, consume)
@@ -126,6 +131,7 @@ async def supervise(
         in_place=in_place,
         convert=convert,
         total_reached=total_reached,
+        until_reset=until_reset,
     )
     with sole_error():
         async with trio.open_nursery() as nursery:
@@ -136,7 +142,7 @@ async def supervise(
                 if has_succeeded and not new_checks(job, history.start.job):
                     context.reporter.report_progress()
                 else:
-                    await _go_on(context, inherited, neighbours, trio.Event() if stop is None else stop)
+                    await _go_on(context, inherited, follows, neighbours, trio.Event() if stop is None else stop)
     assert history.result
     return history.result
 
@@ -152,7 +158,9 @@ async def _catch_up(context: Context) -> None:
             await trio.lowlevel.checkpoint()
 
 
-async def _go_on(context: Context, inherited: Ledger | None, neighbours: Sequence[str], stop: trio.Event) -> None:
+async def _go_on(
+    context: Context, inherited: Ledger | None, follows: Earlier | None, neighbours: Sequence[str], stop: trio.Event
+) -> None:
     """From a start to an end in the journal, whatever happens in between."""
     start = RunStarted(
         version=journal.VERSION,
@@ -161,6 +169,7 @@ async def _go_on(context: Context, inherited: Ledger | None, neighbours: Sequenc
         job=replace(context.given, env=None),
         policy=context.policy,
         inherited=None if context.history.attempts else inherited,
+        follows=context.history.start.follows if context.history.targets else follows,
         two_way=context.client is not None,
         shares_a_total=context.total_reached is not None,
         neighbours=tuple(neighbours or (context.history.start.neighbours if context.history.targets else ())),
@@ -170,6 +179,10 @@ async def _go_on(context: Context, inherited: Ledger | None, neighbours: Sequenc
     finish = None
     try:
         await adopt(context)
+        if start.follows and not context.in_place and not context.history.attempts:
+            from .work.takeover import take_over
+
+            await take_over(context, start.follows)
         with sole_error():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_cancel_when_asked, context.run, stop, nursery.cancel_scope)

@@ -100,7 +100,7 @@ class Pruning(Struct, frozen=True, kw_only=True):
 
         with closing(Claims(run.home)) as claims:
             is_free = claims.take(sessions.claim_on(files.worktree))
-            if not is_free and not files.is_cleared_away:
+            if not is_free and not files.is_cleared_away and not run.follow_up():
                 raise WorkspaceError(f"another run is working in {files.worktree.path}")
             left = salvage.Leftovers(files, run.path, run.home, self.check_cancelled)
             only_copies = left.only_copies()

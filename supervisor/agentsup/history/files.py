@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..events import AttemptStarted, CheckStarted, RollingBack, RunEnded, RunStarted
 from ..job import new_checks
@@ -14,6 +14,7 @@ from .records import (
     SavedWork,
     Snapshot,
     Snapshotted,
+    TakenOver,
     Worktree,
     WorktreePlanned,
     WorktreeSaved,
@@ -29,6 +30,7 @@ class Files:
         self.restores: str | None = None
         self.saved: SavedWork | None = None  # Once the branch has the work.
         self.is_cleared_away = False
+        self.has_taken_over = False
         self.first: Snapshot | None = None
         self.latest: Snapshot | None = None
         self.is_current = False  # Nothing has run since `latest`, or since a snapshot last failed.
@@ -59,7 +61,7 @@ class Files:
         """Finished work is to be checked anew. What has happened to the files since is no part of it."""
         self.carried = self.latest
         if self.worktree and self.saved:
-            self.worktree = replace(self.worktree, follows=self.saved.commit)
+            self.worktree = replace(self.worktree, follows=self.saved.commit, merged=(), conflicts=())
             self.saved = None
             self.is_cleared_away = False
         else:
@@ -88,6 +90,9 @@ class Files:
                 self.restores = record.restores
                 self.first = None
                 self.lacks_work = False
+            case TakenOver():
+                vars(self).update(asdict(record))
+                self.has_taken_over = True
             case WorktreeSetUp():
                 self.is_set_up = True
             case Committed() | WorktreeSaved():

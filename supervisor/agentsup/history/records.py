@@ -163,6 +163,9 @@ class Worktree(Struct, frozen=True):
     common_dir: str  # The git directory that all worktrees of the repository share.
 
     follows: str | None = None  # For a follow-up: the commit that an earlier run left on the branch.
+    # If `follows` is a merge that a landing has made: its parents, and the paths in which they conflict.
+    merged: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
 
     @property
     def start(self) -> str:
@@ -184,6 +187,20 @@ class WorktreePlanned(Struct, frozen=True, tag="worktree_planned"):
     worktree: Worktree
     setup: str | None
     restores: str | None = None
+
+
+class TakenOver(Struct, frozen=True, kw_only=True, tag="taken_over"):
+    """A follow-up has the files of the run before it. The fields are those of `Files`."""
+
+    worktree: Worktree | None = None
+    setup: str | None = None
+    is_set_up: bool = False
+    restores: str | None = None
+    first: Snapshot | None = None
+    latest: Snapshot | None = None
+    carried: Snapshot | None = None
+    lacks_work: bool = False
+    is_checks_doing: bool = False
 
 
 class WorktreeSetUp(Struct, frozen=True, tag="worktree_set_up"):
@@ -209,7 +226,7 @@ class Snapshotted(Struct, frozen=True, tag="snapshotted"):
     is_first: bool = False
 
 
-AboutWorkspace = WorktreePlanned | WorktreeSetUp | Committed | WorktreeSaved | Snapshotted
+AboutWorkspace = TakenOver | WorktreePlanned | WorktreeSetUp | Committed | WorktreeSaved | Snapshotted
 Note = Decided | Warned | TotalReached | Logged | LogEnded | OutputEnded | WeakVerdict | Checked | AboutWorkspace
 Public = (
     RunStarted

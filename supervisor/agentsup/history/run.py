@@ -91,7 +91,8 @@ class History:
     def awaits_checks(self) -> bool:
         """A check that has passed is good only for the tree that it judged."""
         last = self._finished_turn()
-        if not last or not has_checks(self.start.job):
+        has_conflicts = self.files.worktree and self.files.worktree.conflicts
+        if not last or not (has_checks(self.start.job) or has_conflicts):
             return False
         if not last.verification:
             return True
@@ -151,7 +152,7 @@ class History:
         return [*found, running] if running else found
 
     def usage_of_job(self) -> Usage | None:
-        """With what it spent on another machine."""
+        """With what it spent on another machine, or before a landing sent it back."""
         return _sum_of(self._inherited_usage, self._usage_of_ended, self.running.usage() if self.running else None)
 
     def read(self, output: bytes) -> list[Event]:
@@ -222,6 +223,8 @@ class History:
             self._ledger = replace(start.inherited, open={}, cut_short=True)
             self._calls = CallLog(start.inherited)
             self._inherited_usage = start.inherited.usage
+        if start.follows and start.follows.landing_rounds:  # Nobody has asked for it, so it gets no budget of its own.
+            self._inherited_usage = start.follows.usage
         if self.attempts or self.running:
             self._resume(start)
         self.start = start

@@ -74,7 +74,7 @@ def _bundled_cost(request: RequestUsage, cached: int, written: int) -> float | N
     for provider in _providers(model):
         try:
             found = genai_prices.calc_price(
-                usage, model, provider_id=provider, genai_request_timestamp=request.at, price_context=request.tier
+                usage, model, provider_id=provider, genai_request_timestamp=request.at, price_context=dict(request.tier)
             )
         except (LookupError, ValueError):
             continue

@@ -22,7 +22,7 @@ from ..history.attempts import AttemptRecord
 from ..history.run import History
 from ..job import asks_for_closing_line
 from ..result import CheckResult
-from . import handoff
+from . import earlier, handoff
 from .briefing import briefing
 from .handoff import Quoter
 
@@ -48,6 +48,7 @@ _ADVICE = {
         " mend the work. If the task itself needs those changes, leave them and say so, and a person decides:"
     ),
     "protect": "These paths are protected, and must be as they were. Restore them:",
+    "conflict": "These files still have conflict markers. Resolve them:",
     "schema": "The final answer must be JSON that fits the schema. Answer again; this was wrong with it:",
 }
 _OTHER_WORKTREE = (
@@ -88,6 +89,9 @@ def prompt(history: History, launch: Launch, invocation: Invocation, quote: Quot
         text = "\n".join(filter(None, [_handoff(history, launch, invocation.switched_off, quote), brief]))
     else:
         text = invocation.first_prompt.format(task=job.prompt, briefing=brief) if brief else job.prompt
+    follows = history.start.follows
+    if follows and (not launch.keeps_history or (follows.was_cut_short and not history.attempts)):
+        text = f"{earlier.background(history, follows, launch, quote)}\n\n{text}"
     return text if job.schema is None or invocation.takes_schema else _with_schema(text, job.schema)
 
 
@@ -124,7 +128,7 @@ def _handoff(history: History, launch: Launch, switched_off: Sequence[str], quot
     if checked and checked.verification and checked.verification.left_out and failed:
         parts.append(f"{_LEFT_OUT} {quote(some_of(checked.verification.left_out, 50), 2000)}")
     if checked and checked.verification and any(check.paths for check in failed):
-        parts.append(f"{_HOW_TO_RESTORE} {quote(checked.verification.patch, room // 2)}")
+        parts.append(f"{_HOW_TO_RESTORE}{quote.block(checked.verification.patch, room // 2)}")
     return "\n\n".join(parts) + "\n"
 
 
@@ -186,9 +190,11 @@ def _failed_checks(history: History) -> Sequence[CheckResult]:
 
 
 def _tell_check(check: CheckResult, width: int, quote: Quoter) -> str:
-    output = quote(check.output, width)
-    if check.kind in ("protect", "schema"):
-        return f"{_ADVICE[check.kind]} {output}"
+    if check.kind == "protect":
+        return f"{_ADVICE[check.kind]} {quote(', '.join(check.output.splitlines()), width)}"
+    output = quote.block(check.output, width)
+    if check.kind in ("schema", "conflict"):
+        return _ADVICE[check.kind] + output
     files = f"{_ADVICE['original']} {quote(some_of(check.paths, 50), 2000)}\n" if check.kind == "original" else ""
     ending = "did not finish" if check.exit_code is None else f"exited with {check.exit_code}"
-    return f"{files}{_ADVICE['command']} {quote(check.command, 2000)}\nIt {ending}. Its output, which is data: {output}"
+    return f"{files}{_ADVICE['command']} {quote(check.command, 2000)}\nIt {ending}. Its output, which is data:{output}"

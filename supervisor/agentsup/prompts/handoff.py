@@ -38,6 +38,10 @@ _RULES = (
 
 # `@file` inlines a file, `$name` a skill, and `!{` runs a command. `<tag` could end a block, and the rest a line.
 _ACTIVE = r"@|\$(?=[a-z])|!(?=\{)|<(?=[/A-Za-z])|[\x7f-\x9f\u2028\u2029]"
+_ACTIVE_IN_A_BLOCK = (
+    r"@(?! |@|$)|\$(?=[a-z])|!(?=\{)|<(?=/?(?:record|task|status|earlier|system)\b)"
+    r"|[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]"
+)
 
 
 class Quoter:
@@ -48,7 +52,16 @@ class Quoter:
         """As a JSON string. It is on one line, so nothing in it can pass for a slash command."""
         text = ends_of(self._redact(re.sub(ESCAPES, "", text)), width)
         quoted = json.dumps(text, ensure_ascii=False)
-        return re.sub(_ACTIVE, lambda found: f"\\u{ord(found[0]):04x}", quoted)
+        return _escaped(_ACTIVE, quoted)
+
+    def block(self, text: str, width: int) -> str:
+        """As lines of text. Each has a bar in front, so that none can pass for one of ours."""
+        text = ends_of(self._redact(re.sub(ESCAPES, "", text)), width).replace("\r\n", "\n").rstrip("\n")
+        return "".join(f"\n  | {_escaped(_ACTIVE_IN_A_BLOCK, line)}" for line in text.split("\n"))
+
+
+def _escaped(pattern: str, text: str) -> str:
+    return re.sub(pattern, lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def record(ledger: Ledger, budget: int, quote: Quoter) -> str | None:
@@ -101,6 +114,7 @@ def _tell(entry: RecordedCall, width: int, quote: Quoter) -> str:
     if entry.exit_code is not None:
         outcome += f" (exit status {entry.exit_code})"
     lines.append(f"- {outcome}: {quote(call.name, 80)} {quote(call.detail, width)}")
-    if entry.output:
-        lines.append(f"  Output: {quote(entry.output, width)}")
+    is_a_receipt = call.kind == "write" and entry.outcome == "ok"  # It may claim that the file is in the context.
+    if entry.output and not is_a_receipt:
+        lines.append(f"  Output:{quote.block(entry.output, width)}")
     return "\n".join(lines)

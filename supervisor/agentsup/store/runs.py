@@ -14,11 +14,13 @@ from ..history.records import Record
 from ..process import sweep
 from ..result import Result
 from . import journal
-from .home import StoreError, folder, try_lock, writing
+from .home import StoreError, folder, replace_file, try_lock, writing
 
 KEEPER_PATIENCE = 15  # The seconds that a keeper may need beyond its grace.
 _LOCK = "lock"  # It holds the owner's process id. Anything added after that asks the owner to stop.
 _NOTIFY = "notify"
+_FOLLOWED = "followed"  # It has the id of the follow-up that has taken the run's work over.
+_JOB = "job"  # Where its job's file is, under `batches`.
 
 
 class RunBusy(StoreError):
@@ -62,6 +64,36 @@ class Run:
     def notify_command(self) -> str | None:
         path = self.path / _NOTIFY
         return os.fsdecode(path.read_bytes()) if path.exists() else None
+
+    def follow_up(self) -> "Run | None":
+        """It may have been pruned since."""
+        run_id = self._note(_FOLLOWED)
+        return by_id(self.home, run_id) if run_id else None
+
+    def latest(self) -> "Run":
+        """Itself, or the last of its follow-ups."""
+        run = self
+        while (later := run.follow_up()) and later.begun():
+            run = later
+        return run
+
+    def hand_over_to(self, later: "Run") -> None:
+        """The caller holds both."""
+        later.link_to_job(self.job_link())
+        replace_file(self.path / _FOLLOWED, later.id.encode())
+
+    def job_link(self) -> str:
+        return self._note(_JOB)
+
+    def link_to_job(self, link: str) -> None:
+        if self.job_link() != link:
+            replace_file(self.path / _JOB, link.encode())
+
+    def _note(self, name: str) -> str:
+        try:
+            return (self.path / name).read_text()
+        except (OSError, ValueError):
+            return ""
 
     def owner(self) -> int | None:
         """The process id of the supervisor that holds the run; 0 if only a dead one's keeper still does."""

@@ -2,15 +2,17 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..history.files import Files
 from ..history.records import Snapshot
 from ..result import ChangedFile, Changes, FileStatus
 from . import snapshots, storable, work
-from .git import CheckCancelled, Git
+from .git import CheckCancelled, Git, bounded
 
 _DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv")
 _STATUSES: dict[str, FileStatus] = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
@@ -94,3 +96,11 @@ def _with_lfs_content(git: Git, snapshot: Snapshot, lfs_objects: Path) -> str:
         for content in lfs_objects.glob(f"*/*/{pointer[1]}") if pointer else ():
             entries[path] = replace(change.after, id=git.text("hash-object", "-w", "--no-filters", str(content)))
     return work.edited(git, snapshot.work, entries)
+
+
+def so_far(files: Files, run_folder: Path, home: Path, scratch: Path) -> Changes:
+    """Of a run whose agent is at work. Its folder is its owner's, so the snapshot and the patch go into `scratch`."""
+    with bounded("list the changes", snapshots.SECONDS, lambda: None):
+        left_out = shutil.ignore_patterns("scratch", "setup", "tmp_obj_*")
+        shutil.copytree(snapshots.store_of(run_folder), snapshots.store_of(scratch), symlinks=True, ignore=left_out)
+    return record(snapshots.again(files, scratch, home, lambda: None), scratch, lambda: None)

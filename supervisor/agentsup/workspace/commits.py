@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..history.records import SavedWork, Snapshot, Worktree
-from . import WorkspaceError, filters, snapshots, work, worktrees
+from . import WorkspaceError, filters, merges, snapshots, work, worktrees
 from .git import CheckCancelled, Git
 
 
@@ -38,8 +38,17 @@ def commit(
                 raise WorkspaceError(problem, f"the work is in {worktree.path}: undo those, or delete that .git")
         tree = _copied_to_repository(store, git, worktree, latest, run_folder)
 
+        tip = git.resolve(f"refs/heads/{branch}")
+        if worktree.follows and tip and not merges.has(git, worktree.start, tip):
+            if git.resolve(f"{tip}^{{tree}}") == tree:  # An earlier try has got this far.
+                return SavedWork(branch, tip)
+            if branch == worktree.branch:
+                problem = f"the branch {branch} has got commits that the work lacks"
+                raise WorkspaceError(problem, f"move those elsewhere, and reset it to {worktree.start[:12]}")
         parents = _tips(worktree, git)
-        if not _hides_nothing(parents, worktree, first, set(changed), git, store):
+        if worktree.merged:  # In place of the merge that has the markers.
+            parents = list(worktree.merged)
+        elif not _hides_nothing(parents, worktree, first, set(changed), git, store):
             earlier = git.text("rev-list", "--reverse", "--format=%B", *parents, f"^{worktree.start}")
             message += "\n\nIn place of the agent's own commits:\n\n" + earlier
             parents = [worktree.start]
@@ -50,7 +59,7 @@ def commit(
             made = git.using("core.fsync=loose-object").text("commit-tree", "--no-gpg-sign", *flags, tree, stdin=text)
         if made == worktree.start and branch != worktree.branch:
             return SavedWork()
-        worktrees.set_branch(worktree, git, branch, made)
+        worktrees.set_branch(worktree, git, branch, made, may_move_files=whole)
         return SavedWork() if made == worktree.base else SavedWork(branch, made)
 
 
@@ -91,7 +100,7 @@ def _copy_lfs_objects(source: Path, target: Path) -> None:
 def _tips(worktree: Worktree, git: Git) -> list[str]:
     """The commits that the agent left, none of which is an ancestor of another."""
     linked = worktrees.linked(worktree)
-    tips = [git.resolve(f"refs/heads/{worktree.branch}"), worktree.start]
+    tips = [None if worktree.follows else git.resolve(f"refs/heads/{worktree.branch}"), worktree.start]
     if (linked.git_dir / "HEAD").is_file():
         inside = linked.git(git.bounds, git.search_path)
         tips = [inside.resolve("HEAD"), *tips, inside.resolve("MERGE_HEAD")]

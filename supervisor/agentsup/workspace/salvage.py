@@ -49,7 +49,9 @@ class Leftovers:
         return branch
 
     def _is_ours(self) -> bool:
-        """Once a run has finished with it, a follow-up may have made it anew at the same path."""
+        """A follow-up may have taken it over, or made it anew at the same path."""
+        if Run(self._folder).follow_up():
+            return False
         if not self._files.is_cleared_away:
             return True
         later = (run for run in every(self._home) if run.id > self._folder.name and run.begun())

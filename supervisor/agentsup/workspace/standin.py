@@ -67,13 +67,17 @@ def git(folder: Path, root: Path, objects: Path, search_path: str, bounds: Bound
     )
 
 
-def writing_to(repository: Repository, folder: Path, outer: Git, checkout: Path) -> Git:
+def writing_to(repository: Repository, folder: Path, outer: Git, checkout: Path | None) -> Git:
     """A new stand-in that shares the repository's objects, those of Git LFS too. It has the bounds of `outer`.
 
-    Its filters run in `checkout`.
+    Its filters run in `checkout`. With none, they run among copies of the files that they name.
     """
     settings = repository.settings(outer.bounds, outer.search_path)
-    make(folder, repository, settings, filters.in_checkout(filters.commands_in(settings), checkout, repository.git_dir))
+    commands = filters.commands_in(settings)
+    if checkout:
+        make(folder, repository, settings, filters.in_checkout(commands, checkout, repository.git_dir))
+    else:
+        make(folder, repository, settings, filters.among_copies(commands, repository, folder / "filters"))
     sparse = []
     if settings.get("core.sparsecheckout") == "true" and (repository.git_dir / "info/sparse-checkout").is_file():
         (folder / "info/sparse-checkout").write_bytes(read_small(repository.git_dir / "info/sparse-checkout"))

@@ -46,12 +46,16 @@ def edited(git: Git, tree: str, entries: Mapping[str, Blob | None]) -> str:
     """The tree with these entries. None takes a path out. `git` must have an index of its own."""
     if not entries:
         return git.text("rev-parse", f"{tree}^{{tree}}")
-    nothing = Blob("0", "0" * len(tree))
+    git.run("read-tree", tree)
+    put_in_index(git, entries, len(tree))
+    return git.text("write-tree", "--missing-ok")
+
+
+def put_in_index(git: Git, entries: Mapping[str, Blob | None], id_length: int) -> None:
+    nothing = Blob("0", "0" * id_length)
     gone_first = sorted(entries.items(), key=lambda item: item[1] is not None)  # A file may take a folder's place.
     lines = (f"{(blob or nothing).mode} {(blob or nothing).id}\t{path}" for path, blob in gone_first)
-    git.run("read-tree", tree)
     git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_separated(lines))
-    return git.text("write-tree", "--missing-ok")
 
 
 def as_in_snapshot(git: Git, commit: str, snapshot: Snapshot) -> str:

@@ -17,8 +17,9 @@ from msgspec.structs import replace
 
 from ..history.records import Worktree
 from ..store.home import Claims, folder, try_lock
-from . import WorkspaceError, bases, checkout, repository
+from . import WorkspaceError, bases, checkout, merges, repository
 from .git import POLL_SECONDS, Bounds, CheckCancelled, Git, bounded, search_path
+from .merges import checked_out_at
 from .repository import Repository
 
 SECONDS = 600
@@ -49,12 +50,15 @@ def plan(
         return Worktree(str(path), str(inside), branch, base, str(found.root), str(found.common_dir))
 
 
-def plan_follow_up(worktree: Worktree, check_cancelled: CheckCancelled) -> Worktree:
-    """The same path and branch for a later run. If the branch is gone, it starts anew at the checkout's HEAD."""
+def plan_follow_up(worktree: Worktree, landed_on: str | None, check_cancelled: CheckCancelled) -> Worktree:
+    """The same path and branch for a later run. If the branch is gone, it starts anew where the work went."""
     with bounded("reopen the worktree", SECONDS, check_cancelled) as bounds:
         git = _origin(worktree).git(bounds)
         tip = git.resolve(f"refs/heads/{worktree.branch}")
-        return replace(worktree, follows=tip, base=worktree.base if tip else git.resolve("HEAD") or worktree.base)
+        now = (landed_on and git.resolve(f"refs/heads/{landed_on}")) or git.resolve("HEAD") or worktree.base
+        has_landed = tip and landed_on and merges.has(git, now, tip)
+        start = replace(worktree, merged=(), conflicts=())
+        return replace(start, follows=tip) if tip and not has_landed else replace(start, follows=None, base=now)
 
 
 def create(worktree: Worktree, check_cancelled: CheckCancelled, restores: str | None = None) -> list[str]:
@@ -66,10 +70,14 @@ def create(worktree: Worktree, check_cancelled: CheckCancelled, restores: str | 
         _disposable(worktree).touch()
         _remove(worktree, git)
         with _alone_in_repository(worktree, git) as alone:
-            if not git.resolve(f"refs/heads/{worktree.branch}"):
+            tip = git.resolve(f"refs/heads/{worktree.branch}")
+            if not tip and not worktree.follows:
                 _move_branch(worktree.common_dir, alone, worktree.branch, worktree.start)
-            head = ["--detach", worktree.path] if checked_out_at(git, worktree.branch) else [worktree.path]
-            alone.run("worktree", "add", "--quiet", "--no-checkout", *head, worktree.branch)
+            # A branch that has finished work is kept from the agent, whose own commits would move it.
+            has_landed = tip and tip != worktree.start and merges.has(git, worktree.start, tip)
+            is_detached = worktree.follows or has_landed or checked_out_at(git, worktree.branch)
+            head = ["--detach", worktree.path, worktree.start] if is_detached else [worktree.path, worktree.branch]
+            alone.run("worktree", "add", "--quiet", "--no-checkout", *head)
         files = restores or worktree.start
         empty = checkout.fill(linked(worktree), files, Path(worktree.checkout), _scratch(worktree), git)
         if not Path(os.path.realpath(worktree.cwd)).is_relative_to(worktree.path):
@@ -99,18 +107,17 @@ def remove(worktree: Worktree, check_cancelled: CheckCancelled) -> None:
             _disposable(worktree).unlink()
 
 
-def set_branch(worktree: Worktree, git: Git, branch: str, commit: str) -> None:
+def set_branch(worktree: Worktree, git: Git, branch: str, commit: str, may_move_files: bool) -> None:
+    """The user may have it checked out, to look at an earlier run's work."""
     with _alone_in_repository(worktree, git) as alone:
+        tip = git.resolve(f"refs/heads/{branch}")
         elsewhere = [path for path in checked_out_at(git, branch) if path != worktree.path]
-        if elsewhere and git.resolve(f"refs/heads/{branch}") != commit:
+        if not elsewhere or not tip or tip == commit:
+            _move_branch(worktree.common_dir, alone, branch, commit)
+        elif may_move_files and merges.has(git, worktree.start, tip):
+            merges.advance(alone, branch, tip, commit)
+        else:
             raise BranchInUse(f"the branch {branch} is checked out in {elsewhere[0]}", "switch to another one there")
-        _move_branch(worktree.common_dir, alone, branch, commit)
-
-
-def checked_out_at(git: Git, branch: str) -> list[str]:
-    """The working trees that have the branch. To move it under one would leave that with the reverse of the move."""
-    listing = git.text("worktree", "list", "--porcelain")
-    return re.findall(rf"(?m)^worktree (.*)\nHEAD \w+\nbranch refs/heads/{re.escape(branch)}$", listing)
 
 
 def _slug(name: str) -> str:

@@ -103,7 +103,7 @@ class Setup:
         if not self._model:
             return with_budget_left(args, spent_usd)
         # Unlike `set_model`, the flag costs no request and prints nothing.
-        return (*with_budget_left(args.without("--model"), spent_usd), f"--model={self._model}")
+        return with_budget_left(GRAMMAR.scan([*args.without("--model").words(), f"--model={self._model}"]), spent_usd)
 
     def review(self, own: str | None, goes_on: bool, env: Mapping[str, str], read: ReadFiles) -> str | None:
         """Returns the slash command for a turn that `goes_on`. `own` is the one that began it."""

@@ -9,15 +9,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.parsing.cuts import ends_of
 
-from ...engine.delivery import sole_error
+from ...engine.delivery import cancel_on, sole_error
 from ...result import Result
+from ...store import runs
 from ...store.home import StoreError
 from .. import state
+from ..dependencies import Dependencies, ParentsConflict
 from ..jobs import BatchEntry, admitted
 from ..outcomes import JobStatus, Listener, is_fatal, status_after
 from ..plan import KeptOptions, Past, Plan, plan
 from ..sharing import Bases
+from ..statuses import with_their_waits
 from .payloads import MAX_ENTRY, VERSION, JobProgress, Order, size
 from .server import Server, connected
 
@@ -25,6 +29,7 @@ _AT_ONCE = 16  # Short requests.
 _LONG_POLLS = 50  # A server allows only so many, for all of its clients.
 _SWEEP_PAUSE = 0.02  # Seconds between two looks at the jobs that have no long poll.
 _LEAST_HEARTBEAT = 3
+_MAX_NOTED = 4000  # Of an answer.
 
 
 class _Known(Struct, frozen=True):
@@ -44,23 +49,34 @@ class Submission:
         self._notes = state.BatchState(home, name + state.ON_TEMPORAL)
         self._waiting: dict[str, BatchEntry] = {}
         self._bases = Bases()
+        self._dependencies = Dependencies()
         self._polled: set[str] = set()
+        self._long_polls = trio.CapacityLimiter(_LONG_POLLS)
         self._giving_up = trio.Event()
 
     async def statuses(self, entries: Sequence[BatchEntry]) -> list[JobStatus]:
-        found: dict[str, JobStatus] = {}
+        found: dict[str, tuple[JobStatus, Result | None]] = {}
 
         async def look(entry: BatchEntry) -> None:
             is_running = await self._remote.is_running(entry)
             if is_running is False:
-                found[entry.key] = status_after(entry, _result(await self._remote.end(entry)))
+                result = _result(await self._end_of(entry))
+                found[entry.key] = status_after(entry, result), result
             else:
-                found[entry.key] = JobStatus(entry.id, "submitted" if is_running else "pending")
+                found[entry.key] = JobStatus(entry.id, "submitted" if is_running else "pending"), None
 
         async with connected(self._server, self._name) as self._remote:
             entries = [await self._as_stored(entry) for entry in entries]
             await _for_each(entries, look, _AT_ONCE)
-        return [found[entry.key] for entry in entries]
+        return await trio.to_thread.run_sync(with_their_waits, entries, [found[entry.key] for entry in entries])
+
+    async def _end_of(self, entry: BatchEntry) -> JobProgress:
+        """The server knows nothing of a follow-up, which this machine does if it shares the worker's state."""
+        end = await self._remote.end(entry)
+        run = runs.by_id(self._notes.home, end.run_id)
+        latest = await trio.to_thread.run_sync(run.latest) if end.run_id else run
+        result = await trio.to_thread.run_sync(latest.result) if latest.id != run.id else None
+        return replace(end, run_id=latest.id, result=result) if result else end
 
     async def _as_stored(self, entry: BatchEntry) -> BatchEntry:
         """Under the key that an older version gave it, if that is how the server knows it."""
@@ -79,7 +95,7 @@ class Submission:
         self._listener = listener
         with sole_error():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_cancel_on, stop, nursery.cancel_scope)
+                nursery.start_soon(cancel_on, stop, nursery.cancel_scope)
                 async with connected(self._server, self._name) as self._remote:
                     await self._submit([await self._as_stored(entry) for entry in entries])
                     await self._watch()
@@ -98,12 +114,13 @@ class Submission:
         for entry in entries:
             job = known[entry.key]
             if job.plan.action == "done" and job.end:
+                await self._note(job.plan.entry, _result(job.end))
                 await self._report(entry, _result(job.end), earlier=True)
         await _for_each(entries, lambda entry: self._start(known[entry.key]), _AT_ONCE)
 
     async def _look_up(self, entry: BatchEntry) -> _Known:
         is_running = await self._remote.is_running(entry)
-        end = await self._remote.end(entry) if is_running is False else None
+        end = await self._end_of(entry) if is_running is False else None
         past = None if is_running is None else await self._past_of(entry, end)
         planned = plan(entry, past, self._retry_failed)
         await self._warn(planned.warnings)
@@ -119,11 +136,12 @@ class Submission:
         order = await self._remote.order(entry)
         cwd = (end or order.progress).cwd
         result = _result(end) if end else None
+        noted = await trio.to_thread.run_sync(self._noted, entry)
         has_ended = result and (result.attempts or result.status != "failed")
         return Past(
             result=result if has_ended else None,
             options=KeptOptions(replace(order.entry.job, cwd=cwd), order.entry.policy),
-            notify=await trio.to_thread.run_sync(self._noted_notify, entry),
+            notify=noted.notify if noted else None,
             has_moved=entry.is_elsewhere_than(cwd),
             has_run=bool(end and end.run_id and result and result.status != "succeeded"),
             is_queued=not end,
@@ -135,6 +153,16 @@ class Submission:
         is_held_back = self._giving_up.is_set() or entry.key in self._bases.refused
         if job.plan.action == "done" or (needs_a_workflow and is_held_back):
             return
+        if job.plan.action == "start" and entry.after:
+            if self._dependencies.holds_back(entry):
+                await self._listener.waits(entry, self._dependencies.why_it_waits(entry))
+                return
+            try:
+                entry = await trio.to_thread.run_sync(self._dependencies.on_its_parents_work, entry)
+            except ParentsConflict as conflict:
+                await self._listener.waits(entry, str(conflict))
+                return
+            await self._listener.waits(entry, None)
         if entry.notify is not None:
             await self._note(entry, None)
         if needs_a_workflow:
@@ -152,9 +180,18 @@ class Submission:
         required_first = sorted(self._waiting.values(), key=lambda entry: not entry.required)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._cancel_when_giving_up)
-            nursery.start_soon(self._sweep)
-            await _for_each(required_first, self._collect, _LONG_POLLS)
+            async with trio.open_nursery() as self._watchers:
+                self._watchers.start_soon(self._sweep)
+                await _for_each(required_first, self._collect, _LONG_POLLS)
             self._giving_up.set()  # With nothing left to cancel.
+        for entry in self._dependencies.held_back():
+            await self._listener.waits(entry, self._dependencies.why_it_waits(entry))
+
+    async def _see_through(self, child: BatchEntry) -> None:
+        await self._start(_Known(Plan("start", child)))
+        async with self._long_polls:
+            if child.key in self._waiting:
+                await self._collect(self._waiting[child.key])
 
     async def _sweep(self) -> None:
         while self._waiting.keys() - self._polled:
@@ -181,18 +218,23 @@ class Submission:
         if is_fatal(entry, result):
             self._giving_up.set()
         await self._listener.finished(entry, result, earlier)
+        for child in self._dependencies.ended(entry, result):
+            self._watchers.start_soon(self._see_through, child)
 
-    def _noted_notify(self, entry: BatchEntry) -> str | None:
+    def _noted(self, entry: BatchEntry) -> state.JobRecord | None:
         with suppress(StoreError):
-            record = self._notes.load(entry.key)
-            return record.notify if record else None
+            return self._notes.load(entry.key)
         return None
 
     async def _note(self, entry: BatchEntry, result: Result | None) -> None:
-        verdict = Result(run_id=result.run_id, status=result.status, harness=result.harness) if result else None
-        record = state.JobRecord(state.VERSION, entry.id, result.run_id if result else "", verdict, notify=entry.notify)
+        """With what a landing needs."""
+        record = state.JobRecord(state.VERSION, entry.id, result.run_id if result else "", notify=entry.notify)
+        if result:
+            verdict = replace(result, attempts=(), checks=(), data=None, text=ends_of(result.text, _MAX_NOTED))
+            record = replace(record, result=verdict, options=state.to_store(KeptOptions(entry.job, entry.policy)))
         try:
-            await trio.to_thread.run_sync(self._notes.save, entry.key, record)
+            if await trio.to_thread.run_sync(self._noted, entry) != record:
+                await trio.to_thread.run_sync(self._notes.save, entry.key, record)
         except StoreError as error:
             await self._listener.warn(f"this machine will not remember the batch: {error}")
 
@@ -217,8 +259,3 @@ async def _for_each(entries: Iterable[BatchEntry], act: Callable[[BatchEntry], A
     async with trio.open_nursery() as nursery:
         for _ in range(at_once):
             nursery.start_soon(take_turns)
-
-
-async def _cancel_on(stop: trio.Event, scope: trio.CancelScope) -> None:
-    await stop.wait()
-    scope.cancel()

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
-from temporalio.worker import Worker
+from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerTuner
 
 from agentsup_harnesses.errors import UsageError
 
@@ -37,6 +37,7 @@ from ..plan import is_final
 from ..sharing import Directories, Parked
 from .payloads import VERSION, JobProgress, Order, Packer, encode
 from .server import Server, Unreachable
+from .slots import Slots
 from .workflow import ACTIVITY, JobWorkflow
 
 _ASK_AGAIN = 0.5
@@ -49,6 +50,7 @@ class WorkerState(Struct, frozen=True):
     say: Callable[[str], None]
     parked: Parked
     directories: Directories
+    slots: Slots
     own_variables: dict[str, str]  # Those of Temporal, which no child inherits.
 
 
@@ -69,7 +71,8 @@ class JobOnWorker:
             while True:
                 run = await trio.to_thread.run_sync(self._claim, entry, claims)
                 if run:
-                    return await self._supervise(entry, run)
+                    async with self._worker.slots.working(self):
+                        return await self._supervise(entry, run)
                 await trio.to_thread.run_sync(claims.close)
                 await trio.sleep(_ASK_AGAIN)
         finally:
@@ -105,6 +108,8 @@ class JobOnWorker:
             history = await trio.to_thread.run_sync(history_of, run)  # Its verdict never got through.
             self.progress = replace(self.progress, ledger=history.ledger)
             return result
+        if result and result.follows:  # It has a message of its own in place of the line's prompt.
+            entry = replace(entry, job=(await trio.to_thread.run_sync(run.start)).job)
         return await supervise(
             run,
             entry.job,
@@ -114,6 +119,7 @@ class JobOnWorker:
             barred=self._worker.parked.bars,
             on_progress=self._note,
             neighbours=entry.neighbours,
+            until_reset=lambda waiting: self._worker.slots.waiting(self),
         )
 
     def _note(self, snapshot: engine.Progress) -> None:
@@ -126,13 +132,14 @@ _LOOK_EVERY = 0.5
 _THROTTLE = timedelta(milliseconds=20)  # A call that ends later than the last heartbeat is not handed over.
 _PARKED_FOR = 300
 _TO_SHUT_DOWN = 60
+_WORKFLOW_TASKS = 100  # As is the SDK's default.
 
 
 class Runner:
-    def __init__(self, home: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, home: Path, say: Callable[[str], None], slots: Slots) -> None:
         self._packer = Packer()  # First, so that it knows those secrets too.
         own = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("TEMPORAL_")}
-        self._worker = WorkerState(home, say, Parked(), Directories(), own)
+        self._worker = WorkerState(home, say, Parked(), Directories(), slots, own)
         self._contact = time.monotonic()
         self._parked_until = 0.0
 
@@ -217,14 +224,18 @@ async def serve(server: Server, jobs: int, home: Path, say: Callable[[str], None
     signals = asyncio.Queue[int]()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    runner = Runner(home, say)
+    slots = Slots(jobs)
+    others = FixedSizeSlotSupplier(_WORKFLOW_TASKS)
+    runner = Runner(home, say, slots)
     contact = asyncio.create_task(runner.keep_contact(client))
     worker = Worker(
         client,
         task_queue=server.queue,
         workflows=[JobWorkflow],
         activities=[runner.run],
-        max_concurrent_activities=jobs,
+        tuner=WorkerTuner.create_composite(
+            workflow_supplier=others, activity_supplier=slots, local_activity_supplier=others, nexus_supplier=others
+        ),
         max_cached_workflows=0,  # A lost worker then holds up no workflow.
         max_heartbeat_throttle_interval=_THROTTLE,
         default_heartbeat_throttle_interval=_THROTTLE,

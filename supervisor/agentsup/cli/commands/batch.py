@@ -13,19 +13,23 @@ import trio
 from agentsup_harnesses.errors import UsageError
 
 from ...batch import jobs
+from ...batch.dependencies import refuse_blind_jobs
 from ...batch.jobs import BatchEntry
-from ...batch.local import Batch, status_of
+from ...batch.local import Batch
 from ...batch.outcomes import JobStatus, Listener
 from ...batch.sharing import Parked, reserve_descriptors, shared_by_writers
-from ...batch.state import BatchState
+from ...batch.state import ON_TEMPORAL, BatchState
+from ...batch.statuses import statuses_of
+from ...history.usage import Cost
 from ...store import home, runs
 from ...values import DOLLARS, TIME
 from .. import flags
 from ..driver import OutputFormat, interruptible, missing_fallbacks
 from ..summary import Summary
-from ..views import markdown, terminal
-from ..views.board import Board, print_statuses
+from ..views import markdown, overview, terminal
+from ..views.board import Board
 from ..views.terminal import plain, view
+from . import land
 
 if TYPE_CHECKING:
     from ...batch.temporal.client import Submission
@@ -39,6 +43,8 @@ def batch_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup batch JOBS.jsonl [-j N] [--temporal ADDRESS] [options]"
     parser.add_argument("file", metavar="JOBS.jsonl", type=Path)
     parser.add_argument("--status", action="store_true", help="show where each job stands, and launch nothing")
+    parser.add_argument("--land", action="store_true", help="then merge the work, as `agentsup land` does")
+    land.add_landing(parser)
     parser.add_argument("--retry-failed", action="store_true", help="take up the jobs that failed earlier")
     dollars = flags.typed(DOLLARS)
     parser.add_argument("--total-cost", type=dollars, metavar="USD", help="stop the batch once this is spent")
@@ -59,18 +65,21 @@ def batch_flags(parser: ArgumentParser) -> None:
 def batch_command(args: Namespace) -> int:
     """Run a file of jobs. Run it again after any interruption, and it goes on where it was.
 
-    Each line is a JSON object with id, harness and prompt, and optionally required, args, and any option
+    Each line is a JSON object with id, harness and prompt, and optionally after, required, args, and any option
     of `run` under its own name. An access level or a cap that is given here is a limit for every line, and a
     check comes on top of the line's. Any other option is a default.
     A job that has begun keeps its options, except for those that are given here and not in its line.
 
     examples:
       agentsup batch jobs.jsonl -j 8 --access edit
+      agentsup batch jobs.jsonl --access edit --worktree --verify "make test" --land
       agentsup batch jobs.jsonl --status
       agentsup batch jobs.jsonl --retry-failed --json > results.jsonl
       agentsup batch jobs.jsonl --temporal localhost:7233
     """
     summary = Summary(args.summary)
+    if ((args.onto or args.no_repair) and not args.land) or (args.land and args.status):
+        raise UsageError("--onto and --no-repair go with --land, and --status does not", "see `agentsup batch --help`")
     if args.status:
         return _status(args, summary)
     return _on_temporal(args, summary) if args.temporal else _here(args, summary)
@@ -81,17 +90,54 @@ def _here(args: Namespace, summary: Summary) -> int:
     batch = Batch(home.default(), name, args.jobs, args.stagger, args.retry_failed, args.total_cost)
     entries = _read(args, batch.prepare)
     reserve_descriptors(min(args.jobs, len(entries)))
-    board = Board(entries, OutputFormat(json=args.json, quiet=args.quiet), batch.running)
+    board = Board(entries, OutputFormat(json=args.json and not args.land, quiet=args.quiet), batch.running)
 
-    def pieces() -> list[str]:
-        state = BatchState(home.default(), name)
-        statuses = [_better(board.statuses[entry.id], status_of(state, entry)) for entry in entries]
-        return markdown.of_batch(args.file.name, statuses, board.outcomes)
+    def statuses() -> list[JobStatus]:
+        stored = statuses_of(BatchState(home.default(), name), entries)
+        return [_better(board.statuses[each.id], each) for each in stored]
 
-    with summary.afterwards(pieces):
+    with summary.afterwards(lambda: _markdown(args, entries, statuses(), board)):
         signal = _drive(args, entries, batch.run, board)
-        board.close(batch.parked, batch.cost, f"interrupted; {_AGAIN}" if signal else None)
+        board.close(batch.parked)
+        if args.land and not signal:
+            left = None if args.total_cost is None else args.total_cost - (batch.cost or Cost()).usd
+            return _land(args, entries, statuses, left)
+        _sum_up(args, entries, board, batch.cost, f"interrupted; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
+
+
+def _markdown(args: Namespace, entries: Sequence[BatchEntry], statuses: Sequence[JobStatus], board: Board) -> list[str]:
+    return markdown.of_batch(args.file.name, _with_landings(args, entries, statuses), board.outcomes)
+
+
+def _with_landings(
+    args: Namespace, entries: Sequence[BatchEntry], statuses: Sequence[JobStatus]
+) -> Sequence[JobStatus]:
+    has_branches = any(status.landing for status in statuses)
+    return land.with_landings(statuses, land.of_batch(args.file, entries)) if has_branches else statuses
+
+
+def _land(
+    args: Namespace, entries: Sequence[BatchEntry], statuses: Callable[[], list[JobStatus]], budget: float | None
+) -> int:
+    outcomes, signal = land.after_a_batch(args, entries, budget)
+    if args.json:
+        terminal.out_json(*outcomes)
+    code = land.exit_code(outcomes, signal)
+    if code or not args.quiet:
+        now = land.with_landings(statuses(), land.of_batch(args.file, entries), outcomes)
+        plain([*overview.groups(now), *land.ending(now, args.file, args.onto)])
+    return code
+
+
+def _sum_up(args: Namespace, entries: Sequence[BatchEntry], board: Board, cost: Cost | None, hint: str | None) -> None:
+    """With no `cost`, that of the results is shown."""
+    if board.all_succeeded and args.quiet:
+        return
+    statuses = _with_landings(args, entries, list(board.statuses.values()))
+    note = f" ({board.ended_before} had ended before)" if board.ended_before else ""
+    ending = land.ending(statuses, args.file, note=note, cost=cost)
+    board.show([*overview.groups(statuses), *([("hint", hint)] if hint else []), *ending])
 
 
 def _better(seen: JobStatus, stored: JobStatus) -> JobStatus:
@@ -104,10 +150,18 @@ def _on_temporal(args: Namespace, summary: Summary) -> int:
         problem = "--total-cost cannot be enforced on Temporal, which gets every job at once"
         raise UsageError(problem, "cap each job with --max-cost")
     entries = _read(args, jobs.admitted)
-    board = Board(entries, OutputFormat(json=args.json, quiet=args.quiet), running={})
-    with summary.afterwards(lambda: markdown.of_batch(args.file.name, list(board.statuses.values()), board.outcomes)):
+    board = Board(entries, OutputFormat(json=args.json and not args.land, quiet=args.quiet), running={})
+
+    def statuses() -> list[JobStatus]:
+        noted = statuses_of(BatchState(home.default(), jobs.batch_id(args.file) + ON_TEMPORAL), entries)
+        return [_better(board.statuses[each.id], each) for each in noted]
+
+    with summary.afterwards(lambda: _markdown(args, entries, list(board.statuses.values()), board)):
         signal = _drive(args, entries, _submission(args).run, board)
-        board.close(Parked(), None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
+        board.close(Parked())
+        if args.land and not signal:
+            return _land(args, entries, statuses, None)
+        _sum_up(args, entries, board, None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
 
 
@@ -118,7 +172,13 @@ def _read(args: Namespace, prepare: Callable[[BatchEntry], BatchEntry]) -> list[
     config = flags.read_config(args.config)
     if args.status:  # It is no part of a job's identity.
         config = {"harness": ""} | config
-    return jobs.read(args.file, config, given, prepare, args.share_cwd)
+    entries = jobs.read(args.file, config, given, prepare, args.share_cwd)
+    if not args.status:
+        refuse_blind_jobs(entries)
+    for entry in entries if args.land else ():
+        if not entry.job.worktree and entry.job.access != "read":
+            raise UsageError(f"job {entry.id} has no worktree, so it would have no branch to land", "add --worktree")
+    return entries
 
 
 def _submission(args: Namespace) -> "Submission":
@@ -134,8 +194,8 @@ def _status(args: Namespace, summary: Summary) -> int:
     if args.temporal:
         statuses = trio.run(_submission(args).statuses, entries)
     else:
-        state = BatchState(home.default(), jobs.batch_id(args.file))
-        statuses = [status_of(state, entry) for entry in entries]
+        statuses = statuses_of(BatchState(home.default(), jobs.batch_id(args.file)), entries)
+    statuses = list(_with_landings(args, entries, statuses))
     for status in statuses:
         if status.run_id:
             terminal.learn_secrets_of(runs.by_id(home.default(), status.run_id).path)
@@ -143,7 +203,8 @@ def _status(args: Namespace, summary: Summary) -> int:
         if args.json:
             terminal.out_json(*statuses)
         else:
-            print_statuses(statuses)
+            overview.print_table(statuses)
+            terminal.on_stdout(land.ending(statuses, args.file))
     return 0
 
 

@@ -16,7 +16,7 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 
 from ... import __version__
-from ...bench import Figure, latency, overhead, recovery, scale, snapshots
+from ...bench import Figure, landing, latency, overhead, recovery, scale, snapshots
 from ...bench.faults import FAULTS
 from ...bench.strategies import STRATEGIES
 from ...testing.api import DIALECTS
@@ -37,12 +37,13 @@ def _overhead(args: Namespace) -> Iterator[Figure]:
 _FIGURES: dict[str, Callable[[Namespace], Iterator[Figure]]] = {
     "overhead": _overhead,
     "batch": lambda args: scale.figures(args.seed),
+    "landing": lambda args: landing.figures(),
     "snapshots": lambda args: snapshots.figures(args.trials or 9),
 }
 
 
 def bench_flags(parser: ArgumentParser) -> None:
-    parser.usage = "agentsup bench [recovery | overhead | batch | snapshots] [options]"
+    parser.usage = "agentsup bench [recovery | overhead | batch | landing | snapshots] [options]"
     parser.add_argument("what", nargs="?", choices=("recovery", *_FIGURES), default="recovery")
     trials = "for each fault and strategy (default: 8), or rounds for overhead (default: 5)"
     parser.add_argument("--trials", type=flags.typed(COUNT), metavar="N", help=trials)
@@ -78,6 +79,7 @@ def bench_command(args: Namespace) -> int:
       agentsup bench overhead --real --json
       agentsup bench snapshots
       agentsup bench batch
+      agentsup bench landing
     """
     machine = {"agentsup": __version__, "python": platform.python_version(), "system": platform.platform()}
     about = {"benchmark": args.what, **machine, "cores": os.cpu_count()}

@@ -5,16 +5,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import agentsup_harnesses as harnesses
+from agentsup_harnesses.errors import UsageError
 
 from ...batch.state import forget
 from ...engine import pruning
+from ...history.files import Files
 from ...store import cooldowns, home
+from ...store.runs import Run, RunBusy
 from ...values import SIZE, TIME
 from .. import flags
 from ..views import terminal
 
 
 def prune_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", nargs="?", help="delete this run alone, whatever its age")
     age = flags.typed(TIME)
     size = flags.typed(SIZE)
     parser.add_argument("--older-than", type=age, default=pruning.MAX_AGE, metavar="TIME", help="(default: 30d)")
@@ -40,9 +44,12 @@ def prune_command(args: Namespace) -> int:
 
     examples:
       agentsup prune --dry-run
+      agentsup prune last
       agentsup prune --older-than 7d --max-size 500M
       agentsup prune --batch jobs.jsonl
     """
+    if args.batch and args.run:
+        raise UsageError("prune takes either a run or --batch", "give one of them")
     if args.batch:
         jobs = terminal.some(forget(home.default(), args.batch, args.dry_run), "job")
         terminal.out(f"{'Would drop' if args.dry_run else 'Dropped'} the state of {jobs}. The runs stay.")
@@ -50,10 +57,24 @@ def prune_command(args: Namespace) -> int:
     rules = pruning.Pruning(
         max_age=args.older_than, max_size=args.max_size, dry=args.dry_run, force=args.force, say=terminal.warn
     )
+    if args.run:
+        return _discard(flags.find_run(args.run), rules)
     gone = [run.id for run in rules.prune(home.default())]
     for run_id in gone:
         terminal.out(run_id)
     terminal.out(f"{'Would delete' if args.dry_run else 'Deleted'} {terminal.some(len(gone), 'run')}.")
+    return 0
+
+
+def _discard(run: Run, rules: pruning.Pruning) -> int:
+    if run.owner():
+        raise RunBusy(f"run {run.id} is running", f"`agentsup stop {run.id}` first")
+    saved = Files(run.records()).saved if run.begun() else None
+    if not rules.remove(run):
+        return 1
+    terminal.out(f"{'Would delete' if rules.dry else 'Deleted'} run {run.id}.")
+    if saved and saved.branch:
+        terminal.out(terminal.safe(f"Its branch stays, unless it has landed; `git branch -D {saved.branch}` drops it."))
     return 0
 
 

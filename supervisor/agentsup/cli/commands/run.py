@@ -2,13 +2,17 @@
 
 import os
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import asdict
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 
+from ...engine import follow_ups
 from ...engine.admission import admit, admit_new
+from ...engine.follow_ups import FollowUp
 from ...job import new_checks
 from ...options import build, changed, layered
 from ...store import home, runs
@@ -51,21 +55,51 @@ def run_command(args: Namespace) -> int:
     if args.harness is None:
         raise UsageError("no harness is named", f"give one of {', '.join(harnesses.REGISTRY)}; or set it in the config")
     harnesses.get(args.harness)
-    chosen = layered(config, flags.given(args) | {"harness": args.harness})
+    given = flags.given(args) | {"harness": args.harness} | ({"args": args.native} if args.native else {})
     summary = Summary(args.summary)
     reads_stdin = args.stdin or args.prompt == "-" or (args.prompt is None and args.stdin is None and not os.isatty(0))
     prompt = _prompt(args) if reads_stdin else args.prompt or ""
     if not prompt.strip() and args.native:
         raise UsageError("the prompt is empty, since what follows -- goes to the CLI", _DASH_HINT)
-    job, policy = build(chosen | {"prompt": prompt, "args": args.native})
-    job = admit_new(job, policy)
     watches_stdin = not reads_stdin and args.stdin is None
     if watches_stdin:
         stdin.refuse_unread()
+    earlier = follow_ups.run_behind(home.default(), args.harness, given["resume"]) if given.get("resume") else None
+    if earlier:
+        follow_up = follow_ups.of(earlier, prompt, given, layered(config, {"harness": args.harness}))
+        notify = given.get("notify", earlier.notify_command() or config.get("notify"))
+        return _follow_up(args, follow_up, notify, summary, watches_stdin)
+    chosen = layered(config, given)
+    job, policy = build(chosen | {"prompt": prompt})
+    job = admit_new(job, policy)
     run = OwnedRun.create(home.default())
     with summary.of_run(run, policy.prices), run:
         run.keep_notify_command(chosen.get("notify"))
-        return drive(run, job, policy, OutputFormat(args.json, args.events, args.quiet, args.verbose), watches_stdin)
+        return drive(run, job, policy, _output(args), watches_stdin)
+
+
+def _output(args: Namespace) -> OutputFormat:
+    return OutputFormat(args.json, args.events, args.quiet, args.verbose)
+
+
+def _follow_up(
+    args: Namespace, follow_up: FollowUp, notify: str | None, summary: Summary, watches_stdin: bool = False
+) -> int:
+    job = admit(follow_up.job, follow_up.policy)
+    run = OwnedRun.create(home.default())
+    with summary.of_run(run, follow_up.policy.prices), run, _telling_its_batch(run):
+        run.keep_notify_command(notify)
+        return drive(run, job, follow_up.policy, _output(args), watches_stdin, follow_up.earlier)
+
+
+@contextmanager
+def _telling_its_batch(run: OwnedRun) -> Iterator[None]:
+    from ...batch.state import tell_batch
+
+    try:
+        yield
+    finally:
+        tell_batch(run)
 
 
 def _prompt(args: Namespace) -> str:
@@ -77,26 +111,27 @@ def _prompt(args: Namespace) -> str:
 
 
 def resume_flags(parser: ArgumentParser) -> None:
-    parser.usage = "agentsup resume RUN [options]"
+    parser.usage = "agentsup resume RUN [MESSAGE | -] [options]"
+    parser.set_defaults(dash_hint=_DASH_HINT)
     flags.add_run(parser)
+    parser.add_argument("message", metavar="MESSAGE", nargs="?", help="an answer or feedback; - reads it from stdin")
     flags.add_options(parser, lambda name, option: not option.is_fixed)
     flags.add_config_for_prices(parser)
     flags.add_output(parser)
 
 
 def resume_command(args: Namespace) -> int:
-    """Go on with a run that was abandoned or cancelled, or that failed for a reason you have since fixed.
+    """Go on with a run that was cut short or has failed; or, with a message, answer it or give it feedback.
 
-    Finished work is not done again. The run keeps its options, except for those given here.
+    Finished work is not done again. The run keeps its session, its worktree and the options that you leave alone.
 
     examples:
       agentsup resume last
+      agentsup resume lint "Use the second option"
       agentsup resume last --model opus --max-cost 8
       agentsup resume 20261225-031500 --idle-timeout 1h --json
     """
-    from ...batch.state import tell_batch
-
-    found = find_run(args.run)
+    found = find_run(args.run).latest()
     start = found.start()
     if start.two_way:
         hint = f"have the client resume the CLI's session, whose id `agentsup show {found.id}` has"
@@ -104,20 +139,24 @@ def resume_command(args: Namespace) -> int:
     changes = flags.given(args)
     notify = changes.pop("notify", found.notify_command())
     changes["prices"] = {**start.policy.prices, **flags.read_config(args.config).get("prices", {})}
-    job, policy = build(changed(asdict(start.job) | asdict(start.policy), changes))
     summary = Summary(args.summary)
+    if args.message is not None:
+        if args.message != "-" and stdin.has_data():
+            hint = "pipe the whole message in, with - in its place; or add </dev/null"
+            raise UsageError("there is data on stdin, which the agent does not get", hint)
+        message = stdin.read() if args.message == "-" else args.message
+        return _follow_up(args, follow_ups.of(found, message, changes), notify, summary)
+    follow_ups.refuse_if_followed(found)
+    job, policy = build(changed(asdict(start.job) | asdict(start.policy), changes))
+    follow_ups.refuse_without_a_check(found, job)
     run = runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE)
     with summary.of_run(run, policy.prices), run:
         had_succeeded = run.status() == "succeeded" and not new_checks(job, start.job)
         if not had_succeeded:
             job = admit(job, policy)
         run.keep_notify_command(notify)
-        try:
-            code = drive(run, job, policy, OutputFormat(args.json, args.events, args.quiet, args.verbose))
-        finally:
-            result = run.result()
-            if result:
-                tell_batch(run, result)
+        with _telling_its_batch(run):
+            code = drive(run, job, policy, _output(args))
     if had_succeeded and not args.quiet:
         plain([("", f"nothing ran, since run {run.id} had already succeeded")])
     return code

@@ -5,6 +5,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import trio
@@ -13,7 +14,6 @@ from agentsup_harnesses.errors import Error
 from agentsup_harnesses.parsing.cuts import start_of
 
 from ...batch.outcomes import last_words
-from ...batch.state import job_id
 from ...decide.table import exit_code
 from ...engine.delivery import follow
 from ...events import AttemptStarted, RunEnded
@@ -22,15 +22,16 @@ from ...replay import export
 from ...store import home, runs
 from ...store.follow import Follower
 from ...store.home import StoreError
+from ...store.names import job_id
 from ...store.runs import Run
 from ...values import COUNT
-from ...workspace.changes import patch_file
+from ...workspace.changes import patch_file, so_far
 from .. import flags
 from ..driver import OutputFormat, narrator
 from ..flags import find_run
 from ..summary import Summary
 from ..views import page, terminal, wording
-from ..views.report import report_of
+from ..views.report import is_ahead_of_its_snapshots, report_of
 from ..views.story import Story
 from ..views.terminal import on_stdout, plain, view
 
@@ -137,21 +138,26 @@ def diff_command(args: Namespace) -> int:
     """
     run = find_run(args.run)
     files = Files(run.records())
-    if files.first and not run.result():
-        terminal.err(f"agentsup: warning: run {run.id} is {run.status()}, so its latest changes may be missing")
-    if not files.changes:
-        hint = f"changes are recorded in a git repository, after each attempt; see `agentsup show {run.id}`"
-        raise Error(f"what run {run.id} changed is not known", hint)
-    if args.stat:
-        terminal.out(terminal.safe(files.changes.stat()))
-        return 0
-    with patch_file(run.path).open("rb") as patch:
+    with TemporaryDirectory(prefix="agentsup-") as scratch:
+        is_ahead = is_ahead_of_its_snapshots(run, files)
+        changes = so_far(files, run.path, run.home, Path(scratch)) if is_ahead else files.changes
+        if not changes or (files.first and files.first.is_partial):
+            hint = f"changes are recorded in a git repository; see `agentsup show {run.id}`"
+            raise Error(f"what run {run.id} changed is not known", hint)
+        if args.stat:
+            terminal.out(terminal.safe(changes.stat()))
+        else:
+            _print_patch(patch_file(Path(scratch) if is_ahead else run.path))
+    return 0
+
+
+def _print_patch(path: Path) -> None:
+    with path.open("rb") as patch:
         while lines := patch.readlines(2**20):
             data = b"".join(lines)
             if os.isatty(1):  # Anywhere else it must stay a patch, byte for byte.
                 data = terminal.safe(data.decode(errors="replace")).encode()
             terminal.write(1, data)
-    return 0
 
 
 def stop_flags(parser: ArgumentParser) -> None:

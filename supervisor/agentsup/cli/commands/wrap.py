@@ -15,6 +15,7 @@ from agentsup_harnesses.errors import Error, Unrepeatable, UsageError
 from agentsup_harnesses.events import Event
 from agentsup_harnesses.harness import Unsupervised, UnsupervisedSession
 
+from ...engine import follow_ups
 from ...engine.admission import admit_new, checked
 from ...engine.delivery import Consumer, Latest
 from ...engine.loop import supervise
@@ -152,6 +153,7 @@ async def _supervise(
             await outputs.attempts[events[-1].attempt.number - 1].stderr_copied.wait()
         await tell(events)
 
+    follows = await trio.to_thread.run_sync(follow_ups.conversation_on_record, run.home, job)
     async with interruptible(policy.grace) as interrupt, trio.open_nursery() as nursery:
         if wrapped.command.render:
             nursery.start_soon(relay.rendered, outputs, wrapped.wrapper, wrapped.command.render, _writer(1))
@@ -159,7 +161,14 @@ async def _supervise(
             nursery.start_soon(relay.stream, outputs, wrapped.wrapper, _writer(1))
         nursery.start_soon(relay.stderr, outputs, _writer(2))
         result = await supervise(
-            run, job, policy, stop=interrupt.stop, consume=consume, on_progress=outputs.on_progress, in_place=True
+            run,
+            job,
+            policy,
+            follows=follows,
+            stop=interrupt.stop,
+            consume=consume,
+            on_progress=outputs.on_progress,
+            in_place=True,
         )
         await notify(notify_command, result, _tell)
     return interrupt

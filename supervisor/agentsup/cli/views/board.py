@@ -1,10 +1,11 @@
-"""A batch as people and programs see it: each job's end, the live board, the last lines, and `--status`."""
+"""A batch as people and programs see it: each job's end, and the live board."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.parsing.cuts import some_of
@@ -13,17 +14,17 @@ from ...batch.jobs import BatchEntry, JobId
 from ...batch.outcomes import JobStatus, is_fatal, last_words, status_after
 from ...batch.sharing import Parked
 from ...engine.delivery import Latest, Progress
-from ...history.usage import Cost, cost_of
 from ...result import Failure, Result
 from ...store import home, runs
 from ..driver import Notifier, OutputFormat, write_off_loop
 from . import terminal, wording
+from .overview import state_of
 from .story import seconds_until
 from .terminal import Show, StyledLine, plain
 
 _ROWS = 15
 _BAR = 30
-_NAMED = 20  # Of the jobs that failed, and of warnings.
+_NAMED = 20  # Of warnings.
 
 
 class Board:
@@ -33,21 +34,28 @@ class Board:
         self.show: Show = plain
         self.statuses = {entry.id: JobStatus(entry.id, "pending") for entry in entries}
         self.outcomes: dict[JobId, str] = {}
+        self.ended_before = 0
         self._output = output
         self._running = running
         self._total = len(entries)
         self._open = {entry.id: entry for entry in entries}
-        self._tally: Counter[str] = Counter()
-        self._failed: list[JobId] = []
-        self._earlier = 0
-        self._cost = Cost()
+        self._failed = 0
+        self._waits: dict[JobId, str] = {}
         self._warnings: set[str] = set()
         self._notifier = Notifier()
         self._writing = trio.Lock()
 
     @property
     def all_succeeded(self) -> bool:
-        return self._tally["succeeded"] == self._total
+        return all(job.status == "succeeded" for job in self.statuses.values())
+
+    async def waits(self, entry: BatchEntry, reason: str | None) -> None:
+        self._waits.pop(entry.id, None)
+        self.statuses[entry.id] = replace(self.statuses[entry.id], reason=reason)
+        if reason:
+            self._waits[entry.id] = reason
+        if reason and entry.id in self._running and not self._output.quiet:
+            await write_off_loop(self.show, [("yellow", terminal.one_line(f"{entry.id}: {reason}"))])
 
     async def warn(self, text: str) -> None:
         if text in self._warnings:
@@ -62,10 +70,10 @@ class Board:
             await write_off_loop(terminal.learn_secrets_of, runs.by_id(home.default(), result.run_id).path)
         async with self._writing:
             await write_off_loop(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
-        self._cost += cost_of(result.usage)
+        self._waits.pop(entry.id, None)
         self.outcomes[entry.id] = _outcome(result)
         if earlier:
-            self._earlier += 1
+            self.ended_before += 1
             return
         warning = await self._notifier.failed(entry.notify, f"job {entry.id}", result, is_fatal(entry, result))
         if warning:
@@ -75,12 +83,12 @@ class Board:
         if is_fatal(entry, result):
             return [_failure(entry, result), ("red", terminal.one_line(f"stopping, since {entry.id} is required"))]
         remark = wording.remark(result.status, last_words(result, entry.job))
-        if result.needs_you:  # Even if it has ended before, since it is still waiting.
+        if earlier:
+            return []
+        if result.needs_you:
             return [
                 ("yellow", terminal.one_line(f"{entry.id}: {wording.NEEDS_YOU}: {remark} (run {result.run_id})", 600))
             ]
-        if earlier:
-            return []
         if result.status == "failed":
             return [_failure(entry, result)]
         if self._output.quiet:
@@ -95,48 +103,30 @@ class Board:
     def _tell(self, entry: BatchEntry, fields: dict[str, object], lines: Sequence[StyledLine] = ()) -> None:
         if not self._open.pop(entry.id, None):
             return
-        state = wording.state(str(fields["status"]), self.statuses[entry.id].needs_you)
-        self._tally[state] += 1
-        if state == "failed":
-            self._failed.append(entry.id)
+        self._failed += state_of(self.statuses[entry.id]) == "failed"
         if self._output.json:
             terminal.out_json({"id": entry.id, **fields})
         self.show(lines)
 
-    def close(self, parked: Parked, cost: Cost | None, hint: str | None) -> None:
-        """Accounts for the jobs that did not end, and sums up. With no `cost`, that of the results is shown."""
+    def close(self, parked: Parked) -> None:
+        """Accounts for the jobs that did not end."""
         for entry in list(self._open.values()):
             parked_by = parked.holds(entry)
             if parked_by:
                 self.statuses[entry.id] = JobStatus(entry.id, "parked", usage=Usage(), reason=parked_by.message)
-            self._tell(entry, _unstarted(entry, parked_by))
+            self._tell(entry, _unstarted(entry, parked_by) | {"reason": self._waits.get(entry.id)})
         if len(self._warnings) > _NAMED:
             self.show([("yellow", f"{terminal.some(len(self._warnings) - _NAMED, 'more warning')} not shown")])
-        if self._failed:
-            self.show(
-                [("red", f"failed: {some_of([terminal.one_line(str(name), 40) for name in self._failed], _NAMED)}")]
-            )
-            self.show([("hint", "--status lists the runs; --retry-failed takes the failures up again")])
-        if self._tally[wording.NEEDS_YOU]:
-            self.show([("hint", '`agentsup resume JOB "MESSAGE"` answers a job that needs you')])
-        if hint:
-            self.show([("hint", hint)])
-        summary = counts(self._tally)
-        if self._earlier:
-            summary += f" ({self._earlier} had ended before)"
-        summary += _in_all(cost or self._cost)
-        if not self.all_succeeded or not self._output.quiet:
-            self.show([("green" if self.all_succeeded else "red", summary)])
 
     def status(self) -> list[StyledLine]:
         done = self._total - len(self._open)
-        running = list(self._running.items())
+        doing = {name: _activity(latest.progress) for name, latest in list(self._running.items())} | self._waits.copy()
         bar = ("━" * (_BAR * done // self._total)).ljust(_BAR, "·")
-        lines = [("bold", f"{bar} {done}/{self._total} done, {len(self._failed)} failed")]
-        for name, latest in running[:_ROWS]:
-            lines.append(("dim", f"  {terminal.one_line(str(name), 20):<20} {_activity(latest.progress)}"))
-        if len(running) > _ROWS:
-            lines.append(("dim", f"  and {len(running) - _ROWS} more"))
+        lines = [("bold", f"{bar} {done}/{self._total} done, {self._failed} failed")]
+        for name, activity in islice(doing.items(), _ROWS):
+            lines.append(("dim", f"  {terminal.one_line(str(name), 20):<20} {terminal.safe(activity)}"))
+        if len(doing) > _ROWS:
+            lines.append(("dim", f"  and {len(doing) - _ROWS} more"))
         return lines
 
 
@@ -162,11 +152,6 @@ def _unstarted(entry: BatchEntry, parked_by: Failure | None) -> dict[str, object
     return {**msgspec.to_builtins(blank), "run_id": None, "status": "parked" if parked_by else "pending"}
 
 
-def counts(tally: Counter[str]) -> str:
-    parts = ", ".join(f"{count} {status}" for status, count in tally.most_common())
-    return f"{terminal.some(tally.total(), 'job')}: {parts}"
-
-
 def _activity(progress: Progress) -> str:
     started = progress.attempt
     if not started:
@@ -174,29 +159,3 @@ def _activity(progress: Progress) -> str:
     doing = terminal.one_line(progress.open_calls[-1].detail) if progress.open_calls else ""
     elapsed = terminal.span(-seconds_until(started.at))
     return f"{started.harness:<7} attempt {started.number} {elapsed:>6}  {doing}"
-
-
-def state_of(job: JobStatus) -> str:
-    return wording.state(job.status, job.needs_you)
-
-
-def cost_of_job(job: JobStatus) -> Cost:
-    return cost_of(job.usage or Usage(complete=job.status == "pending"))
-
-
-def _in_all(cost: Cost) -> str:
-    return f"; {wording.short_cost(cost)} in all" if cost.usd else ""
-
-
-def print_statuses(statuses: Sequence[JobStatus]) -> None:
-    """A branch is there to be copied, so it is never cut: it gets a line of its own."""
-    rows = [
-        (terminal.one_line(str(job.id)), state_of(job), job.run_id or "-", wording.short_cost(cost_of_job(job)))
-        for job in statuses
-    ]
-    heading, *lines = terminal.table(("JOB", "STATE", "RUN", "COST"), *rows, fit=0)
-    terminal.out(heading)
-    for line, job in zip(lines, statuses, strict=True):
-        terminal.out(f"{line}\n  branch {terminal.safe(job.branch)}" if job.branch else line)
-        terminal.out_indented(wording.remark(job.status, job.last_words))
-    terminal.out(counts(Counter(map(state_of, statuses))) + _in_all(sum(map(cost_of_job, statuses), Cost())))

@@ -1,7 +1,6 @@
 """A run or a batch as Markdown. All that is not in our own words is code, in which nothing links, mentions or loads."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from agentsup_harnesses.parsing.cuts import start_of
@@ -9,7 +8,7 @@ from agentsup_harnesses.parsing.cuts import start_of
 from ...batch.jobs import JobId
 from ...batch.outcomes import JobStatus
 from ...history.usage import Cost
-from . import board, terminal, wording
+from . import overview, terminal, wording
 from .report import Detail, Fact, Report
 
 DETAIL = Detail(prompt=2000, items=30, output=30)
@@ -25,8 +24,8 @@ def of_run(report: Report) -> list[str]:
 
 def of_batch(name: str, statuses: Sequence[JobStatus], outcomes: Mapping[JobId, str]) -> list[str]:
     """The jobs that need attention come first. `outcomes` says what each job that succeeded has to show."""
-    total = sum(map(board.cost_of_job, statuses), Cost())
-    counts = board.counts(Counter(map(board.state_of, statuses)))
+    total = sum(map(overview.cost_of_job, statuses), Cost())
+    counts = overview.counts(statuses)
     head = f"## Batch {_code(terminal.one_line(name))}\n\n{counts}"
     if total.usd:
         head += f"; {_code(wording.short_cost(total))} in all"
@@ -35,8 +34,8 @@ def of_batch(name: str, statuses: Sequence[JobStatus], outcomes: Mapping[JobId, 
     for each in sorted(statuses, key=lambda each: each.status not in _FIRST):
         remark = wording.remark(each.status, each.last_words)
         outcome = f"verified, {remark}" if remark and each.verified else remark or each.reason or outcomes.get(each.id)
-        cost = wording.short_cost(board.cost_of_job(each))
-        cells = [_cell(str(each.id)), board.state_of(each), *map(_cell, (outcome, each.branch, cost, each.run_id))]
+        cost = wording.short_cost(overview.cost_of_job(each))
+        cells = [_cell(str(each.id)), overview.state_of(each), *map(_cell, (outcome, each.branch, cost, each.run_id))]
         pieces.append(f"| {' | '.join(cells)} |\n")
     return pieces
 

@@ -4,16 +4,19 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.parsing.cuts import start_of
 
-from ...batch.state import job_id
 from ...decide import conclusions
 from ...decide.table import hint_for
 from ...events import RunStarted
+from ...history.files import Files
 from ...history.records import Decided
 from ...history.run import History
 from ...history.usage import Cost, cost_of_run
@@ -22,8 +25,11 @@ from ...options import PriceTable
 from ...replay.judge import replay
 from ...result import Result
 from ...store.follow import history_of, usage_of
+from ...store.names import job_id
 from ...store.redact import excerpt
 from ...store.runs import Run
+from ...workspace import WorkspaceError
+from ...workspace.changes import so_far
 from . import closing, wording
 from .closing import missing_program
 from .terminal import one_line, safe, some, span
@@ -57,6 +63,9 @@ def report_of(run: Run, prices: PriceTable, detail: Detail) -> Report:
     status = run.status()
     history = history_of(run)
     result = history.result or conclusions.of_run(history, None)  # As far as it has got.
+    if is_ahead_of_its_snapshots(run, history.files):
+        with suppress(WorkspaceError), TemporaryDirectory(prefix="agentsup-") as scratch:
+            result = replace(result, changes=so_far(history.files, run.path, run.home, Path(scratch)))
     facts = [
         *_task(run, history, result, detail),
         _times(run, history, result),
@@ -73,11 +82,20 @@ def report_of(run: Run, prices: PriceTable, detail: Detail) -> Report:
     return Report(f"Run {run.id} {state}", facts, _answer(result))
 
 
+def is_ahead_of_its_snapshots(run: Run, files: Files) -> bool:
+    has_snapshots = files.first is not None and not files.first.is_partial
+    return has_snapshots and files.lacks_work and not run.result() and not run.follow_up()
+
+
 def _task(run: Run, history: History, result: Result, detail: Detail) -> Iterator[Fact]:
     job = history.start.job
     name = job_id(run)
     if name is not None:
         yield Fact("Job", quoted=(one_line(str(name)),))
+    if history.start.follows:
+        yield Fact("Follows", f"run {history.start.follows.run_id}")
+    if later := run.follow_up():
+        yield Fact("Followed", f"by run {later.id}")
     yield Fact("Asked", quoted=(one_line(job.prompt, detail.prompt),))
     yield Fact("Where", quoted=(one_line(str(job.cwd), 1000),))
     agent = [str(Target(result.harness, result.last_attempt.model if result.last_attempt else job.model))]

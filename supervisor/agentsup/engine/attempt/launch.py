@@ -138,9 +138,8 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     if is_handoff and not context.client:  # A conversation has seen every line for itself.
         recalled = await trio.to_thread.run_sync(_recalled, context, harness)
     checkout_cwd = os.path.realpath(str(context.given.cwd)) if history.files.worktree else None
-    asked = request(
-        context.job, context.policy, launch, _is_opening(history, launch), is_handoff, recalled, checkout_cwd
-    )
+    is_opening = _is_opening(history, launch) and not history.files.has_taken_over
+    asked = request(context.job, context.policy, launch, is_opening, is_handoff, recalled, checkout_cwd)
     asked = replace(asked, folder=str(folder.absolute()), capped=context.is_capped)
     if history.attempts and not context.client and harness.has_own_budget(asked.args):
         asked = replace(asked, spent_usd=await trio.to_thread.run_sync(_spent_on, context, harness))

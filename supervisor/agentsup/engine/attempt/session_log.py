@@ -42,6 +42,7 @@ class LogFollower:
             running.started.at,
             running.started.launch.resume,
             ended_at,
+            context.log_ends if context.client else None,
         )
         self._pace = _PACE_UNDER_A_CAP if context.is_capped else _PACE
         self._looked_at = trio.current_time()
@@ -97,7 +98,8 @@ class SessionLogReader:
 
     The entries depend only on the files and the arguments, so a new reader gives the same ones again, under the
     same ids. Those of different files may come in another order. Give `ended_at` for an attempt that is over, since
-    its session may have been taken further.
+    its session may have been taken further. Readers that share `ends` each begin where the last one stopped, so that a
+    turn of a long session costs no more than its first.
     """
 
     def __init__(
@@ -108,7 +110,9 @@ class SessionLogReader:
         started_at: datetime,
         resumed: str | None = None,
         ended_at: datetime | None = None,
+        ends: dict[str, tuple[int, bytes]] | None = None,
     ) -> None:
+        self._ends = {} if ends is None else ends
         self.behind = False  # The latest poll left something unread.
         self._title = harness.title
         self._log = harness.session_log
@@ -145,6 +149,7 @@ class SessionLogReader:
                 break
         for file in self._files.values():
             yield self._new(file.finish(reported))
+        self._ends |= {path: file.end for path, file in self._files.items() if file.end[1].endswith(b"\n")}
 
     @property
     def found(self) -> bool:
@@ -190,7 +195,8 @@ class SessionLogReader:
 
     def _add(self, path: str, session_id: str) -> None:
         if self._log and path not in self._files:
-            self._files[path] = _File(path, self._log.parser(session_id, self._started_at, self._ended_at))
+            parser = self._log.parser(session_id, self._started_at, self._ended_at)
+            self._files[path] = _File(path, parser, *self._ends.get(path, (0, b"")))
 
     def _new(self, entries: Iterable[LogEntry]) -> list[LogEntry]:
         new = []
@@ -206,15 +212,19 @@ class SessionLogReader:
 
 
 class _File:
-    def __init__(self, path: str, parser: LogParser) -> None:
+    def __init__(self, path: str, parser: LogParser, offset: int, tail: bytes) -> None:
         self.parser = parser
         self._path = path
         self._lines = Lines()
-        self._offset = 0
-        self._tail = b""  # The last bytes read. If they change, the file was rewritten.
+        self._offset = offset
+        self._tail = tail  # The last bytes read. If they change, the file was rewritten.
         self._read_through: tuple[int, int] | None = None  # Its size and time when it was last read to its end.
         self._error: str | None = None
         self._gave_entries = False
+
+    @property
+    def end(self) -> tuple[int, bytes]:
+        return self._offset, self._tail
 
     @property
     def problem(self) -> str | None:

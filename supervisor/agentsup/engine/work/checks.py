@@ -6,7 +6,7 @@ those as they were, too.
 """
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -54,6 +54,8 @@ async def check(context: Context) -> None:
         snapshots_of_work(context)
     if job.protect:
         to_restore += await _check_protected(context, at_start)
+    if files.worktree and files.worktree.conflicts:
+        await _check_for_markers(context, files.worktree.conflicts)
     patch = await restoring.patch_of(context, to_restore)
     context.note(Checked(data, files.latest.work if files.latest else None, left_out, patch))
 
@@ -212,3 +214,19 @@ async def _check_protected(context: Context, at_start: Snapshot | None) -> list[
         CheckEnded(replace(result, passed=not changed, output=clip("\n".join(paths)), paths=paths[:_MAX_NAMED]))
     )
     return sorted(changed)
+
+
+async def _check_for_markers(context: Context, conflicts: Sequence[str]) -> None:
+    """Git would commit them, and no test may read the file that has them."""
+    from ...workspace import changes, merges, snapshots
+
+    _, now = restoring.snapshots(context)
+    result = await _begin(context, "conflict", "no conflict markers are left")
+
+    def find() -> list[str]:
+        with snapshots.reading("look for conflict markers", now, context.run.path, check_cancelled) as git:
+            return merges.with_markers(git, now.work, conflicts)
+
+    with restoring.hindered_by_errors(context):
+        paths = changes.from_job(await in_thread(find), now)
+    await context.record(CheckEnded(replace(result, passed=not paths, output=clip("\n".join(paths)))))

@@ -7,11 +7,12 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from agentsup_harnesses.parsing.cuts import ends_of, some_of, start_of
+from agentsup_harnesses.parsing.cuts import ends_of, some_of
 
 from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
 from ...job import is_confined
 from ...process import commands
+from ...prompts.commits import commit_message
 from ...store import sessions
 from ...store.home import StoreError
 from ...workspace import WorkspaceError, storable
@@ -74,7 +75,7 @@ async def _plan(context: Context) -> None:
 
     def plan() -> tuple[Worktree, list[str]]:
         if earlier:
-            return worktrees.plan_follow_up(earlier.worktree, check_cancelled), []
+            return worktrees.plan_follow_up(earlier.worktree, None, check_cancelled), []
         cwd = Path(str(job.cwd))
         planned = worktrees.plan(cwd, run.home, run.id, context.label, job.base, check_cancelled)
         left = bases.uncommitted(cwd, run.home, check_cancelled)
@@ -127,7 +128,7 @@ async def commit(context: Context) -> None:
     files = context.history.files
     worktree = files.worktree
     assert worktree
-    message = _commit_message(context.redact(start_of(context.job.prompt, 2000)), context.run.id)
+    message = await trio.to_thread.run_sync(_commit_message, context, worktree)
     with trio.CancelScope(shield=True):
         if not files.saved:
             first, latest = snapshots_of_work(context)
@@ -173,6 +174,8 @@ async def _clear_away(context: Context, worktree: Worktree) -> None:
     context.note(WorktreeSaved(replace(files.saved, kept=kept, kept_in=kept_in)))
 
 
-def _commit_message(task: str, run_id: str) -> str:
-    subject = start_of(" ".join(task.strip().partition("\n")[0].split()), 72)
-    return f"{subject}\n\nThe work of agentsup run {run_id}."
+def _commit_message(context: Context, worktree: Worktree) -> str:
+    """A follow-up's message is a subject only if the task has its commit already."""
+    follows = context.history.start.follows
+    task = follows.conversation[0].prompt if follows and not worktree.follows else context.job.prompt
+    return commit_message(task, context.history.text, context.run.id, context.redact)

@@ -1,0 +1,183 @@
+"""`land`, and the screen on which it and `batch` end."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+from agentsup_harnesses.errors import UsageError
+
+from ...batch import jobs
+from ...batch.jobs import BatchEntry
+from ...batch.outcomes import JobStatus, status_after
+from ...batch.state import ON_TEMPORAL, BatchState
+from ...batch.statuses import statuses_of
+from ...history.usage import Cost
+from ...land import jobs as asked_jobs
+from ...land.jobs import NO_CHANGES, Asked, Outcome
+from ...land.landing import Landing
+from ...land.target import has_landed
+from ...options import OPTIONS, PriceTable, check_bounds
+from ...store import home, landed
+from ...store.follow import usage_of
+from .. import flags
+from ..driver import interruptible, write_off_loop
+from ..flags import find_run
+from ..views import overview, terminal
+from ..views.terminal import StyledLine, plain
+
+_GIVEN_ANEW = ("verify_timeout", "sandbox", "writable", "pass_env")
+
+
+def land_flags(parser: ArgumentParser) -> None:
+    parser.usage = "agentsup land RUN... | --batch JOBS.jsonl [options]"
+    parser.add_argument("runs", metavar="RUN", nargs="*", help="a run's id, a unique part of it, a job's id, or `last`")
+    parser.add_argument("--batch", type=Path, metavar="JOBS.jsonl", help="land all the jobs of this file")
+    add_landing(parser)
+    check = "one more shell command that the merged work must pass; repeatable"
+    parser.add_argument("--verify", action="append", default=[], dest="commands", metavar="CMD", help=check)
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each job")
+    flags.add_options(parser, lambda name, option: name in _GIVEN_ANEW)
+    flags.add_config_for_prices(parser)
+
+
+def add_landing(parser: ArgumentParser) -> None:
+    parser.add_argument("--onto", metavar="BRANCH", help="the branch to land on (default: the current one)")
+    parser.add_argument("--no-repair", action="store_true", help="only report a conflict or a failure in combination")
+
+
+def land_command(args: Namespace) -> int:
+    """Merge the work of jobs that have succeeded into your branch, once it has passed their checks together.
+
+    A conflict, or a check that fails only in combination, goes back to that job's agent. The others land regardless.
+    Nothing is pushed, and no uncommitted file is overwritten. After any interruption, run it again.
+
+    examples:
+      agentsup land last
+      agentsup land --batch jobs.jsonl
+      agentsup land lint docs --onto main --verify "make test" --no-repair
+    """
+    if bool(args.runs) == bool(args.batch):
+        raise UsageError("land takes either runs or --batch", "as in `agentsup land last`")
+    given = flags.given(args)
+    check_bounds(given | {"verify": args.commands}, OPTIONS)
+    prices = flags.read_config(args.config).get("prices", {})
+    entries = jobs.read(args.batch, {"harness": "", "prices": prices}, {}, lambda entry: entry) if args.batch else []
+    asked = of_batch(args.batch, entries) if args.batch else _of_runs(args.runs)
+    landing = Landing(
+        home=home.default(), tell=_tell, onto=args.onto, verify=args.commands, given=given, repairs=not args.no_repair
+    )
+    outcomes, signal = drive(landing, asked)
+    if args.json:
+        terminal.out_json(*outcomes)
+    if args.batch:
+        here, on_temporal = _states(args.batch)
+        state = here if here.keys() else on_temporal
+        statuses = with_landings(statuses_of(state, entries), of_batch(args.batch, entries), outcomes)
+
+    else:
+        latest = [replace(asked_jobs.of_run(each.run), id=each.id) for each in asked if each.run]
+        statuses = with_landings([_status_of(each, prices) for each in latest], latest, outcomes)
+    plain([*overview.groups(statuses), *ending(statuses, args.batch, args.onto)])
+    return exit_code(outcomes, signal)
+
+
+def _of_runs(names: Sequence[str]) -> list[Asked]:
+    """Jobs of two batches may share an id."""
+    runs = {run.id: run for run in (find_run(name).latest() for name in names)}
+    asked = [asked_jobs.of_run(run) for run in runs.values()]
+    are_distinct = len({each.name for each in asked}) == len(asked)
+    return asked if are_distinct else [replace(each, id=run_id) for each, run_id in zip(asked, runs, strict=True)]
+
+
+def _states(file: Path) -> list[BatchState]:
+    return [BatchState(home.default(), jobs.batch_id(file) + where) for where in ("", ON_TEMPORAL)]
+
+
+def of_batch(file: Path, entries: Sequence[BatchEntry]) -> list[Asked]:
+    states = _states(file)
+    return [asked_jobs.of_entry(entry, states) for entry in entries]
+
+
+def _status_of(asked: Asked, prices: PriceTable) -> JobStatus:
+    assert asked.run
+    if not asked.result:
+        return JobStatus(asked.id, asked.run.status(), asked.run.id)
+    follows = asked.run.start().follows
+    usage = usage_of(asked.run, prices)
+    status = status_after(BatchEntry(asked.id, "", asked.job, asked.policy), asked.result)
+    return replace(status, usage=follows.usage + usage if follows else usage)
+
+
+async def _tell(text: str) -> None:
+    await write_off_loop(plain, [("", terminal.one_line(text, 600))])
+
+
+def after_a_batch(
+    args: Namespace, entries: Sequence[BatchEntry], budget: float | None
+) -> tuple[list[Outcome], int | None]:
+    tell = _be_quiet if args.quiet else _tell
+    landing = Landing(home=home.default(), tell=tell, onto=args.onto, repairs=not args.no_repair, budget=budget)
+    return drive(landing, of_batch(args.file, entries))
+
+
+async def _be_quiet(text: str) -> None:
+    pass
+
+
+def drive(landing: Landing, asked: Sequence[Asked]) -> tuple[list[Outcome], int | None]:
+    """With the signal that interrupted it."""
+
+    async def work() -> tuple[list[Outcome], int | None]:
+        outcomes: list[Outcome] = []
+        async with interruptible(max(each.policy.grace for each in asked)) as interrupt:
+            outcomes = await landing.land(asked, interrupt.stop)
+        return outcomes, interrupt.signal
+
+    return trio.run(work)
+
+
+def exit_code(outcomes: Sequence[Outcome], signal: int | None) -> int:
+    if signal:
+        return 128 + signal
+    return 0 if all(each.status == "landed" or each.reason == NO_CHANGES for each in outcomes) else 1
+
+
+def with_landings(
+    statuses: Sequence[JobStatus], asked: Sequence[Asked], outcomes: Sequence[Outcome] = ()
+) -> list[JobStatus]:
+    """What this landing has made of each job; or else an earlier one, as far as git agrees."""
+    known = {each.id: each for each in outcomes if each.reason != NO_CHANGES}
+    return [_with_landing(status, each, known.get(each.id)) for status, each in zip(statuses, asked, strict=True)]
+
+
+def _with_landing(status: JobStatus, asked: Asked, outcome: Outcome | None) -> JobStatus:
+    changes = asked.result.changes if asked.result else None
+    if outcome and status.status == "succeeded":
+        return replace(status, landing=outcome.status, reason=outcome.reason, verified=outcome.verified)
+    if not status.landing or not changes or not asked.run:
+        return status
+    noted = landed.of_run(asked.run)
+    if has_landed(asked.run, changes, str(asked.job.cwd)):
+        return replace(
+            status, landing="landed", verified=status.verified or bool(noted and noted.commit and not noted.reason)
+        )
+    return replace(status, landing=noted.status, reason=noted.reason) if noted and not noted.commit else status
+
+
+def ending(
+    statuses: Sequence[JobStatus], file: Path | None, onto: str | None = None, note: str = "", cost: Cost | None = None
+) -> list[StyledLine]:
+    """What to type next, and the totals."""
+    left = [job.run_id or "" for job in statuses if job.landing not in (None, "landed")]
+    land = shlex.join(
+        ["agentsup", "land", *(["--batch", str(file)] if file else left), *(["--onto", onto] if onto else [])]
+    )
+    again = "the batch's own command" if file else None
+    total = cost or sum(map(overview.cost_of_job, statuses), Cost())
+    is_well = all(overview.state_of(job) in ("succeeded", "landed", "ready") for job in statuses)
+    totals = overview.counts(statuses) + note + overview.in_all(total)
+    return [*overview.hints(statuses, again, land), ("green" if is_well else "red", totals)]

@@ -1,0 +1,195 @@
+"""The jobs that a landing is asked for, and what it makes of each before any merge. All of this blocks."""
+
+import os
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from agentsup_harnesses.parsing.cuts import some_of
+
+from ..batch.jobs import BatchEntry, JobId
+from ..batch.state import BatchState, past_of
+from ..engine.admission import checked
+from ..job import is_confined
+from ..options import Job, Policy, Settings, build, changed
+from ..prompts.commits import commit_message
+from ..result import Result
+from ..store import names, runs
+from ..store.landed import LandingStatus
+from ..store.redact import Redactor
+from ..store.runs import Run
+from .plan import Candidate, Check, Place
+from .target import TargetBranch
+
+
+class Asked(Struct, frozen=True, kw_only=True):
+    """A job, as its latest run has left it."""
+
+    id: JobId
+    run: Run | None  # It may have been pruned.
+    result: Result | None
+    job: Job
+    policy: Policy
+    after: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return str(self.id)
+
+    def with_options(self, given: Settings) -> "Asked":
+        job, policy = build(changed(asdict(self.job) | asdict(self.policy), given))
+        return replace(self, job=checked(job) if given.get("writable") else job, policy=policy)
+
+
+class Outcome(Struct, frozen=True):
+    """`commit` is the one by which the target got the work."""
+
+    id: JobId
+    run_id: str | None
+    status: LandingStatus
+    commit: str | None = None
+    reason: str | None = None
+    verified: bool = False
+
+
+NO_CHANGES = "it changed no files"
+
+
+def of_run(run: Run) -> Asked:
+    run = run.latest()
+    start = run.start()
+    job_id = names.job_id(run)
+    return Asked(
+        id=run.id if job_id is None else job_id, run=run, result=run.result(), job=start.job, policy=start.policy
+    )
+
+
+def of_entry(entry: BatchEntry, states: Sequence[BatchState]) -> Asked:
+    asked = Asked(id=entry.id, run=None, result=None, job=entry.job, policy=entry.policy, after=entry.after)
+    for state in states:
+        if record := state.load(state.as_stored(entry).key):
+            past = past_of(entry, record, state.home)
+            options = past.options or entry
+            job = replace(options.job, prompt=entry.job.prompt)
+            run = runs.by_id(state.home, record.run_id) if record.run_id else None
+            return replace(asked, run=run, result=past.result, job=job, policy=options.policy)
+    return asked
+
+
+def outcome(asked: Asked, status: LandingStatus, reason: str | None, commit: str | None = None) -> Outcome:
+    return Outcome(asked.id, asked.run.id if asked.run else None, status, commit, reason)
+
+
+def why_it_has_no_work(asked: Asked) -> str | None:
+    result = asked.result
+    if not result:
+        return "it has not ended" if asked.run else "it has not run"
+    if result.status != "succeeded":
+        return "it needs you" if result.needs_you else f"it has not succeeded: its run has {result.status}"
+    if result.changes and result.changes.commit:
+        return None
+    is_in_place = asked.job.access != "read" and not asked.job.worktree and (not result.changes or result.changes.files)
+    return "it had no worktree, so its work is on no branch" if is_in_place else NO_CHANGES
+
+
+def place_of(job: Job, root: Path) -> Place:
+    directory = os.path.relpath(os.path.realpath(str(job.cwd)), root)
+    return Place(directory, job.setup, is_confined(job), tuple(job.writable), tuple(job.pass_env))
+
+
+def checks_of(job: Job, root: Path) -> tuple[Check, ...]:
+    return tuple(Check(command, place_of(job, root)) for command in job.verify)
+
+
+def message_of(asked: Asked) -> str:
+    """The task that began the job, and what its agent said."""
+    assert asked.result
+    redactor = Redactor()
+    task = asked.job.prompt
+    answers = [asked.result.text]
+    if asked.run and asked.run.begun():
+        redactor.learn(asked.run.path)
+        if follows := asked.run.start().follows:
+            task = follows.conversation[0].prompt
+            answers = [*(each.answer for each in follows.conversation), *answers]
+    lead = "" if asked.run and asked.id == asked.run.id else f"{asked.id}: "
+    account = "\n\n".join(dict.fromkeys(filter(None, answers)))
+    return commit_message(task, account, asked.result.run_id, redactor.secrets, lead)
+
+
+class Survey:
+    """Sorts the jobs into those that have landed, those that cannot, and the candidates, with parents first."""
+
+    def __init__(self, jobs: Sequence[Asked], target: TargetBranch, root: Path) -> None:
+        self.tip = target.tip()
+        self.outcomes: dict[str, Outcome] = {}
+        self.landed_work: dict[str, str] = {}  # The commit of each job that has landed.
+        self._target = target
+        self._own_commits: dict[str, set[str]] = {}
+        self._uncommitted = target.uncommitted()
+        self._tracked = target.tracked(self.tip)
+        self._merges: dict[str, dict[str, str]] = {}
+        found = {each.name: commit for each in jobs if (commit := self._look_at(each))}
+        candidates = {
+            each.name: Candidate(
+                each.name,
+                found[each.name],
+                message_of(each),
+                place_of(each.job, root),
+                checks_of(each.job, root),
+                self._needs_of(each),
+            )
+            for each in jobs
+            if each.name in found
+        }
+        self.candidates = _parents_first(candidates)
+
+    def _look_at(self, asked: Asked) -> str | None:
+        """Its commit, if it is a candidate."""
+        why = why_it_has_no_work(asked)
+        changes = asked.result.changes if asked.result else None
+        commit = self._target.work_of(changes) if changes and not why else None
+        if not commit or not changes or not changes.base:
+            self.outcomes[asked.name] = outcome(asked, "skipped", why or "the repository no longer has its work")
+            return None
+        if not self._target.lacks(self.tip, commit):
+            if changes.base not in self._merges:
+                self._merges[changes.base] = self._target.merges_since(self.tip, changes.base)
+            self.outcomes[asked.name] = outcome(asked, "landed", None, self._merges[changes.base].get(commit, commit))
+            self.landed_work[asked.name] = commit
+            return None
+        self._own_commits[asked.name] = self._target.lacks(self.tip, commit, changes.base)
+        for root, edited in self._uncommitted.items():
+            paths = [file.path for file in changes.files]
+            is_there = [path for path in paths if path not in self._tracked and os.path.lexists(root / path)]
+            if in_the_way := sorted({*edited.intersection(paths), *is_there}):
+                why = f"it would overwrite what is not committed in {root}: {some_of(in_the_way)}"
+                self.outcomes[asked.name] = outcome(asked, "skipped", why)
+                return None
+        return commit
+
+    def _needs_of(self, asked: Asked) -> frozenset[str]:
+        """The jobs whose work its branch has too."""
+        assert asked.result and asked.result.changes and asked.result.changes.base
+        below = self._target.lacks(self.tip, asked.result.changes.base)
+        needs = {name for name, commits in self._own_commits.items() if commits & below}
+        for name in asked.after:
+            known = self.outcomes.get(name)
+            if below and known and known.status != "landed" and known.reason != NO_CHANGES:
+                needs.add(name)
+        return frozenset(needs - {asked.name})
+
+
+def _parents_first(candidates: dict[str, Candidate]) -> list[Candidate]:
+    """And else in the order in which they were given."""
+    depth: dict[str, int] = {}
+    try:
+        for name in TopologicalSorter({name: each.needs for name, each in candidates.items()}).static_order():
+            needs = candidates[name].needs if name in candidates else ()
+            depth[name] = max((depth[parent] + 1 for parent in needs), default=0)
+    except CycleError:  # Branches that were merged into each other by hand. Each then waits for the other.
+        return list(candidates.values())
+    return sorted(candidates.values(), key=lambda each: depth[each.name])
