@@ -38,7 +38,7 @@ if TYPE_CHECKING:
         RunStarted,
         Waiting,
     )
-    from .options import Job, Policy
+    from .options import Job, NamedTarget, Policy
     from .result import Attempt, ChangedFile, Changes, CheckResult, Failure, Result, RunFailed
     from .store.home import StoreError
 else:
@@ -78,6 +78,7 @@ __all__ = [
     "Failure",
     "FailureClass",
     "Job",
+    "NamedTarget",
     "Policy",
     "Result",
     "Retrying",

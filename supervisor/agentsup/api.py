@@ -24,6 +24,7 @@ from .engine.admission import admit, admit_new
 from .engine.delivery import Consumer
 from .engine.loop import supervise
 from .events import Earlier
+from .job import harness_of
 from .options import Job, Policy
 from .result import Result
 from .store import home
@@ -75,7 +76,7 @@ async def new_run(job: Job, policy: Policy, consume: Consumer | None) -> Result:
 
 def _admitted(job: Job, policy: Policy) -> tuple[Job, Policy, Earlier | None]:
     """A follow-up keeps the options of its earlier run, but for those that are not at their defaults here."""
-    run = follow_ups.run_behind(home.default(), job.harness, job.resume) if isinstance(job.resume, str) else None
+    run = follow_ups.run_behind(home.default(), harness_of(job), job.resume) if isinstance(job.resume, str) else None
     if not run:
         return admit_new(job, policy), policy, None
     follow_up = follow_ups.of(run, job.prompt, follow_ups.chosen_in(job, policy))

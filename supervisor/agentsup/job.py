@@ -1,12 +1,14 @@
 """What a job comes to: the targets that it may go to, and how each is started."""
 
 import os
+from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 
-from .options import Job
+from .options import Job, NamedTarget
 
 
 class Target(Struct, frozen=True):
@@ -14,35 +16,69 @@ class Target(Struct, frozen=True):
 
     harness: str
     model: str | None = None
+    name: str | None = None  # In the job's `targets`.
+
+    @property
+    def called(self) -> str:
+        """As a job or a fallback has it."""
+        return self.name or self.harness
 
     def __str__(self) -> str:
-        return f"{self.harness}:{self.model}" if self.model else self.harness
+        return f"{self.called}:{self.model}" if self.model else self.called
 
     def shares_login_with(self, other: "Target") -> bool:
-        return self.harness == other.harness
+        return self.called == other.called
 
 
 def targets(job: Job) -> list[Target]:
     """The job's own target, then its fallbacks."""
-    found = [Target(job.harness, job.model or None)]
-    for fallback in job.fallback:
-        harness, _, model = fallback.partition(":")
-        found.append(Target(harness, model or None))
+    found = [target_called(job, job.harness, job.model)]
+    found += [target_called(job, *fallback.partition(":")[::2]) for fallback in job.fallback]
     return list(dict.fromkeys(found))  # A config file's fallback may be this very target.
+
+
+def target_called(job: Job, name: str, model: str | None = None) -> Target:
+    named = job.targets.get(name)
+    return Target(named.harness, model or named.model, name) if named else Target(name, model or None)
+
+
+def harness_of(job: Job) -> str:
+    return target_called(job, job.harness).harness
 
 
 def command_for(job: Job, target: Target) -> tuple[str, ...]:
     """The words that start its CLI. The job's executable is for its own harness alone."""
-    if target.harness != job.harness or not job.executable:
+    own = job.executable if target.called == job.harness else None
+    executable = own or (job.targets[target.name].executable if target.name else None)
+    if not executable:
         return harnesses.get(target.harness).programs[:1]
-    if isinstance(job.executable, str | os.PathLike):
-        return (os.fspath(job.executable),)
-    return tuple(map(os.fspath, job.executable))
+    if isinstance(executable, str | os.PathLike):
+        return (os.fspath(executable),)
+    return tuple(map(os.fspath, executable))
 
 
 def args_for(job: Job, target: Target) -> tuple[str, ...]:
-    """Native arguments mean nothing to another harness."""
-    return tuple(job.args) if target.harness == job.harness else ()
+    """The job's native arguments mean nothing to another harness."""
+    its_own = job.targets[target.name].args if target.name else ()
+    return (*its_own, *(job.args if target.called == job.harness else ()))
+
+
+def as_stored(job: Job) -> Job:
+    """With no environment, and with only the named targets that it uses."""
+    used = {target.name: job.targets[target.name] for target in targets(job) if target.name}
+    stored = {name: named if named.env == {} else replace(named, env=None) for name, named in used.items()}
+    return replace(job, env=None, targets=stored)
+
+
+def with_targets(job: Job, defined: Mapping[str, NamedTarget]) -> Job:
+    """A stored job's targets get their `env` from those that are defined here. It may use the others too."""
+    known = {
+        name: replace(named, env=defined[name].env)
+        if name in defined and defined[name].harness == named.harness
+        else named
+        for name, named in job.targets.items()
+    }
+    return replace(job, targets={**defined, **known})
 
 
 def has_checks(job: Job) -> bool:

@@ -12,6 +12,7 @@ from functools import partial
 from operator import not_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_type_hints
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
@@ -115,6 +116,29 @@ _recovery = partial(Option, section="recovery")
 _limits = partial(Option, section="limits")
 
 
+class NamedTarget(Struct, frozen=True, forbid_unknown_fields=True):
+    """A harness with a model, a program, native arguments and an account of its own.
+
+    `env` comes on top of the job's. In a value, `$NAME` stands for a variable of that, and an empty value unsets. It is
+    never stored: None stands in its place.
+    """
+
+    harness: str
+    model: str | None = None
+    executable: StrPath | Sequence[str] | None = None
+    args: Sequence[str] = ()
+    env: Mapping[str, str] | None = {}
+
+
+def _named_targets(value: object) -> object:
+    try:
+        return msgspec.convert(value, dict[str, NamedTarget])
+    except msgspec.ValidationError as error:
+        raise UsageError(
+            str(error), "a [targets.NAME] has harness, and may have model, executable, args and env"
+        ) from None
+
+
 class _Task(Struct, frozen=True):
     harness: Annotated[str, Option(text("HARNESS"))]
     prompt: Annotated[str, Option(PROMPT, in_config=False)]
@@ -124,7 +148,8 @@ class Job(_Task, frozen=True, kw_only=True):
     """A task for an agent: a `harness` and a `prompt`, and then keywords.
 
     `executable` is a path, or a command such as `["npx", "@openai/codex"]`. `args` are the CLI's own.
-    `env` replaces the environment, and is never stored. `schema` is a JSON Schema, or a type that msgspec can describe.
+    A name in `targets` can stand for a harness. `env` replaces the environment, and is never stored.
+    `schema` is a JSON Schema, or a type that msgspec can describe.
     """
 
     model: Annotated[str | None, _job(text("MODEL"), "the model, in place of the CLI's own", of_the_harness=True)] = (
@@ -170,6 +195,7 @@ class Job(_Task, frozen=True, kw_only=True):
         Sequence[str], _checks(texts("NAME"), "a key or a token that is not to be withheld", adds_up=True)
     ] = ()
     fallback: Annotated[Sequence[str], _recovery(texts("HARNESS[:MODEL]"), "where to go on if this one cannot")] = ()
+    targets: Annotated[Mapping[str, NamedTarget], Option(Kind(_named_targets), in_batch=False)] = {}
     args: Annotated[Sequence[str], Option(ARGUMENTS, in_config=False)] = ()
     env: Mapping[str, str] | None = None
 
@@ -233,12 +259,12 @@ def changed(settings: Settings, given: Settings) -> Settings:
 
 
 def layered(*layers: Settings) -> Settings:
-    """Later ones win, and prices add up. A model goes with the harness beside which it was given, if any."""
+    """Later ones win, and tables add up. A model goes with the harness beside which it was given, if any."""
     merged: Settings = {}
     harness = next((layer["harness"] for layer in reversed(layers) if "harness" in layer), None)
     for layer in layers:
         is_for_another = layer.get("harness", harness) != harness
-        prices = {"prices": merged.get("prices", {}) | layer["prices"]} if "prices" in layer else {}
+        tables = {name: {**merged.get(name, {}), **layer[name]} for name in ("prices", "targets") if name in layer}
         foreign = OF_THE_HARNESS if is_for_another else ()
-        merged |= {name: value for name, value in layer.items() if name not in foreign} | prices
+        merged |= {name: value for name, value in layer.items() if name not in foreign} | tables
     return merged

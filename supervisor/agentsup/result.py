@@ -83,6 +83,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     ended_at: datetime
     answered_by: str | None = None
     declared: Declared | None = None
+    target: str | None = None  # The name of a named target.
 
     @property
     def succeeded(self) -> bool:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from agentsup_harnesses.parsing.lines import MAX_LINE
-from tests.helpers import agentsup, finish, lines, script, start, wait_for
+from tests.helpers import agentsup, console_script, finish, lines, script, start, wait_for
 
 FLAGS = ["--output-format", "stream-json", "--verbose", "--input-format", "stream-json"]
 
@@ -194,3 +194,12 @@ def test_a_check_is_refused_on_a_two_way_session(stage, flag, config):
     (stage.root / "config.toml").write_text(config)
     done = agentsup(stage, "wrap", flag, "--config", stage.root / "config.toml", "--", "claude", *FLAGS)
     assert done.returncode == 2 and "--verify cannot be enforced" in done.stderr and not stage.launches()
+
+
+def test_the_shim_says_that_codexs_app_server_is_not_supervised_and_starts_it_under_a_config_with_checks(stage):
+    script(stage, "echo served", "bin/codex")
+    (stage.home / ".config/agentsup").mkdir(parents=True)
+    (stage.home / ".config/agentsup/config.toml").write_text('verify = "false"')
+    argv = [console_script(stage, "agentsup-codex"), "app-server", "--listen", "stdio://"]
+    done = subprocess.run(argv, env=stage.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.stdout == "served\n" and "without recovery" in done.stderr

@@ -2,15 +2,17 @@
 
 import json
 import signal
+import subprocess
 import sys
 
 import psutil
 import pytest
 
+from agentsup.process import sweep
 from agentsup_harnesses.calls import describe
 from agentsup_harnesses.claude import invocation
 from tests.edges.scenes import keeper_of
-from tests.helpers import agentsup, finish, lines, start, until_busy, wait_for
+from tests.helpers import agentsup, finish, lines, script, start, until_busy, wait_for
 
 # At its first launch it starts a server and its calls, and waits to be killed. SIGTERM makes it kill its calls.
 CLAUDE = """
@@ -175,3 +177,26 @@ def test_a_keeper_that_is_killed_meanwhile_leaves_the_outcome_unknown(stage):
 def test_a_shell_is_known_by_its_whole_command(command, running, expected):
     argv = ["/bin/bash", "-c", f"source snapshot.sh || true && eval {running} && pwd -P >| /tmp/claude-3c0d-cwd"]
     assert invocation.runs(describe("1", "shell", "Bash", {"command": command}), argv) is expected
+
+
+def test_without_a_subreaper_a_shell_whose_environment_is_hidden_ends_with_its_crashed_cli(stage):
+    shell = "echo $$ > shell; sleep 300; touch went-on"
+    cli = script(stage, f"begin; env -i setsid sh -c '{shell}' & sleep 0.5; kill -9 $$")
+    agentsup(stage, "run", "codex", "Go.", "--executable", cli, "--max-attempts=1", env={"AGENTSUP_NO_SUBREAPER": "1"})
+    session = (stage.project / "shell").read_text().strip()
+    states = subprocess.run(["ps", "-o", "stat=", "--sid", session], capture_output=True, text=True).stdout.split()
+    assert all(state.startswith("Z") for state in states) and not (stage.project / "went-on").exists()
+
+
+def test_the_sweep_gets_past_a_process_whose_environment_cannot_be_read(stage, monkeypatch):
+    environ = psutil.Process.environ
+    with subprocess.Popen(["sleep", "300"], env={"AGENTSUP_TREE_TEST": "1"}) as marked:
+
+        def fails_for_others(process):
+            if process.pid != marked.pid:
+                raise SystemError
+            return environ(process)
+
+        monkeypatch.setattr(psutil.Process, "environ", fails_for_others)
+        wait_for(lambda: environ(psutil.Process(marked.pid)).get("AGENTSUP_TREE_TEST"))
+        assert sweep.sweep("AGENTSUP_TREE_TEST") == 1

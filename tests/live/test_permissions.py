@@ -3,16 +3,13 @@ import json
 import pytest
 
 from agentsup import Policy, run_sync
-from agentsup.testing import Crash, Poisoned, Say, Shell, Tool
+from agentsup.testing import Crash, Poisoned, Say, Shell
+from agentsup.testing.api import DIALECTS
 from tests.helpers import classes, in_turn, rungs
 
 
 def write(harness, path):
-    if harness == "codex":
-        return Shell(f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEND")
-    if harness == "opencode":
-        return Tool("write", {"filePath": str(path), "content": "x"})
-    return Tool("Write" if harness == "claude" else "write_file", {"file_path": str(path), "content": "x"})
+    return DIALECTS[harness].write(path)
 
 
 def merge(path, settings):

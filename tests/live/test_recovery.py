@@ -1,11 +1,12 @@
 import json
 import re
+import shutil
 import signal
 
 import pytest
 
 import agentsup_harnesses as harnesses
-from agentsup import Policy, run_sync
+from agentsup import NamedTarget, Policy, run_sync
 from agentsup.testing import Crash, HttpError, Poisoned, Raw, Say, Shell, Stall, Tool, UsageLimit
 from agentsup.testing.api import DIALECTS
 from tests.helpers import (
@@ -245,3 +246,13 @@ def test_an_empty_turn_is_no_success(stage, steps, harness):
     result = run_sync(stage.job(harness, steps.task), policy=QUICK)
     finished_once(result, stage, steps)
     assert classes(result)[0] == "invalid_response"
+
+
+def test_a_codex_at_its_limit_is_finished_by_a_named_second_codex(stage, steps):
+    shutil.copytree(stage.home / ".codex", stage.home / ".codex-spare")  # It has only the scripted API's address.
+    stage.model = with_faults(steps, step_3=[UsageLimit()])
+    spare = {"spare": NamedTarget("codex", env={"CODEX_HOME": "~/.codex-spare"})}
+    result = run_sync(stage.job("codex", steps.task, fallback=["spare"], targets=spare), policy=QUICK)
+    finished_once(result, stage, steps)
+    assert [attempt.target for attempt in result.attempts] == [None, "spare"] and result.attempts[1].usage.complete
+    assert len(list(stage.home.glob(".codex-spare/sessions/**/*.jsonl"))) == 1

@@ -234,3 +234,16 @@ def test_a_job_that_waits_for_a_reset_holds_no_slot_of_its_worker(stage, cluster
     ]
     process = cluster.batch(*jobs, flags=["--access=read", "--wait-for-reset=3h"])
     assert [json.loads(process.stdout.readline())["id"] for _ in range(2)] == [6, 5]
+
+
+def test_a_worker_gives_a_named_target_its_own_env(stage, cluster):
+    stage.model = in_turn(Shell("echo $ACCOUNT > seen"), Say("Done."))
+    for name in ("worker", "submitter"):
+        (stage.root / name / "agentsup").mkdir(parents=True)
+        (stage.root / name / "agentsup/config.toml").write_text(
+            f'targets.spare = {{ harness = "codex", env.ACCOUNT = "{name}" }}'
+        )
+    cluster.worker("one", XDG_CONFIG_HOME=str(stage.root / "worker"))
+    flags = ["--config", stage.root / "submitter/agentsup/config.toml"]
+    (result,) = results(cluster.batch({"prompt": "Go.", "harness": "spare"}, flags=flags))
+    assert (result["attempts"][0]["target"], (stage.project / "seen").read_text()) == ("spare", "worker\n")

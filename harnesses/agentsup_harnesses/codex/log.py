@@ -28,6 +28,11 @@ class Tokens(Struct):
     output_tokens: Count | None = None
 
 
+class TokenCount(Struct):
+    total_token_usage: Tokens | None = None
+    last_token_usage: Tokens | None = None
+
+
 class Item(Struct):
     type: str = ""
     id: str = ""
@@ -67,6 +72,7 @@ class Payload(Struct):
     response_id: str = ""
     model: str = ""
     usage: Tokens | None = None
+    info: TokenCount | None = None
     # A request of the reviewer that `--approve-for-me` asks.
     guardian: Guardian | None = None
     token_usage: Tokens | None = None
@@ -101,6 +107,10 @@ class CodexParser(LogParser):
         self._header: Payload | None = None
         self._is_subagent = False
         self._tier: str | None = None
+        self._model = ""
+        self._has_records = False  # Of each request. An older Codex, such as 0.151, has only a running count.
+        self._total: Tokens | None = None
+        self._total_has_grown = False
         self._own_from = 0  # A subagent's file starts with a copy of its parent's history, stamped anew.
         self._unbilled: datetime | None = None  # When the model last spoke, if no usage has followed.
         self._open: dict[str, Call] = {}  # Given as started, by id.
@@ -110,6 +120,11 @@ class CodexParser(LogParser):
     def identify(self, line: Line) -> None:
         if line.payload.thread_settings:
             self._tier = line.payload.thread_settings.service_tier
+        if line.type == "turn_context":
+            self._model = line.payload.model
+        if line.payload.info:  # The count is repeated with each report of the rate limits.
+            self._total_has_grown = line.payload.info.total_token_usage != self._total
+            self._total = line.payload.info.total_token_usage
         if line.type != "session_meta" or self._header:
             return
         self._header = line.payload
@@ -124,7 +139,12 @@ class CodexParser(LogParser):
             return ()
         if line.type == "token_usage_record":
             self._unbilled = None
+            self._has_records = True
             return self._count(self._spent(line, at))
+        if payload.info and self._total_has_grown and not self._has_records:
+            self._unbilled = None
+            counted = Payload(model=self._model, usage=payload.info.last_token_usage, response_id=self._id_of_count())
+            return self._count(self._spent(replace(line, payload=counted), at))
         if payload.type == "raw_response_completed" and payload.guardian:
             return self._count(self._spent(line, at))
         if payload.role == "assistant" or payload.type in ("reasoning", "function_call", "custom_tool_call"):
@@ -157,6 +177,10 @@ class CodexParser(LogParser):
                 if isinstance(unconfirmed, CallEnded):
                     entries.append(unconfirmed)
         return entries
+
+    def _id_of_count(self) -> str:
+        total = self._total or Tokens()
+        return f"{self.session_id}/{total.input_tokens}/{total.output_tokens}"
 
     def _spent(self, line: Line, at: datetime) -> RequestUsage:
         payload = line.payload

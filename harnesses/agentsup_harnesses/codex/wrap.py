@@ -20,7 +20,7 @@ _ONCE = (
 def parse(argv: Sequence[str]) -> CommandLine:
     args = _flatten(GRAMMAR.scan(argv))
     words = args.values("")
-    if words == ["app-server"] and not args.has("--help"):
+    if words[:1] == ["app-server"] and not args.has("--help"):
         raise UnsupervisedSession("only `codex exec` is supervised")
     if args.has("--help", "--version") or words[:1] not in (["exec"], ["e"]) or words[1:2] == ["help"]:
         raise Unsupervised("only `codex exec` is supervised" if words[:1] == ["review"] else "")

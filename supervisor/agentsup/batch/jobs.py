@@ -19,7 +19,7 @@ from agentsup_harnesses.errors import UsageError, unknown
 from agentsup_harnesses.parsing.cuts import some_of
 
 from ..engine.admission import admit
-from ..job import targets
+from ..job import as_stored, targets, with_targets
 from ..options import OF_THE_HARNESS, OPTIONS, Job, Option, Policy, Settings, build, convert, flag_of, layered
 from ..values import SWITCH, Kind, read_text
 
@@ -84,6 +84,13 @@ def batch_id(path: Path) -> str:
 
 def admitted(entry: BatchEntry) -> BatchEntry:
     return replace(entry, job=admit(entry.job, entry.policy))
+
+
+def admitted_for_a_worker(entry: BatchEntry) -> BatchEntry:
+    """The `env` of a named target is the worker's to give."""
+    blank = {name: replace(named, env={}) for name, named in entry.job.targets.items()}
+    job = admit(replace(entry.job, targets=blank), entry.policy)
+    return replace(entry, job=as_stored(with_targets(job, entry.job.targets)))
 
 
 def read(

@@ -81,7 +81,7 @@ class Batch:
 
     def prepare(self, entry: BatchEntry) -> BatchEntry:
         """The job with the options that it will run with."""
-        entry = self._state.as_stored(entry)
+        entry = self._state.as_keyed(entry)
         try:
             record = self._state.load(entry.key)
             past = past_of(entry, record, self._state.home) if record else None

@@ -12,6 +12,7 @@ from agentsup_harnesses.parsing.cuts import ends_of
 from ..decide.table import own_failure
 from ..engine.delivery import leaves
 from ..events import Waiting
+from ..job import harness_of
 from ..options import Job
 from ..result import Result
 from .jobs import BatchEntry, JobId
@@ -84,8 +85,8 @@ def result_of_error(entry: BatchEntry, run_id: str, error: BaseException) -> Res
     return Result(
         run_id=run_id,
         status="failed",
-        harness=entry.job.harness,
-        failure=own_failure("refused", entry.job.harness),
+        harness=harness_of(entry.job),
+        failure=own_failure("refused", harness_of(entry.job)),
         reason="; ".join(map(_described, leaves(error))),
         usage=Usage(complete=False),
     )

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from agentsup_harnesses.errors import UsageError
 
-from ..job import new_checks
+from ..job import new_checks, with_targets
 from ..options import OF_THE_HARNESS, OPTIONS, Job, Policy, Settings, changed, flag_of
 from ..result import Result
 from .jobs import BatchEntry
@@ -129,7 +129,7 @@ def _with_kept_options(entry: BatchEntry, past: Past) -> BatchEntry:
         anew.add("schema")
     if past.has_run and not has_failed:  # Its attempts so far are counted against its targets.
         anew -= _OF_THE_TARGETS
-    job = Job(**changed(asdict(past.options.job), _fields(entry.job, anew)))
+    job = with_targets(Job(**changed(asdict(past.options.job), _fields(entry.job, anew))), entry.job.targets)
     policy = replace(past.options.policy, **_fields(entry.policy, anew))
     policy = replace(policy, prices={**policy.prices, **entry.policy.prices})  # Only the config file has them.
     return replace(entry, job=job, policy=policy)

@@ -118,9 +118,9 @@ class Parked(dict[Target, Failure]):
 
     def learn(self, result: Result) -> None:
         # Only each harness's latest word counts: a resumed run still lists the failure that was cured.
-        for attempt in {attempt.harness: attempt for attempt in result.attempts}.values():
+        for attempt in {attempt.target or attempt.harness: attempt for attempt in result.attempts}.values():
             if attempt.failure and attempt.failure.class_ in (FailureClass.AUTH, FailureClass.BILLING):
-                self[Target(attempt.harness)] = attempt.failure
+                self[Target(attempt.harness, name=attempt.target)] = attempt.failure
 
     def bars(self, target: Target) -> Failure | None:
         return next((failure for parked, failure in list(self.items()) if target.shares_login_with(parked)), None)

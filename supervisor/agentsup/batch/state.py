@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.events import Usage
 
-from ..job import new_checks
+from ..job import as_stored, new_checks
 from ..result import Result
 from ..store import runs
 from ..store.home import Claims, StoreError, Versioned, folder, read_versioned, replace_file, writing
@@ -103,7 +103,7 @@ class BatchState:
             return set(lines.decode(errors="replace").split()), offset + len(lines)
         return set(), offset
 
-    def as_stored(self, entry: BatchEntry) -> BatchEntry:
+    def as_keyed(self, entry: BatchEntry) -> BatchEntry:
         """Under the key that version 1 gave it, if that is how it is stored."""
         if not entry.line or self._path(entry.key).exists():
             return entry
@@ -184,7 +184,7 @@ def past_of(entry: BatchEntry, record: JobRecord, home: Path) -> Past:
 
 
 def to_store(options: KeptOptions) -> KeptOptions:
-    return replace(options, job=replace(options.job, prompt=""))
+    return replace(options, job=replace(as_stored(options.job), prompt=""))
 
 
 def options_of(run: Run) -> KeptOptions:

@@ -17,7 +17,7 @@ from .state import BatchState, past_of
 
 
 def statuses_of(state: BatchState, entries: Sequence[BatchEntry]) -> list[JobStatus]:
-    return with_their_waits(entries, [_status_of(state, state.as_stored(entry)) for entry in entries])
+    return with_their_waits(entries, [_status_of(state, state.as_keyed(entry)) for entry in entries])
 
 
 def with_their_waits(

@@ -15,7 +15,7 @@ from agentsup_harnesses.verdict.failures import FailureClass
 from ..decide.table import exit_code
 from ..engine.delivery import Consumer, Latest, sole_error
 from ..engine.loop import supervise
-from ..engine.machine import locate
+from ..engine.machine import locate, secrets_of
 from ..events import Earlier
 from ..job import command_for, targets
 from ..options import Job, Policy
@@ -76,7 +76,7 @@ def print_result(result: Result, output: OutputFormat) -> None:
 
 def missing_fallbacks(job: Job) -> list[str]:
     """Warnings, since otherwise this shows only when the fallback is needed."""
-    missing = [target for target in targets(job) if target.harness != job.harness and not locate(job, target)]
+    missing = [target for target in targets(job) if target.called != job.harness and not locate(job, target)]
     return [f"the fallback {each} cannot be used: {command_for(job, each)[0]} is not on PATH" for each in missing]
 
 
@@ -88,6 +88,7 @@ def drive(
     watches_stdin: bool = False,
     follows: Earlier | None = None,
 ) -> int:
+    terminal.learn_secrets(secrets_of(job))
     for warning in missing_fallbacks(job):
         terminal.warn(warning)
     story = Story(output.verbose)

@@ -83,8 +83,8 @@ def add_summary(parser: ArgumentParser) -> None:
     parser.add_argument("--summary", metavar="FILE", help="append a report in Markdown, such as $GITHUB_STEP_SUMMARY")
 
 
-def add_config_for_prices(parser: ArgumentParser) -> None:
-    parser.add_argument("--config", action="append", metavar="FILE", help="for its [prices] alone")
+def add_config_for_tables(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", action="append", metavar="FILE", help="for its [prices] and [targets] alone")
 
 
 def add_run(parser: ArgumentParser) -> None:

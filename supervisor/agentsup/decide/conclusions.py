@@ -14,7 +14,7 @@ from agentsup_harnesses.verdict.failures import FailureClass
 from ..history.attempts import RunningAttempt
 from ..history.records import Finish
 from ..history.run import History
-from ..job import has_checks, is_confined
+from ..job import harness_of, has_checks, is_confined
 from ..result import Attempt, Failure, Result, Status
 from . import turns
 from .ladder import rung_of
@@ -64,6 +64,7 @@ def of_attempt(
         ended_at=max(ended_at, started.at),
         answered_by=running.meter.answered_by,
         declared=verdict.declared,
+        target=started.launch.target.name,
     )
 
 
@@ -77,7 +78,7 @@ def of_run(history: History, finish: Finish | None) -> Result:
         run_id=history.start.run_id,
         status=status,
         text=history.text,
-        harness=last.attempt.harness if last else history.start.job.harness,
+        harness=last.attempt.harness if last else harness_of(history.start.job),
         session_id=(last.attempt.session_id or usable_session(last)) if last else None,
         failure=(failed.failure or latest_failure(history)) if failed else None,
         reason=_reason(history, finish) if finish and status != "succeeded" else None,

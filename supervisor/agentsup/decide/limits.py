@@ -15,6 +15,7 @@ from agentsup_harnesses.verdict.failures import FailureClass, Finding
 
 from ..history.records import Finish
 from ..history.run import History
+from ..job import harness_of
 from ..options import Policy
 from .table import failure_from, own_failure
 
@@ -120,7 +121,7 @@ def over_budget(history: History, policy: Policy) -> Finish | None:
     """The end of a run whose cap is reached, or cannot be enforced any more."""
     if not is_capped(policy, history.start.shares_a_total):
         return None
-    harness = history.attempts[-1].attempt.harness if history.attempts else history.start.job.harness
+    harness = history.attempts[-1].attempt.harness if history.attempts else harness_of(history.start.job)
     reached = _reached(history, policy)
     if reached:
         return Finish(reached, failure_from(Finding(FailureClass.BUDGET_EXCEEDED, f"{harness}/limit/budget")))

@@ -84,7 +84,7 @@ def _first_launch(history: History, conditions: Conditions) -> Launch:
     worker = next((each for each in reversed(earlier) if each.worked), earlier[0]).launch.target
     last = [each for each in earlier if each.launch.target == worker][-1]
     session = usable_session(last)
-    able = [target for target in history.targets if target.harness == worker.harness]  # The user may have given others.
+    able = [target for target in history.targets if target.shares_login_with(worker)]  # The user may have given others.
     if not session and history.needs_its_session:  # The user may have found it again.
         return Launch(rung="same_session", reason="resuming a failed run", target=own, resume=history.start.job.resume)
     if not session or not able:

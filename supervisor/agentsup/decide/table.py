@@ -34,7 +34,7 @@ class Action(Enum):
     SHORTEN = "start afresh with a short handoff, once; then fall back"
     COOL_DOWN = "cool down; fall back, wait for the reset or stop"
     FALL_BACK = "fall back"
-    CHANGE_HARNESS = "fall back to another harness"
+    CHANGE_HARNESS = "fall back to another harness or named target"
     REPAIR = "resume to repair it; then fall back"
     WAIT_FOR_PROGRAM = "wait for a CLI that is updating itself"
     STOP = "stop"

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from string import Template
 from typing import get_args
 
 import msgspec
@@ -15,8 +16,8 @@ from agentsup_harnesses.harness import Access
 from ..decide import limits
 from ..events import Launch
 from ..history.usage import is_priced, prices_of
-from ..job import Target, args_for, command_for, targets
-from ..options import MAX_PROMPT, OPTIONS, Job, Policy, check_bounds, flag_of
+from ..job import Target, args_for, command_for, harness_of, targets
+from ..options import MAX_PROMPT, OPTIONS, Job, NamedTarget, Policy, check_bounds, flag_of
 from ..store import home, sessions
 from ..workspace import WorkspaceError, storable
 from . import confinement
@@ -47,7 +48,7 @@ def admit_new(job: Job, policy: Policy, is_wrapped: bool = False) -> Job:
 
 def in_its_checkout(job: Job) -> Job:
     """With the very commit at which its worktree is to start, so that it keeps that whatever becomes of HEAD."""
-    if not (job.worktree or job.protect) or (job.resume and sessions.find(home.default(), job.harness, job.resume)):
+    if not (job.worktree or job.protect) or (job.resume and sessions.find(home.default(), harness_of(job), job.resume)):
         return job
     from ..workspace import bases
 
@@ -68,7 +69,9 @@ def checked(job: Job) -> Job:
         if isinstance(getattr(job, name), str):
             raise UsageError(f"{name} is a string", "give a list of strings")
     job = replace(job, **{name: tuple(map(os.fspath, getattr(job, name))) for name in _LISTS})
-    _check_types(replace(job, cwd=None, executable=None, access=None, env=job.env and dict(job.env)))
+    _check_types(replace(job, cwd=None, executable=None, access=None, env=job.env and dict(job.env), targets={}))
+    job = replace(job, targets={name: _checked_target(name, named) for name, named in job.targets.items()})
+    _check_targets(job)
     job = replace(job, cwd=os.path.abspath(job.cwd or "."))
     program, *rest = command_for(job, targets(job)[0])
     if job.access not in (None, *get_args(Access)):
@@ -85,6 +88,34 @@ def checked(job: Job) -> Job:
         writable=tuple(map(_existing, job.writable)),
         schema=None if job.schema is None else schemas.described(job.schema),
     )
+
+
+def _checked_target(name: str, named: NamedTarget) -> NamedTarget:
+    if not isinstance(named, NamedTarget) or not re.fullmatch(r"[\w.-]{1,60}", name) or name in harnesses.REGISTRY:
+        raise UsageError(f"{name!r} cannot be a target", "give a NamedTarget, under a plain word that is no harness")
+    given = named.executable or ()
+    words = [os.fspath(word) for word in ([given] if isinstance(given, str | os.PathLike) else given)]
+    words[:1] = [os.path.abspath(os.path.expanduser(word)) if os.sep in word else word for word in words[:1]]
+    named = replace(named, executable=tuple(words) or None)
+    _check_types(named)
+    return named
+
+
+def _check_targets(job: Job) -> None:
+    for target in targets(job):
+        if target.harness not in harnesses.REGISTRY:
+            raise unknown("harness", target.harness, [*harnesses.REGISTRY, *(() if target.name else job.targets)])
+        written = job.targets[target.name].env if target.name else {}
+        if written is None:
+            problem = f"the env of the target {target.name} is never stored, and is not in the config file here"
+            raise UsageError(problem, f"pass --config with a file that has [targets.{target.name}]")
+        for variable in (name for value in written.values() for name in Template(value).get_identifiers()):
+            if not environment(job).get(variable):
+                raise UsageError(f"the target {target.name} names ${variable}, which is not set", "export it")
+        if any("=" in name or not name or "\0" in name + value for name, value in written.items()):
+            raise UsageError(
+                f"the env of the target {target.name} has a bad name, or a NUL", "give names and values apart"
+            )
 
 
 def _existing(given: str) -> str:
@@ -118,7 +149,8 @@ def _check_choices(job: Job) -> None:
             raise Unrepeatable(f"{arg} names a file descriptor, which an attempt does not get", "use a real file")
     if job.resume is not None and job.resume[:1] in ("", "-"):
         raise UsageError(f"{job.resume!r} is not a session id", "`agentsup show RUN` has the id of an earlier run")
-    if not job.access and any(target.harness != job.harness for target in targets(job)):
+    others = [target for target in targets(job) if target.called != job.harness]
+    if not job.access and any(job.args or target.harness != harness_of(job) for target in others):
         raise UsageError(
             "a fallback to another harness needs --access, since native arguments do not carry over",
             "add --access read, edit or full",
@@ -172,7 +204,7 @@ def _check_storable(path: Path, hint: str) -> None:
         raise UsageError(f"the path {name} is not valid UTF-8 text, so a run cannot record it", hint)
 
 
-def _check_types(given: Job | Policy) -> None:
+def _check_types(given: Job | Policy | NamedTarget) -> None:
     try:
         msgspec.convert(asdict(given), type(given))
     except msgspec.ValidationError as error:
@@ -201,7 +233,7 @@ def check_cap(job: Job, policy: Policy, target: Target, flag: str = "--max-cost"
     if not log and not harness.usage_in_stream:
         problem = f"a cap on spending cannot be enforced: {harness.title} does not report usage as it goes"
         raise UsageError(problem, "bound the run with --deadline instead")
-    switch = log and log.switched_off_by(args_for(job, target), environment(job))
+    switch = log and log.switched_off_by(args_for(job, target), environment(job, target))
     if switch:
         problem = f"a cap on spending cannot be enforced: {switch} switches off {harness.title}'s session log"
         raise UsageError(problem, f"leave out {switch}")

@@ -19,7 +19,7 @@ from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.harness import Home
 
 from ..history.records import Worktree
-from ..job import Target, is_confined, targets
+from ..job import Target, is_confined, target_called, targets
 from ..options import Job
 from ..process import sandbox
 from ..process.sandbox import Sandbox, is_below
@@ -89,7 +89,7 @@ def for_checks(job: Job, state: Path, worktree: Worktree | None, commands: Seque
     """In a worktree, the tracked files of the user's checkout are hidden too, or a check could test those instead."""
     env = environment(job)
     writable = [worktree.path if worktree else str(job.cwd), *_caches(env), *_SOCKETS]
-    confined = _sandbox(job, writable, [*_places(env, [*_CREDENTIALS, *_logins()]), str(state)], [str(PYTHON_PATH)])
+    confined = _sandbox(job, writable, [*_places(job, [*_CREDENTIALS, *_logins()]), str(state)], [str(PYTHON_PATH)])
     if not worktree or not os.path.isdir(worktree.checkout):
         return confined
     from ..workspace import bases
@@ -108,7 +108,7 @@ def for_checks(job: Job, state: Path, worktree: Worktree | None, commands: Seque
 
 
 def for_cli(job: Job, target: Target, state: Path, worktree: Worktree | None) -> Sandbox:
-    env = environment(job)
+    env = environment(job, target)
     harness = harnesses.get(target.harness)
     assert harness.home
     project = [worktree.path if worktree else str(job.cwd), os.path.join(str(job.cwd), other_directory(job) or "")]
@@ -117,7 +117,7 @@ def for_cli(job: Job, target: Target, state: Path, worktree: Worktree | None) ->
     _make([*own, settings])
     uses_a_cloud = re.search("bedrock|vertex", set_up_with(job, target))
     secret = [place for place in _CREDENTIALS if not uses_a_cloud or place not in _OF_MODEL_CLOUDS]
-    hidden = [*_places(env, [*secret, *_logins(but=harness.name)]), str(state)]
+    hidden = [*_places(job, [*secret, *_logins(but=harness.name)]), str(state)]
     writable = own if job.access == "read" else [*own, *project, *_caches(env), *_SOCKETS]
     return _sandbox(job, writable, hidden, [*project, str(PYTHON_PATH)])
 
@@ -139,9 +139,13 @@ def _logins(but: str = "") -> list[Home]:
     return [place for harness in others for place in (harness.home, *harness.logins) if place]
 
 
-def _places(env: Mapping[str, str], places: Sequence[Home]) -> Iterator[str]:
-    """Where they usually are, and where a variable has moved them; for the job's user, and for ours."""
-    for variables in (env, os.environ):
+def _places(job: Job, places: Sequence[Home]) -> Iterator[str]:
+    """Where they usually are, and where a variable has moved them; for the job, for each named target, and for us."""
+    for variables in (
+        environment(job),
+        *(environment(job, target_called(job, name)) for name in job.targets),
+        os.environ,
+    ):
         home = {"HOME": variables.get("HOME") or os.path.expanduser("~")}
         for place in places:
             yield from (str(place.path(each, "/")) for each in (home, {**variables, **home}))

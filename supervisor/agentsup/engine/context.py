@@ -21,7 +21,7 @@ from ..decide.table import own_failure
 from ..events import AttemptEnded, CheckEnded, RunEnded, Waiting
 from ..history.records import Finish, Note, Public, SessionState, TotalReached, Warned
 from ..history.run import History
-from ..job import Target
+from ..job import Target, harness_of
 from ..options import Job, Policy
 from ..process import commands, tree
 from ..result import Failure, Obstacle
@@ -148,7 +148,7 @@ class Context(Struct, frozen=True, kw_only=True):
 
     def halt(self, obstacle: Obstacle, reason: str) -> Halt:
         """For a run that fails with no CLI to blame."""
-        return Halt(Finish(reason, own_failure(obstacle, self.job.harness)))
+        return Halt(Finish(reason, own_failure(obstacle, harness_of(self.job))))
 
     def claim_session(self, harness: str, session: str) -> bool:
         """One run uses a session at a time. False if another has it."""

@@ -20,7 +20,7 @@ from ..events import Earlier, Exchange
 from ..history.files import Files
 from ..history.run import History
 from ..history.usage import prices_of
-from ..job import Target, targets
+from ..job import Target, targets, with_targets
 from ..options import OPTIONS, Job, Policy, Settings, build, changed, layered
 from ..store import names
 from ..store.follow import history_of
@@ -55,13 +55,18 @@ def of(run: Run, message: str, given: Settings, defaults: Settings | None = None
     prices = layered({"prices": start.policy.prices}, defaults or {}, given)["prices"]
     history = history_of(run, prices_of(prices))
     target, session = _where_it_ended(history)
-    if given.get("harness", target.harness) != target.harness:
-        raise UsageError(
-            f"run {run.id} ended in a session of {target.harness}", f'`agentsup resume {run.id} "MESSAGE"`'
-        )
+    if given.get("harness", target.harness) not in (target.harness, target.called):
+        raise UsageError(f"run {run.id} ended in a session of {target.called}", f'`agentsup resume {run.id} "MESSAGE"`')
     kept = layered(defaults or {}, chosen_in(_on(target, start.job), start.policy))
-    own = {"prompt": message, "resume": session, "prices": prices}
+    own = {
+        "harness": target.called,
+        "prompt": message,
+        "resume": session,
+        "prices": prices,
+        "targets": start.job.targets,
+    }
     job, policy = build(changed(asdict(Job("", "")) | kept, given) | own)
+    job = with_targets(job, layered(defaults or {}, given).get("targets", {}))
     refuse_without_a_check(run, job)
     return FollowUp(job, policy, account_of(run, history))
 
@@ -127,6 +132,6 @@ def _on(target: Target, job: Job) -> Job:
     if target == targets(job)[0]:
         return job
     others = [str(each) for each in targets(job) if each != target]
-    if target.harness != job.harness:
+    if target.called != job.harness:
         job = replace(job, executable=None, args=())
-    return replace(job, harness=target.harness, model=target.model, fallback=others)
+    return replace(job, harness=target.called, model=target.model, fallback=others)

@@ -20,14 +20,13 @@ from ..events import Earlier, Launch, Ledger, RunEnded, RunStarted, Waiting
 from ..history.records import Check, Commit, Conditions, Decided, Finish, Listen, RollBack, Step, Wait
 from ..history.run import History
 from ..history.usage import prices_of
-from ..job import Target, new_checks
+from ..job import Target, as_stored, new_checks
 from ..options import Job, Policy
 from ..process import poller
 from ..result import Failure, Result
 from ..store import cooldowns, fingerprints, journal
 from ..store.follow import Follower
 from ..store.home import Claims, StoreError
-from ..store.redact import secrets_in
 from ..store.runs import OwnedRun
 from . import pruning
 from .attempt.judgement import adopt
@@ -35,7 +34,7 @@ from .attempt.launch import attempt
 from .context import Client, Context, Halt
 from .delivery import Consumer, Delivery, Progress, Reporter, sole_error
 from .keys import account_of
-from .machine import environment, locate
+from .machine import locate, secrets_of
 from .work import files
 from .work.files import roll_back
 from .work.worktree import commit
@@ -166,7 +165,7 @@ async def _go_on(
         version=journal.VERSION,
         run_id=context.run.id,
         at=datetime.now(UTC),
-        job=replace(context.given, env=None),
+        job=as_stored(context.given),
         policy=context.policy,
         inherited=None if context.history.attempts else inherited,
         follows=context.history.start.follows if context.history.targets else follows,
@@ -174,7 +173,7 @@ async def _go_on(
         shares_a_total=context.total_reached is not None,
         neighbours=tuple(neighbours or (context.history.start.neighbours if context.history.targets else ())),
     )
-    await trio.to_thread.run_sync(fingerprints.keep, context.run.path, secrets_in(environment(context.given)))
+    await trio.to_thread.run_sync(fingerprints.keep, context.run.path, secrets_of(context.given))
     await context.record(start)
     finish = None
     try:
@@ -272,6 +271,6 @@ def _update(table: cooldowns.Cooldowns, context: Context, decided: Decided) -> N
         table.succeeded(target, account, last.started_at)
     elif last.failure and until and until > now:
         met = cooldowns.Cooldown(
-            target.harness, target.model, last.failure.class_, until, now, account(target), last.ended_at
+            target.harness, target.model, last.failure.class_, until, now, account(target), last.ended_at, target.name
         )
         table[met.key] = met

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from string import Template
 
 from msgspec.structs import replace
 
@@ -16,8 +17,9 @@ from agentsup_harnesses.harness import Access, AttemptRequest
 from ..decide.limits import is_capped
 from ..events import Launch
 from ..history.records import Worktree
-from ..job import Target, args_for, asks_for_closing_line, command_for
+from ..job import Target, args_for, asks_for_closing_line, command_for, targets
 from ..options import Job, Policy
+from ..store.redact import secrets_in
 
 # With one of these, as a git hook has them, git in a worktree would work on the user's own checkout and branch.
 _OF_A_REPOSITORY = (
@@ -26,8 +28,26 @@ _OF_A_REPOSITORY = (
 PYTHON_PATH = Path(__file__).parents[1] / "workspace/python_path"
 
 
-def environment(job: Job) -> Mapping[str, str]:
-    return os.environ if job.env is None else job.env
+def environment(job: Job, target: Target | None = None) -> Mapping[str, str]:
+    env = os.environ if job.env is None else job.env
+    if not target or not target.name:
+        return env
+    own = own_variables(job, target.name)
+    return {name: value for name, value in {**env, **own}.items() if value or name not in own}
+
+
+def own_variables(job: Job, name: str) -> dict[str, str]:
+    """Of a named target. A variable that is not set stays as it is written, for admission to refuse."""
+    env = environment(job)
+    written = job.targets[name].env or {}
+    return {
+        key: Template(re.sub(r"^~(?=/|$)", "${HOME}", value)).safe_substitute(env) for key, value in written.items()
+    }
+
+
+def secrets_of(job: Job) -> list[str]:
+    environments = [environment(job), *(own_variables(job, name) for name in job.targets)]
+    return [secret for env in environments for secret in secrets_in(env)]
 
 
 def in_worktree(job: Job, worktree: Worktree) -> Job:
@@ -41,13 +61,14 @@ def in_worktree(job: Job, worktree: Worktree) -> Job:
 def locate(job: Job, target: Target) -> list[str] | None:
     """The target's command with its program's whole path, or None if there is no such program."""
     program, *rest = command_for(job, target)
-    found = program if os.sep in program else shutil.which(program, path=environment(job).get("PATH"))
+    found = program if os.sep in program else shutil.which(program, path=environment(job, target).get("PATH"))
     return [os.path.abspath(found), *rest] if found and os.path.lexists(found) else None
 
 
 def other_directory(job: Job) -> str | None:
     """Where the native arguments make the CLI work, as they give it, if that is not the job's directory."""
-    directory = harnesses.get(job.harness).directory(job.args)
+    given = (harnesses.get(target.harness).directory(args_for(job, target)) for target in targets(job))
+    directory = next(filter(None, given), None)
     if not directory:
         return None
     is_the_same = os.path.realpath(Path(str(job.cwd), directory)) == os.path.realpath(str(job.cwd))
@@ -91,7 +112,7 @@ def request(
         cwd=str(job.cwd),
         real_cwd=os.path.realpath(str(job.cwd)),
         checkout_cwd=checkout_cwd,
-        env=environment(job),
+        env=environment(job, target),
     )
     return replace(asked, files=read_files(harnesses.get(target.harness).config_files(asked)))
 

@@ -1,7 +1,7 @@
 """The jobs that a landing is asked for, and what it makes of each before any merge. All of this blocks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from agentsup_harnesses.parsing.cuts import some_of
 from ..batch.jobs import BatchEntry, JobId
 from ..batch.state import BatchState, past_of
 from ..engine.admission import checked
-from ..job import is_confined
-from ..options import Job, Policy, Settings, build, changed
+from ..job import is_confined, with_targets
+from ..options import Job, NamedTarget, Policy, Settings, build, changed
 from ..prompts.commits import commit_message
 from ..result import Result
 from ..store import names, runs
@@ -39,8 +39,9 @@ class Asked(Struct, frozen=True, kw_only=True):
     def name(self) -> str:
         return str(self.id)
 
-    def with_options(self, given: Settings) -> "Asked":
+    def with_options(self, given: Settings, named: Mapping[str, NamedTarget]) -> "Asked":
         job, policy = build(changed(asdict(self.job) | asdict(self.policy), given))
+        job = with_targets(job, named)
         return replace(self, job=checked(job) if given.get("writable") else job, policy=policy)
 
 
@@ -70,7 +71,7 @@ def of_run(run: Run) -> Asked:
 def of_entry(entry: BatchEntry, states: Sequence[BatchState]) -> Asked:
     asked = Asked(id=entry.id, run=None, result=None, job=entry.job, policy=entry.policy, after=entry.after)
     for state in states:
-        if record := state.load(state.as_stored(entry).key):
+        if record := state.load(state.as_keyed(entry).key):
             past = past_of(entry, record, state.home)
             options = past.options or entry
             job = replace(options.job, prompt=entry.job.prompt)

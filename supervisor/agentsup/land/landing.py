@@ -4,7 +4,7 @@ Jobs are sent back one at a time, since each must be mended against a target tha
 """
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from hashlib import sha256
@@ -26,7 +26,7 @@ from ..engine.loop import supervise
 from ..engine.work.worktree import in_thread
 from ..events import Earlier
 from ..history.usage import cost_of
-from ..options import Settings
+from ..options import NamedTarget, Settings
 from ..prompts import landing as prompts
 from ..prompts.handoff import Quoter
 from ..result import Result
@@ -51,6 +51,7 @@ class Landing(Struct, kw_only=True):
     onto: str | None = None
     verify: Sequence[str] = ()
     given: Settings = {}  # Options that come over each job's own.
+    targets: Mapping[str, NamedTarget] = {}  # Of the config file.
     repairs: bool = True
     budget: float | None = None  # What is left of a batch's total.
 
@@ -63,7 +64,7 @@ class Landing(Struct, kw_only=True):
         for each in asked:
             found = repository.around(Path(os.path.realpath(str(each.job.cwd))))
             if found:
-                by_repository.setdefault(found.root, []).append(each.with_options(self.given))
+                by_repository.setdefault(found.root, []).append(each.with_options(self.given, self.targets))
             elif not jobs.why_it_has_no_work(each):
                 outcomes[each.name] = outcome(each, "skipped", "its repository is gone")
         async with trio.open_nursery() as nursery:
@@ -212,7 +213,11 @@ class _InRepository:
         can_run_it = failed and failed.check.place == candidate.place
         verify = list(dict.fromkeys([*asked.job.verify, *([failed.check.command] if failed and can_run_it else [])]))
         try:
-            follow_up = await in_thread(lambda: follow_ups.of(run, message, self._landing.given | {"verify": verify}))
+            follow_up = await in_thread(
+                lambda: follow_ups.of(
+                    run, message, self._landing.given | {"verify": verify, "targets": self._landing.targets}
+                )
+            )
             job = await in_thread(lambda: admit(follow_up.job, follow_up.policy))
             tip = await in_thread(self._target.tip)
             follows = replace(follow_up.earlier, merges=tip, landing_rounds=_rounds_of(asked) + 1)
@@ -233,7 +238,9 @@ class _InRepository:
             await self._landing.tell(f"{asked.id}: its agent goes on")
             start = run.start()
             with await in_thread(lambda: OwnedRun(run.path, patience=start.policy.grace + KEEPER_PATIENCE)) as owned:
-                await self._repair(replace(asked, job=start.job).with_options(self._landing.given), owned, None)
+                await self._repair(
+                    replace(asked, job=start.job).with_options(self._landing.given, self._landing.targets), owned, None
+                )
 
     async def _repair(self, asked: Asked, run: OwnedRun, follows: Earlier | None) -> Result:
         landing = self._landing

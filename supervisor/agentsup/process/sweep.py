@@ -9,6 +9,10 @@ import time
 from contextlib import suppress
 from hashlib import sha256
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import psutil
+
 _PATIENCE = 5
 
 
@@ -26,10 +30,10 @@ def sweep(variable: str) -> int:
     while time.monotonic() < until:
         living = {
             process.pid: process
-            for process in psutil.process_iter(["environ", "ppid", "status"])
+            for process in psutil.process_iter(["ppid", "status"])
             if process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE
         }
-        marked = [pid for pid, process in living.items() if variable in (process.info["environ"] or ())]
+        marked = [pid for pid, process in living.items() if _has(process, variable)]
         if not marked:
             break
         parents = {pid: process.info["ppid"] for pid, process in living.items()}
@@ -41,6 +45,15 @@ def sweep(variable: str) -> int:
             with suppress(psutil.Error):
                 living[pid].kill()
     return len(killed)
+
+
+def _has(process: "psutil.Process", variable: str) -> bool:
+    import psutil
+
+    try:
+        return variable in process.environ()
+    except (psutil.Error, OSError, SystemError):  # The last is psutil's way on macOS, for some processes.
+        return False
 
 
 def _families(roots: list[int], parents: dict[int, int]) -> list[int]:

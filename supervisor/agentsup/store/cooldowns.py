@@ -36,10 +36,11 @@ class Cooldown(Struct, frozen=True):
     tried_at: _Time  # When it was met, or last probed.
     account: str | None = None
     met_at: _Time | None = None
+    target: str | None = None  # Its name, if it has one.
 
     @property
     def key(self) -> "Key":
-        return Target(self.harness, self.model), self.account
+        return Target(self.harness, self.model, self.target), self.account
 
 
 Key = tuple[Target, str | None]

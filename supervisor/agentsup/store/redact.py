@@ -8,7 +8,7 @@ number of times.
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -186,6 +186,10 @@ class Redactor:
         self._home = str(Path.home()).rstrip("/")
         self._shapes = [re.compile(f"({front})(?:{secret})") for front, secret in _SHAPES.values()]
 
+    def add(self, secrets: Iterable[str]) -> Self:
+        self._values = sorted({*self._values, *secrets}, key=len, reverse=True)
+        return self
+
     def learn(self, run_folder: Path) -> Self:
         """The secrets that a run had, too."""
         known = fingerprints.of_run(run_folder)
@@ -226,7 +230,7 @@ class Redactor:
     def _masked(self, text: str) -> str:
         for sought in tuple(self._sought):
             if found := sought.found_in(text):
-                self._values = sorted([*self._values, found], key=len, reverse=True)
+                self.add([found])
                 self._sought.discard(sought)
         for value in self._values:
             text = text.replace(value, _MASK)

@@ -146,7 +146,7 @@ class Stage:
     def _owns(self, process: psutil.Process) -> bool:
         try:
             return process.pid != os.getpid() and process.environ().get("HOME") == str(self.home)
-        except (psutil.Error, OSError):
+        except (psutil.Error, OSError, SystemError):
             return False
 
     def _latest(self) -> tuple[psutil.Process, str]:

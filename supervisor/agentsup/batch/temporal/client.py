@@ -17,7 +17,7 @@ from ...store import runs
 from ...store.home import StoreError
 from .. import state
 from ..dependencies import Dependencies, ParentsConflict
-from ..jobs import BatchEntry, admitted
+from ..jobs import BatchEntry, admitted_for_a_worker
 from ..outcomes import JobStatus, Listener, is_fatal, status_after
 from ..plan import KeptOptions, Past, Plan, plan
 from ..sharing import Bases
@@ -66,7 +66,7 @@ class Submission:
                 found[entry.key] = JobStatus(entry.id, "submitted" if is_running else "pending"), None
 
         async with connected(self._server, self._name) as self._remote:
-            entries = [await self._as_stored(entry) for entry in entries]
+            entries = [await self._as_keyed(entry) for entry in entries]
             await _for_each(entries, look, _AT_ONCE)
         return await trio.to_thread.run_sync(with_their_waits, entries, [found[entry.key] for entry in entries])
 
@@ -78,7 +78,7 @@ class Submission:
         result = await trio.to_thread.run_sync(latest.result) if latest.id != run.id else None
         return replace(end, run_id=latest.id, result=result) if result else end
 
-    async def _as_stored(self, entry: BatchEntry) -> BatchEntry:
+    async def _as_keyed(self, entry: BatchEntry) -> BatchEntry:
         """Under the key that an older version gave it, if that is how the server knows it."""
         if not entry.line or await self._remote.is_running(entry) is not None:
             return entry
@@ -97,7 +97,7 @@ class Submission:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(cancel_on, stop, nursery.cancel_scope)
                 async with connected(self._server, self._name) as self._remote:
-                    await self._submit([await self._as_stored(entry) for entry in entries])
+                    await self._submit([await self._as_keyed(entry) for entry in entries])
                     await self._watch()
                 nursery.cancel_scope.cancel()
 
@@ -127,7 +127,7 @@ class Submission:
         if planned.action == "start":
             planned = replace(planned, entry=await trio.to_thread.run_sync(self._bases.fixed_for, planned.entry))
         if planned.action == "resume":
-            planned = replace(planned, entry=await trio.to_thread.run_sync(admitted, planned.entry))
+            planned = replace(planned, entry=await trio.to_thread.run_sync(admitted_for_a_worker, planned.entry))
         if planned.action in ("start", "resume") and size(planned.entry) > MAX_ENTRY:
             raise UsageError(f"job {entry.id} is over 1 MiB, too large for Temporal", "put its data in a file")
         return _Known(planned, end)

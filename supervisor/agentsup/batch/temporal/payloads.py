@@ -1,8 +1,7 @@
 """What passes between client and worker. Temporal takes no payload over 2 MiB, and shows them to whoever asks."""
 
 import json
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -13,7 +12,7 @@ from msgspec.structs import asdict, replace
 from ...decide.table import own_failure
 from ...events import Ledger
 from ...result import Result
-from ...store.redact import Redactor, secrets_in
+from ...store.redact import Redactor
 from ..jobs import BatchEntry
 
 VERSION = 3
@@ -59,9 +58,9 @@ def size(value: Struct) -> int:
 class Packer:
     """Makes a ledger or a result fit to send, whatever its fields: without secrets, and small enough."""
 
-    def __init__(self) -> None:
-        self._own_secrets = [json.dumps(secret)[1:-1] for secret in secrets_in(os.environ)]
-        self._redact = Redactor().secrets
+    def __init__(self, secrets: Sequence[str] = ()) -> None:
+        self._own_secrets = [json.dumps(secret)[1:-1] for secret in secrets]
+        self._redact = Redactor().add(secrets).secrets
         self._redact_short = lru_cache(4096)(self._redact)  # Each heartbeat has most of the last one's strings.
 
     def ledger(self, ledger: Ledger) -> Ledger:

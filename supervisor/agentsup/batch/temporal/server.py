@@ -32,6 +32,7 @@ from agentsup_harnesses.errors import Error, UsageError
 from ...api import until_done
 from ...engine.delivery import leaves
 from ...history.calls import LOST
+from ...job import harness_of
 from ...result import Result, Status
 from ..jobs import BatchEntry
 from .payloads import JobProgress, Order, encode
@@ -130,7 +131,7 @@ class Remote:
             reason = str(error.cause)
         description = await _call(self._loop, self._handle(entry).describe())
         status: Status = "cancelled" if description.status is WorkflowExecutionStatus.CANCELED else "failed"
-        result = Result(run_id="", status=status, harness=entry.job.harness, reason=reason)
+        result = Result(run_id="", status=status, harness=harness_of(entry.job), reason=reason)
         order = await self.order(entry)
         return JobProgress(order.progress.cwd, ledger=LOST, result=result)
 

@@ -8,7 +8,7 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -28,6 +28,9 @@ from ... import aio
 from ...engine import delivery as engine
 from ...engine.delivery import Consumer
 from ...engine.loop import supervise
+from ...engine.machine import secrets_of
+from ...job import with_targets
+from ...options import Job, NamedTarget
 from ...result import Result
 from ...store.follow import history_of
 from ...store.runs import OwnedRun, RunBusy, by_id, new_id
@@ -51,6 +54,7 @@ class WorkerState(Struct, frozen=True):
     parked: Parked
     directories: Directories
     slots: Slots
+    targets: Mapping[str, NamedTarget]  # Of its config file.
     own_variables: dict[str, str]  # Those of Temporal, which no child inherits.
 
 
@@ -83,7 +87,7 @@ class JobOnWorker:
         order = self._order
         if order.version > VERSION:
             raise UsageError("the job comes from a newer agentsup than this worker's", "upgrade the worker")
-        job = order.entry.job
+        job = with_targets(order.entry.job, self._worker.targets)
         passed = {name: value for name, value in self._worker.own_variables.items() if name in job.pass_env}
         return admitted(replace(order.entry, job=replace(job, cwd=order.progress.cwd, env={**os.environ, **passed})))
 
@@ -109,7 +113,8 @@ class JobOnWorker:
             self.progress = replace(self.progress, ledger=history.ledger)
             return result
         if result and result.follows:  # It has a message of its own in place of the line's prompt.
-            entry = replace(entry, job=(await trio.to_thread.run_sync(run.start)).job)
+            start = await trio.to_thread.run_sync(run.start)
+            entry = replace(entry, job=replace(with_targets(start.job, self._worker.targets), env=entry.job.env))
         return await supervise(
             run,
             entry.job,
@@ -136,10 +141,12 @@ _WORKFLOW_TASKS = 100  # As is the SDK's default.
 
 
 class Runner:
-    def __init__(self, home: Path, say: Callable[[str], None], slots: Slots) -> None:
-        self._packer = Packer()  # First, so that it knows those secrets too.
+    def __init__(
+        self, home: Path, targets: Mapping[str, NamedTarget], say: Callable[[str], None], slots: Slots
+    ) -> None:
+        self._packer = Packer(secrets_of(Job("", "", targets=targets)))  # First, so that it knows those secrets too.
         own = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("TEMPORAL_")}
-        self._worker = WorkerState(home, say, Parked(), Directories(), slots, own)
+        self._worker = WorkerState(home, say, Parked(), Directories(), slots, targets, own)
         self._contact = time.monotonic()
         self._parked_until = 0.0
 
@@ -218,7 +225,9 @@ async def _outlast_cancels(task: asyncio.Task[object]) -> None:
             await asyncio.wait([task])
 
 
-async def serve(server: Server, jobs: int, home: Path, say: Callable[[str], None]) -> int:
+async def serve(
+    server: Server, jobs: int, home: Path, targets: Mapping[str, NamedTarget], say: Callable[[str], None]
+) -> int:
     """Works until a signal comes, and returns its number."""
     client = await server.connect()
     signals = asyncio.Queue[int]()
@@ -226,7 +235,7 @@ async def serve(server: Server, jobs: int, home: Path, say: Callable[[str], None
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     slots = Slots(jobs)
     others = FixedSizeSlotSupplier(_WORKFLOW_TASKS)
-    runner = Runner(home, say, slots)
+    runner = Runner(home, targets, say, slots)
     contact = asyncio.create_task(runner.keep_contact(client))
     worker = Worker(
         client,

@@ -9,6 +9,7 @@ from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
 from ...history.calls import LOST
+from ...job import harness_of
 from ...result import Result, Status
 from .payloads import JobProgress, Order, encode
 
@@ -54,7 +55,7 @@ class JobWorkflow:
             if outcome.is_fault and workflow.patched("a-fault-ends-the-job"):
                 break
             order = replace(order, progress=progress)
-        harness = order.entry.job.harness
+        harness = harness_of(order.entry.job)
         unfinished = Result(run_id=progress.run_id, status=status, harness=harness, reason=outcome.reason)
         return encode(replace(progress, result=progress.result or unfinished))
 

@@ -149,7 +149,7 @@ def _on_temporal(args: Namespace, summary: Summary) -> int:
     if args.total_cost is not None:
         problem = "--total-cost cannot be enforced on Temporal, which gets every job at once"
         raise UsageError(problem, "cap each job with --max-cost")
-    entries = _read(args, jobs.admitted)
+    entries = _read(args, jobs.admitted_for_a_worker)
     board = Board(entries, OutputFormat(json=args.json and not args.land, quiet=args.quiet), running={})
 
     def statuses() -> list[JobStatus]:
@@ -234,6 +234,7 @@ def _exit_code(board: Board, signal: int | None) -> int:
 
 def worker_flags(parser: ArgumentParser) -> None:
     flags.add_temporal(parser, "the server (default: the profile's, or localhost:7233)")
+    flags.add_config_for_tables(parser)
 
 
 def worker_command(args: Namespace) -> int:
@@ -251,8 +252,9 @@ def worker_command(args: Namespace) -> int:
     from ...batch.temporal.worker import serve
 
     reserve_descriptors(args.jobs)
+    named = flags.read_config(args.config).get("targets", {})
     server = Server(args.temporal, args.namespace, args.task_queue)
-    return 128 + asyncio.run(serve(server, args.jobs, home.default(), _start_log()))
+    return 128 + asyncio.run(serve(server, args.jobs, home.default(), named, _start_log()))
 
 
 def _start_log() -> Callable[[str], None]:

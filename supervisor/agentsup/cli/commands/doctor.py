@@ -1,15 +1,20 @@
 """`doctor`: what is installed here, and what holds."""
 
 import os
+import platform
 import re
 import shutil
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping, Sequence
+from tempfile import TemporaryDirectory
 
 import trio
 
 import agentsup_harnesses as harnesses
+from agentsup_harnesses.errors import UsageError
 from agentsup_harnesses.harness import Harness
 
+from ... import __version__
 from ...engine import confinement
 from ...options import Job
 from ...process import commands, sandbox, tree
@@ -22,16 +27,23 @@ _ESCAPE = "env -i setsid sleep 2 >/dev/null 2>&1 & echo $!"
 
 
 def doctor_flags(parser: ArgumentParser) -> None:
+    live = "try agentsup's promises on these installed CLIs, or on all, with a scripted model"
+    parser.add_argument("--live", nargs="*", metavar="HARNESS", help=live)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def doctor_command(args: Namespace) -> int:
     """Show which CLIs are found, their versions, and how well this system contains them. No tokens are spent.
 
+    With --live, run them too, in a scratch home and against a scripted API: no key, no login and no spend.
+    It exits 1 if a promise does not hold.
+
     examples:
       agentsup doctor
-      agentsup doctor --json
+      agentsup doctor --live codex claude
     """
+    if args.live is not None:
+        return _live([harnesses.get(name) for name in args.live], args.json)
     clis, contained = trio.run(_examine)
     state = home.default()
     named = bytes(state).decode(errors="backslashreplace")
@@ -59,6 +71,37 @@ def doctor_command(args: Namespace) -> int:
     return int(not writable)
 
 
+def _live(named: Sequence[Harness], as_json: bool) -> int:
+    from ...testing import promises
+
+    found = {harness.name: shutil.which(harness.programs[0]) for harness in named or harnesses.every()}
+    installed = {name: os.path.abspath(path) for name, path in found.items() if path}
+    if not installed or (named and len(installed) < len(found)):
+        missing = ", ".join(name for name in found if name not in installed)
+        raise UsageError(f"these are not installed: {missing}", "`agentsup doctor` says how to install them")
+    findings = []
+    for name, program in installed.items():
+        terminal.err(f"agentsup: trying {name}")
+        findings += promises.tried_on(name, program)
+    with TemporaryDirectory(prefix="agentsup-") as scratch:
+        env = {"HOME": scratch, "PATH": os.environ.get("PATH", os.defpath), **promises.NO_WAY_OUT}
+        tried = {each.harness for each in findings if each.holds is not None}
+        versions = {name: trio.run(_version_of, installed[name], env) if name in tried else None for name in installed}
+    system = f"agentsup {__version__}, Python {platform.python_version()}, {platform.platform()}"
+    if as_json:
+        terminal.out_json({"system": system, "versions": versions, "promises": findings})
+    else:
+        terminal.out(system)
+        verdicts = {True: "holds", False: "FAILS", None: "skipped"}
+        rows = [(each.harness, versions[each.harness] or "-", each.promise, verdicts[each.holds]) for each in findings]
+        heading, *lines = terminal.table(("CLI", "VERSION", "PROMISE", "RESULT"), *rows)
+        terminal.out(heading)
+        for line, each in zip(lines, findings, strict=True):
+            terminal.out(line)
+            terminal.out_indented(terminal.one_line(each.detail, 400))
+    return int(any(each.holds is False for each in findings))
+
+
 def _about(trial: sandbox.Trial) -> str:
     if not trial.holds:
         return f"none, so checks need --no-sandbox ({terminal.one_line(trial.complaint)})"
@@ -74,16 +117,18 @@ async def _examine() -> tuple[list[dict[str, str | None]], bool]:
     return clis, not os.path.exists(f"/proc/{daemon.strip()}")
 
 
-async def _output_of(argv: list[str]) -> str:
-    return await commands.ask(tree.Command(argv=argv, cwd="/", env=os.environ, time_limit=30)) or ""
+async def _output_of(argv: list[str], env: Mapping[str, str] = os.environ) -> str:
+    return await commands.ask(tree.Command(argv=argv, cwd="/", env=env, time_limit=30)) or ""
+
+
+async def _version_of(program: str, env: Mapping[str, str] = os.environ) -> str | None:
+    found = re.search(r"\d+\.\d+[\w.-]*", await _output_of([program, "--version"], env))
+    return found[0].rstrip(".") if found else None
 
 
 async def _cli(harness: Harness) -> dict[str, str | None]:
-    version = None
     path = shutil.which(harness.programs[0])
-    if path:
-        found = re.search(r"\d+\.\d+[\w.-]*", await _output_of([os.path.abspath(path), "--version"]))
-        version = found[0] if found else None
+    version = await _version_of(os.path.abspath(path)) if path else None
     note = _note(harness, path, version)
     return {"harness": harness.name, "path": path, "version": version, "tested": harness.tested, "note": note}
 

@@ -81,6 +81,7 @@ def _discard(run: Run, rules: pruning.Pruning) -> int:
 def cooldowns_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--clear", nargs="?", const="", metavar="HARNESS", help="forget them all, or one harness's")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each")
+    flags.add_config_for_tables(parser)
 
 
 def cooldowns_command(args: Namespace) -> int:
@@ -90,11 +91,13 @@ def cooldowns_command(args: Namespace) -> int:
       agentsup cooldowns
       agentsup cooldowns --clear codex
     """
-    if args.clear:
+    if args.clear and args.clear not in flags.read_config(args.config).get("targets", {}):
         harnesses.get(args.clear)
     now = datetime.now(UTC)
     with cooldowns.edit(home.default(), now) as table:
-        for cooldown in [cooldown for cooldown in table.values() if args.clear in ("", cooldown.harness)]:
+        for cooldown in [
+            cooldown for cooldown in table.values() if args.clear in ("", cooldown.harness, cooldown.target)
+        ]:
             del table[cooldown.key]
     if table.problem:
         terminal.err(f"agentsup: warning: {table.problem}")
@@ -113,7 +116,7 @@ def _row(cooldown: cooldowns.Cooldown, now: datetime) -> tuple[str, ...]:
     return (
         cooldown.harness,
         cooldown.model or "-",
-        cooldown.account or "-",
+        cooldown.target or cooldown.account or "-",
         cooldown.class_,
         f"{cooldown.until:%Y-%m-%dT%H:%M:%SZ}",
         left,

@@ -41,7 +41,7 @@ def land_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--verify", action="append", default=[], dest="commands", metavar="CMD", help=check)
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each job")
     flags.add_options(parser, lambda name, option: name in _GIVEN_ANEW)
-    flags.add_config_for_prices(parser)
+    flags.add_config_for_tables(parser)
 
 
 def add_landing(parser: ArgumentParser) -> None:
@@ -64,11 +64,18 @@ def land_command(args: Namespace) -> int:
         raise UsageError("land takes either runs or --batch", "as in `agentsup land last`")
     given = flags.given(args)
     check_bounds(given | {"verify": args.commands}, OPTIONS)
-    prices = flags.read_config(args.config).get("prices", {})
+    config = flags.read_config(args.config)
+    prices = config.get("prices", {})
     entries = jobs.read(args.batch, {"harness": "", "prices": prices}, {}, lambda entry: entry) if args.batch else []
     asked = of_batch(args.batch, entries) if args.batch else _of_runs(args.runs)
     landing = Landing(
-        home=home.default(), tell=_tell, onto=args.onto, verify=args.commands, given=given, repairs=not args.no_repair
+        home=home.default(),
+        tell=_tell,
+        onto=args.onto,
+        verify=args.commands,
+        given=given,
+        targets=config.get("targets", {}),
+        repairs=not args.no_repair,
     )
     outcomes, signal = drive(landing, asked)
     if args.json:
@@ -120,7 +127,14 @@ def after_a_batch(
     args: Namespace, entries: Sequence[BatchEntry], budget: float | None
 ) -> tuple[list[Outcome], int | None]:
     tell = _be_quiet if args.quiet else _tell
-    landing = Landing(home=home.default(), tell=tell, onto=args.onto, repairs=not args.no_repair, budget=budget)
+    landing = Landing(
+        home=home.default(),
+        tell=tell,
+        onto=args.onto,
+        targets=flags.read_config(args.config).get("targets", {}),
+        repairs=not args.no_repair,
+        budget=budget,
+    )
     return drive(landing, of_batch(args.file, entries))
 
 

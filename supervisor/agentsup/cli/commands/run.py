@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from msgspec.structs import asdict
 
 import agentsup_harnesses as harnesses
-from agentsup_harnesses.errors import UsageError
+from agentsup_harnesses.errors import UsageError, unknown
 
 from ...engine import follow_ups
 from ...engine.admission import admit, admit_new
 from ...engine.follow_ups import FollowUp
-from ...job import new_checks
+from ...job import new_checks, with_targets
 from ...options import build, changed, layered
 from ...store import home, runs
 from ...store.runs import OwnedRun
@@ -29,7 +29,9 @@ _DASH_HINT = "a prompt that starts with a dash goes on stdin, with - in its plac
 def run_flags(parser: ArgumentParser) -> None:
     parser.usage = "agentsup run HARNESS [PROMPT | -] [options] [-- NATIVE ARGS]"
     parser.set_defaults(native=[], dash_hint=_DASH_HINT)
-    parser.add_argument("harness", metavar="HARNESS", nargs="?", help=" | ".join(harnesses.REGISTRY))
+    parser.add_argument(
+        "harness", metavar="HARNESS", nargs="?", help=" | ".join([*harnesses.REGISTRY, "a named target"])
+    )
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task; - or none reads it from stdin")
     parser.add_argument("--stdin", action=BooleanOptionalAction, help="add what is piped in to the prompt, or leave it")
     flags.add_options(parser)
@@ -50,11 +52,15 @@ def run_command(args: Namespace) -> int:
       agentsup run claude "Review the diff" -- --max-turns 20
     """
     config = flags.read_config(args.config)
-    if "harness" in config and args.prompt is None and args.harness not in harnesses.REGISTRY:
+    named = config.get("targets", {})
+    known = [*harnesses.REGISTRY, *named]
+    if "harness" in config and args.prompt is None and args.harness not in known:
         args.harness, args.prompt = config["harness"], args.harness
     if args.harness is None:
-        raise UsageError("no harness is named", f"give one of {', '.join(harnesses.REGISTRY)}; or set it in the config")
-    harnesses.get(args.harness)
+        raise UsageError("no harness is named", f"give one of {', '.join(known)}; or set it in the config")
+    if args.harness not in known:
+        raise unknown("harness", args.harness, known)
+    harness = named[args.harness].harness if args.harness in named else args.harness
     given = flags.given(args) | {"harness": args.harness} | ({"args": args.native} if args.native else {})
     summary = Summary(args.summary)
     reads_stdin = args.stdin or args.prompt == "-" or (args.prompt is None and args.stdin is None and not os.isatty(0))
@@ -64,7 +70,7 @@ def run_command(args: Namespace) -> int:
     watches_stdin = not reads_stdin and args.stdin is None
     if watches_stdin:
         stdin.refuse_unread()
-    earlier = follow_ups.run_behind(home.default(), args.harness, given["resume"]) if given.get("resume") else None
+    earlier = follow_ups.run_behind(home.default(), harness, given["resume"]) if given.get("resume") else None
     if earlier:
         follow_up = follow_ups.of(earlier, prompt, given, layered(config, {"harness": args.harness}))
         notify = given.get("notify", earlier.notify_command() or config.get("notify"))
@@ -116,7 +122,7 @@ def resume_flags(parser: ArgumentParser) -> None:
     flags.add_run(parser)
     parser.add_argument("message", metavar="MESSAGE", nargs="?", help="an answer or feedback; - reads it from stdin")
     flags.add_options(parser, lambda name, option: not option.is_fixed)
-    flags.add_config_for_prices(parser)
+    flags.add_config_for_tables(parser)
     flags.add_output(parser)
 
 
@@ -138,16 +144,19 @@ def resume_command(args: Namespace) -> int:
         raise UsageError(f"run {found.id} was a two-way session, which cannot go on without its client", hint)
     changes = flags.given(args)
     notify = changes.pop("notify", found.notify_command())
-    changes["prices"] = {**start.policy.prices, **flags.read_config(args.config).get("prices", {})}
+    config = flags.read_config(args.config)
+    changes["prices"] = {**start.policy.prices, **config.get("prices", {})}
+    named = config.get("targets", {})
     summary = Summary(args.summary)
     if args.message is not None:
         if args.message != "-" and stdin.has_data():
             hint = "pipe the whole message in, with - in its place; or add </dev/null"
             raise UsageError("there is data on stdin, which the agent does not get", hint)
         message = stdin.read() if args.message == "-" else args.message
-        return _follow_up(args, follow_ups.of(found, message, changes), notify, summary)
+        return _follow_up(args, follow_ups.of(found, message, changes, {"targets": named}), notify, summary)
     follow_ups.refuse_if_followed(found)
     job, policy = build(changed(asdict(start.job) | asdict(start.policy), changes))
+    job = with_targets(job, named)
     follow_ups.refuse_without_a_check(found, job)
     run = runs.OwnedRun(found.path, patience=start.policy.grace + runs.KEEPER_PATIENCE)
     with summary.of_run(run, policy.prices), run:

@@ -18,6 +18,7 @@ from ...decide.table import exit_code
 from ...engine.delivery import follow
 from ...events import AttemptStarted, RunEnded
 from ...history.files import Files
+from ...job import harness_of
 from ...replay import export
 from ...store import home, runs
 from ...store.follow import Follower
@@ -79,7 +80,7 @@ def show_flags(parser: ArgumentParser) -> None:
     form.add_argument("--json", action="store_true", help="print the result as one JSON object")
     form.add_argument("--events", action="store_true", help="print every event as a line of JSON")
     flags.add_summary(parser)
-    flags.add_config_for_prices(parser)
+    flags.add_config_for_tables(parser)
 
 
 def show_command(args: Namespace) -> int:
@@ -223,7 +224,7 @@ def listed(run: Run) -> Listed:
     return {
         "run_id": run.id,
         "status": status,
-        "harness": start.job.harness,
+        "harness": harness_of(start.job),
         "started_at": start.at,
         "cwd": start.job.cwd,
         "attempts": sum(isinstance(record, AttemptStarted) for record in records),

@@ -14,6 +14,7 @@ from ...batch.jobs import BatchEntry, JobId
 from ...batch.outcomes import JobStatus, is_fatal, last_words, status_after
 from ...batch.sharing import Parked
 from ...engine.delivery import Latest, Progress
+from ...job import harness_of
 from ...result import Failure, Result
 from ...store import home, runs
 from ..driver import Notifier, OutputFormat, write_off_loop
@@ -66,7 +67,7 @@ class Board:
 
     async def finished(self, entry: BatchEntry, result: Result, earlier: bool) -> None:
         self.statuses[entry.id] = status_after(entry, result)
-        if earlier and result.run_id:
+        if result.run_id:
             await write_off_loop(terminal.learn_secrets_of, runs.by_id(home.default(), result.run_id).path)
         async with self._writing:
             await write_off_loop(self._tell, entry, msgspec.to_builtins(result), self._lines(entry, result, earlier))
@@ -148,7 +149,7 @@ def _failure(entry: BatchEntry, result: Result) -> StyledLine:
 
 
 def _unstarted(entry: BatchEntry, parked_by: Failure | None) -> dict[str, object]:
-    blank = Result(run_id="", status="failed", harness=entry.job.harness, failure=parked_by)
+    blank = Result(run_id="", status="failed", harness=harness_of(entry.job), failure=parked_by)
     return {**msgspec.to_builtins(blank), "run_id": None, "status": "parked" if parked_by else "pending"}
 
 

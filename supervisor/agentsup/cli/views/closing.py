@@ -43,7 +43,8 @@ def closing_lines(result: Result, start: RunStarted | None, words: str, denied: 
 def missing_program(result: Result, job: Job) -> str | None:
     if not result.failure or result.failure.obstacle != "not_found":
         return None
-    return f"cannot find {command_for(job, Target(result.harness))[0]}: it is not installed, or not on PATH"
+    target = Target(result.harness, name=result.last_attempt.target if result.last_attempt else None)
+    return f"cannot find {command_for(job, target)[0]}: it is not installed, or not on PATH"
 
 
 def _why(result: Result, words: str, missing: str | None) -> Iterator[StyledLine]:

@@ -20,7 +20,7 @@ from ...history.files import Files
 from ...history.records import Decided
 from ...history.run import History
 from ...history.usage import Cost, cost_of_run
-from ...job import Target, has_checks
+from ...job import Target, has_checks, targets
 from ...options import PriceTable
 from ...replay.judge import replay
 from ...result import Result
@@ -98,7 +98,8 @@ def _task(run: Run, history: History, result: Result, detail: Detail) -> Iterato
         yield Fact("Followed", f"by run {later.id}")
     yield Fact("Asked", quoted=(one_line(job.prompt, detail.prompt),))
     yield Fact("Where", quoted=(one_line(str(job.cwd), 1000),))
-    agent = [str(Target(result.harness, result.last_attempt.model if result.last_attempt else job.model))]
+    last = result.last_attempt
+    agent = [str(Target(last.harness, last.model, last.target) if last else targets(job)[0])]
     if job.access:
         agent.append(f"access {job.access}")
     if result.session_id:

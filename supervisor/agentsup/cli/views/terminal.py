@@ -46,6 +46,10 @@ def redacted(text: str) -> str:
     return _redactor().secrets(text)
 
 
+def learn_secrets(secrets: Iterable[str]) -> None:
+    _redactor().add(secrets)
+
+
 def learn_secrets_of(run_folder: Path) -> None:
     """Before anything of a stored run is printed."""
     _redactor().learn(run_folder)

@@ -62,7 +62,7 @@ async def attempt(context: Context, launch: Launch) -> None:
             access=access_for(context.job, launch),
             closing_line=_asks_for_closing_line(context.history, launch),
             stop_hooks=invocation.stop_hooks,
-            timezone=local_zone(environment(context.job)),
+            timezone=local_zone(environment(context.job, target)),
         )
         recordings.write_case(folder, case)
         if obstacle or not program:

@@ -37,7 +37,7 @@ class LogFollower:
         self._running = running
         self._reader = SessionLogReader(
             running.protocol.harness,
-            environment(context.job),
+            environment(context.job, running.started.launch.target),
             str(context.job.cwd),
             running.started.at,
             running.started.launch.resume,

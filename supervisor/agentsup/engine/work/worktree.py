@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agentsup_harnesses.parsing.cuts import ends_of, some_of
 
 from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
-from ...job import is_confined
+from ...job import harness_of, is_confined
 from ...process import commands
 from ...prompts.commits import commit_message
 from ...store import sessions
@@ -62,7 +62,7 @@ async def enter(context: Context) -> None:
 async def _plan(context: Context) -> None:
     job = context.job
     run = context.run
-    earlier = sessions.find(run.home, job.harness, job.resume) if job.resume and not context.in_place else None
+    earlier = sessions.find(run.home, harness_of(job), job.resume) if job.resume and not context.in_place else None
     if not earlier and not job.worktree:
         if job.setup:
             raise WorkspaceError("--setup prepares a worktree, and that session has none", "pass --no-setup")

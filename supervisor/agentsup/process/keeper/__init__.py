@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 
 NAME = "agentsup-keeper"
 _ANSWER_WITHIN = 1
-_LOOK_AT_PARENT = 0.02
-_ASK_PS = 0.2
+_TICK = 0.02
+_BUSY = 0.05
+_QUIET = 0.5
 
 
 def main() -> None:
@@ -72,13 +73,13 @@ def _keep(command: "Fields", line: int, inbox: Inbox) -> "Fields":
         system.write(stderr, os.fsencode(f"{error.filename}: {error.strerror}\n"))
         not_found = isinstance(error, FileNotFoundError) and error.filename != command["cwd"]
         return {"exit_code": 127 if not_found else 126, "empty": True}
-    if command["pauses_with_us"]:
-        _wait_in_step(child, inbox, command["parent"], command["subreaper"])
+    if command["pauses_with_us"] or not command["subreaper"]:
+        _watch(child, inbox, command)
     while child.is_running() and not inbox.stopping:
         inbox.wait()
     stopped_by = inbox.reason if child.is_running() else None
     interrupted = inbox.stopping and not inbox.reason
-    groups = [] if command["subreaper"] else child.other_groups()  # While it still has its descendants.
+    groups = [] if command["subreaper"] else child.other_groups()
     if stopped_by in command["kill_when"]:
         system.kill(-child.pid, signal.SIGKILL)
     cut_off = []
@@ -98,15 +99,27 @@ def _keep(command: "Fields", line: int, inbox: Inbox) -> "Fields":
     return {**ending, **cause, "empty": empty, "spared": child.awaited, "cut_off": cut_off}
 
 
-def _wait_in_step(child: Child, inbox: Inbox, parent: int, is_subreaper: bool) -> None:
-    """A suspended supervisor cannot count what is spent, and no signal tells us of that."""
-    every = _LOOK_AT_PARENT if is_subreaper else _ASK_PS
+def _watch(child: Child, inbox: Inbox, command: "Fields") -> None:
+    """For what no signal tells of: a supervisor that is suspended, and so cannot count, or a new session in the tree.
+
+    Without /proc each look starts `ps`. So those are rare, but for just after the CLI has printed something.
+    """
+    size = 0
+    looked_at = active_at = time.monotonic()
     while child.is_running() and not inbox.stopping:
-        inbox.wait(every)
-        if system.is_suspended(parent):
-            paused = child.pause(is_subreaper)
-            while system.is_suspended(parent) and not inbox.stopping:
-                inbox.wait(every)
+        inbox.wait(_TICK)
+        now = time.monotonic()
+        if size != (size := os.fstat(command["stdio"][1]).st_size):
+            active_at = now
+        if not command["subreaper"]:
+            if now - looked_at < (_BUSY if now - active_at < _QUIET else _QUIET):
+                continue
+            looked_at = now
+            child.other_groups()
+        if command["pauses_with_us"] and system.is_suspended(command["parent"]):
+            paused = child.pause(command["subreaper"])
+            while system.is_suspended(command["parent"]) and not inbox.stopping:
+                inbox.wait(_BUSY if command["subreaper"] else _QUIET)
             for pid in reversed(paused):
                 system.kill(pid, signal.SIGCONT)
 

@@ -31,6 +31,7 @@ class Child:
         self.status: int | None = None
         self.awaited: dict[int, int | None] = {}  # The statuses of other processes that someone wants to know.
         self._inbox = inbox
+        self._sessions = {os.getpid()}  # The keeper leads one of its own.
         self._terminated: set[int] = set()
 
     def is_running(self) -> bool:
@@ -75,7 +76,20 @@ class Child:
         return paused
 
     def other_groups(self) -> list[int]:
-        return system.groups_under(self.pid) if self.is_running() else []
+        """Where orphans are out of reach: the further groups of the tree, parents first.
+
+        An orphan is known by its session, which each call notes. The sweep cannot be left to find it, since macOS hides
+        the environment of its own shells.
+        """
+        listing = system.listing()
+        session_of = {pid: system.session(pid) for pid in listing}
+        parents = {pid: parent for pid, (parent, _) in listing.items()}
+        known = [pid for pid in listing if session_of[pid] in self._sessions and pid != os.getpid()]
+        eldest = [pid for pid in known if parents[pid] not in known]
+        members = [member for pid in eldest for member in system.family(pid, parents)]
+        self._sessions = {os.getpid(), *filter(None, map(session_of.get, members))}
+        groups = dict.fromkeys(listing[pid][1] for pid in members)
+        return [group for group in groups if group not in (self.pid, os.getpid())]
 
     def end_process_groups(self, others: list[int], grace: float) -> None:
         """Where orphans are out of reach: the child's group, and then those of its descendants."""

@@ -99,13 +99,10 @@ def family(root: int, parents: dict[int, int]) -> list[int]:
     return found
 
 
-def groups_under(root: int) -> list[int]:
-    """The other process groups that a group's leader has descendants in, parents first. It needs only `ps`."""
-    with os.popen("PATH=/bin:/usr/bin ps -A -o pid= -o ppid= -o pgid= 2>/dev/null") as listing:
-        rows = [[int(word) for word in line.split()] for line in listing]
-    members = family(root, {pid: parent for pid, parent, _ in rows})
-    group_of = {pid: group for pid, _, group in rows if group != root}
-    return list(dict.fromkeys(group_of[pid] for pid in members if pid in group_of))
+def listing() -> dict[int, tuple[int, int]]:
+    """The parent and the group of every process. It needs only `ps`."""
+    with os.popen("PATH=/bin:/usr/bin exec ps -A -o pid= -o ppid= -o pgid= 2>/dev/null") as lines:
+        return {pid: (parent, group) for pid, parent, group in (map(int, line.split()) for line in lines)}
 
 
 def remove_placeholder(path: str) -> None:

@@ -16,6 +16,7 @@ Servers = Mapping[str, Json]  # MCP servers by name, each with a `command` and i
 class Dialect(ABC):
     route: str
     sessions: str  # Where the CLI keeps them, under its home.
+    system_settings: tuple[str, ...] = ()  # Patterns of files that no scratch home overrules.
     has_launcher = True  # Whether its command starts a second process that does the work.
     names_servers_in_files = False  # The harness finds its MCP servers there, so the simulated CLI needs them too.
 
@@ -29,6 +30,10 @@ class Dialect(ABC):
     @abstractmethod
     def read(self, body: Json) -> tuple[list[str], list[tuple[str, str]]]:
         """The messages and the calls of a request."""
+
+    @abstractmethod
+    def write(self, path: Path) -> Part:
+        """The call by which the CLI's own tool makes a file."""
 
     @abstractmethod
     def reply(self, parts: Sequence[Part], body: Json) -> Raw: ...

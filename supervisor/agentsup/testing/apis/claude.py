@@ -25,6 +25,11 @@ _TYPES = {
 class Claude(Dialect):
     route = "/v1/messages"
     sessions = ".claude/projects"
+    system_settings = (
+        "/etc/claude-code/managed*",
+        "/Library/Application Support/ClaudeCode/managed*",
+        "/Library/Managed Preferences/**/com.anthropic.claudecode*",
+    )
     has_launcher = False
 
     def configure(self, home: Path, url: str, servers: Servers) -> dict[str, str]:
@@ -36,6 +41,9 @@ class Claude(Dialect):
             "CLAUDE_CODE_MAX_RETRIES": "1",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
+
+    def write(self, path: Path) -> Part:
+        return Tool("Write", {"file_path": str(path), "content": "x"})
 
     def read(self, body: Json) -> tuple[list[str], list[tuple[str, str]]]:
         blocks = [(message["role"], block) for message in body["messages"] for block in _blocks(message["content"])]

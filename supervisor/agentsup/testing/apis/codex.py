@@ -38,6 +38,7 @@ _USAGE = {
 class Codex(Dialect):
     route = "/responses"
     sessions = ".codex/sessions"
+    system_settings = ("/etc/codex/*", "/Library/Managed Preferences/**/com.openai.codex*")
 
     def configure(self, home: Path, url: str, servers: Servers) -> dict[str, str]:
         config = _CONFIG.format(url=url, model=tokens.MODELS["codex"])
@@ -46,6 +47,9 @@ class Codex(Dialect):
             config += "".join(f"{key} = {json.dumps(value)}\n" for key, value in server.items())
         save(home / ".codex/config.toml", config)
         return {"MOCK_API_KEY": "made-up-key"}
+
+    def write(self, path: Path) -> Part:
+        return Shell(f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEND")
 
     def read(self, body: Json) -> tuple[list[str], list[tuple[str, str]]]:
         items = body["input"]

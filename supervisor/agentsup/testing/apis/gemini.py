@@ -7,7 +7,7 @@ from pathlib import Path
 from agentsup_harnesses.parsing.lines import Json
 
 from .. import tokens
-from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, UsageLimit
+from ..script import HttpError, Part, Poisoned, Raw, Say, Shell, Tool, UsageLimit
 from . import Dialect, Refusal, Servers, save, sse
 
 _SETTINGS = {
@@ -29,10 +29,14 @@ _DAILY = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": 
 class Gemini(Dialect):
     route = ":streamGenerateContent"
     sessions = ".gemini/tmp"
+    system_settings = ("/etc/gemini-cli/*", "/Library/Application Support/GeminiCli/*")
 
     def configure(self, home: Path, url: str, servers: Servers) -> dict[str, str]:
         save(home / ".gemini/settings.json", json.dumps({**_SETTINGS, "mcpServers": servers}))
         return {"GEMINI_API_KEY": "made-up-key", "GOOGLE_GEMINI_BASE_URL": url}
+
+    def write(self, path: Path) -> Part:
+        return Tool("write_file", {"file_path": str(path), "content": "x"})
 
     def read(self, body: Json) -> tuple[list[str], list[tuple[str, str]]]:
         parts = [(content["role"], part) for content in body["contents"] for part in content["parts"]]

@@ -17,6 +17,7 @@ _PLUGIN = {"dependencies": {"@opencode-ai/plugin": "*"}}
 class Opencode(Claude):
     route = "/opencode/v1/messages"
     sessions = ".local/share/opencode"
+    system_settings = ("/etc/opencode/*", "/Library/Application Support/opencode/*")
     names_servers_in_files = True
 
     def configure(self, home: Path, url: str, servers: Servers) -> dict[str, str]:
@@ -36,6 +37,9 @@ class Opencode(Claude):
         save(folder / "package.json", json.dumps(_PLUGIN))
         save(folder / "package-lock.json", json.dumps({"lockfileVersion": 3, "packages": {"": _PLUGIN}}))
         return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+
+    def write(self, path: Path) -> Part:
+        return Tool("write", {"filePath": str(path), "content": "x"})
 
     def reply(self, parts: Sequence[Part], body: Json) -> Raw:
         return super().reply([_in_its_words(part) for part in parts], body)
