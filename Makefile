@@ -4,6 +4,7 @@ CLIS := tests/live/clis
 TEMPORAL := .tools/temporal/bin/temporal
 QUICK := --ignore tests/cli --ignore tests/edges
 NO_WAITS := not backlog and not killed_one and not did_not_reach
+ACTIONLINT := .tools/actionlint/bin/actionlint
 GIT_LFS := .tools/git-lfs/bin/git-lfs
 
 .PHONY: demo install test test-commands test-lowest test-git test-live test-temporal soak lint record bench
@@ -40,10 +41,11 @@ test-temporal: .venv/temporal $(TEMPORAL)
 soak: .venv/dev
 	SOAK_KILLS=100 $(BIN)/pytest -q --timeout 1200 tests/edges/test_soak.py
 
-lint: .venv/temporal
+lint: .venv/temporal $(ACTIONLINT)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	PATH="$(CURDIR)/$(dir $(ACTIONLINT)):$$PATH" actionlint examples/github-workflow.yml
 
 # Records the fixtures of the real CLIs anew. `make record ONLY=codex` takes those whose path has that word.
 record: .venv/dev $(CLIS)/node_modules/.installed
@@ -51,6 +53,7 @@ record: .venv/dev $(CLIS)/node_modules/.installed
 
 bench: .venv/bench
 	$(BIN)/agentsup bench recovery
+	$(BIN)/agentsup bench trust
 	$(BIN)/agentsup bench overhead
 	$(BIN)/agentsup bench batch
 	$(BIN)/agentsup bench landing
@@ -78,6 +81,9 @@ bench: .venv/bench
 $(CLIS)/node_modules/.installed: $(CLIS)/package.json
 	cd $(CLIS) && npm install --no-package-lock --no-audit --no-fund
 	touch $@
+
+$(ACTIONLINT):
+	micromamba create -q -y -p $(CURDIR)/.tools/actionlint -c conda-forge actionlint shellcheck
 
 $(GIT_LFS):
 	micromamba create -q -y -p $(CURDIR)/.tools/git-lfs -c conda-forge git git-lfs

@@ -3,7 +3,7 @@
 The public API is the names in `__all__`, `agentsup.aio.run` and `agentsup.testing`. Every other module is private.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The names load on first use, so that `agentsup --help` and the simulated CLI do not pay for trio.
 TYPE_CHECKING = False

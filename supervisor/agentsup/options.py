@@ -60,6 +60,7 @@ class Option(Struct, frozen=True, eq=False):
     kind: Kind
     help: str = ""  # For a switch that is on by default, what its `--no-` flag does.
     section: Section | None = None  # Where `--help` has its flag. With none, it has no flag.
+    is_common: bool = False  # `--help` shows it first.
     in_config: bool = True
     in_batch: bool = True
     is_fixed: bool = False  # `resume` cannot change it.
@@ -164,20 +165,30 @@ class Job(_Task, frozen=True, kw_only=True):
     ] = None
     access: Annotated[
         Access | None,
-        _job(one_of(*get_args(Access)), "what the agent may do (default: the CLI's own)", width=get_args(Access).index),
+        _job(
+            one_of(*get_args(Access)),
+            "what the agent may do (default: the CLI's own)",
+            width=get_args(Access).index,
+            is_common=True,
+        ),
     ] = None
     trust: Annotated[bool, _job(SWITCH, "pass the CLI's folder-trust gate")] = False
     allow: Annotated[Sequence[str], _job(texts("PREFIX"), "with --access edit, also run commands that start so")] = ()
     schema: Annotated[Any, _job(SCHEMA, "a JSON Schema that the answer must fit", is_fixed=True)] = None
     closing_line: Annotated[bool, _job(SWITCH, "do not ask the agent to say whether it is done")] = True
     changes: Annotated[bool, _job(SWITCH, "do not record what the run changes", is_fixed=True)] = True
-    worktree: Annotated[bool, _job(SWITCH, "work in a new git worktree, on a branch of its own", is_fixed=True)] = False
+    worktree: Annotated[
+        bool, _job(SWITCH, "work in a new git worktree, on a branch of its own", is_fixed=True, is_common=True)
+    ] = False
     base: Annotated[
         str | None, _job(text("REF"), "the commit at which the worktree starts, if not HEAD", is_fixed=True)
     ] = None
-    setup: Annotated[str | None, _job(text("CMD"), "a shell command that prepares the worktree", is_fixed=True)] = None
+    setup: Annotated[
+        str | None, _job(text("CMD"), "a shell command that prepares the worktree", is_fixed=True, is_common=True)
+    ] = None
     verify: Annotated[
-        Sequence[str], _checks(texts("CMD"), "a shell command that must pass on the work", is_check=True)
+        Sequence[str],
+        _checks(texts("CMD"), "a shell command that must pass on the work", is_check=True, is_common=True),
     ] = ()
     protect: Annotated[
         Sequence[str], _checks(texts("PATHSPEC"), "paths that must not change", is_fixed=True, is_check=True)
@@ -194,7 +205,9 @@ class Job(_Task, frozen=True, kw_only=True):
     pass_env: Annotated[
         Sequence[str], _checks(texts("NAME"), "a key or a token that is not to be withheld", adds_up=True)
     ] = ()
-    fallback: Annotated[Sequence[str], _recovery(texts("HARNESS[:MODEL]"), "where to go on if this one cannot")] = ()
+    fallback: Annotated[
+        Sequence[str], _recovery(texts("HARNESS[:MODEL]"), "where to go on if this one cannot", is_common=True)
+    ] = ()
     targets: Annotated[Mapping[str, NamedTarget], Option(Kind(_named_targets), in_batch=False)] = {}
     args: Annotated[Sequence[str], Option(ARGUMENTS, in_config=False)] = ()
     env: Mapping[str, str] | None = None
@@ -231,9 +244,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_output: Annotated[int, _limits(SIZE, "of stdout and stderr in one attempt or command")] = 2 * 2**30
     max_repeats: Annotated[int, _limits(COUNT_OR_ZERO, "failing calls in a row that count as a loop; 0 is off")] = 15
     settle: Annotated[float, _limits(TIME, "for a running call to end after a crash or at a cap")] = 30.0
-    max_cost: Annotated[float | None, _limits(DOLLARS, "the cap on estimated cost, over all attempts", width=float)] = (
-        None
-    )
+    max_cost: Annotated[
+        float | None, _limits(DOLLARS, "the cap on estimated cost, over all attempts", width=float, is_common=True)
+    ] = None
     max_tokens: Annotated[
         int | None, _limits(TOKENS, "over all attempts, without cached input, such as 200k", width=float)
     ] = None

@@ -4,7 +4,7 @@ import pytest
 
 from agentsup import UsageError
 from agentsup.batch import state
-from agentsup.store import runs
+from agentsup.store import names, runs
 from tests.cli.test_batch import asked, batch, by_prompt, write
 from tests.helpers import HANG, NO_MODEL, agentsup, finish, lines, start, until_busy, wait_for
 
@@ -19,7 +19,7 @@ def test_status_shows_each_job_in_80_columns_and_launches_nothing(stage):
     by_prompt(stage, b=NO_MODEL)
     write(stage, {"id": "a", "prompt": "a", "harness": "claude"}, "b")
     done, _ = batch(stage, "-j1")
-    assert done.stderr.splitlines()[-3] == "agentsup: failed: b"
+    assert "agentsup: failed: b: The model is not available." in done.stderr.splitlines()[-4:]
     path = write(stage, {"id": "a", "prompt": "a", "harness": "claude"}, "b", "\x1b[31m" + "long" * 40)
     shown = agentsup(stage, "batch", path, "--status").stdout
     rows = [row.split() for row in shown.splitlines()]
@@ -49,9 +49,9 @@ def test_a_run_knows_its_job_until_the_batch_is_forgotten(stage):
     path = write(stage, "a")
     batch(stage)
     (run,) = runs.every(stage.state)
-    assert state.forget(stage.state, path, dry=True) == 1 and state.job_id(run) == "a"
+    assert state.forget(stage.state, path, dry=True) == 1 and names.job_id(run) == "a"
     state.forget(stage.state, path)
-    assert state.job_id(run) is None and run.status() == "succeeded"
+    assert names.job_id(run) is None and run.status() == "succeeded"
     with pytest.raises(UsageError, match="no state"):
         state.forget(stage.state, path)
     batch(stage)

@@ -89,7 +89,7 @@ def test_a_follow_up_cannot_pass_off_what_a_failed_run_did_to_a_protected_path(s
     stage.model = in_turn(Shell("echo true > tests/run.sh"), DONE)
     first = run_sync(stage.job("codex", "Go.", worktree=True, protect=["tests"]), policy=Policy(verify_rounds=0))
     second = run_sync(stage.job("codex", "More.", resume=first.session_id, protect=["tests"]))
-    assert (second.status, len(stage.launches())) == ("failed", 1) and "agentsup resume" in second.reason
+    assert (second.status, second.checks[-1].paths) == ("failed", ("tests/run.sh",))
 
 
 def test_no_work_is_begun_in_a_folder_that_no_branch_could_hold(stage, repository):

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from agentsup.bench import landing
+from agentsup.bench import landing, trust
 from agentsup.testing import Say, Shell
 from agentsup.workspace import merges
 from tests.cli.test_after import does_its_prompt, job, status
@@ -240,3 +240,8 @@ def test_the_benchmark_lands_the_same_jobs_both_ways():
     figures = {figure.what: figure for figure in landing.figures(sizes=[4], seconds=0)}
     assert False not in [figure.met for figure in figures.values()]
     assert [figures[f"4 branches, 0 bad, {way}: checks"].value for way in ("land", "one by one")] == [1, 4]
+
+
+def test_the_trust_benchmark_tells_a_false_success_from_a_true_one():
+    counts = [figure.value for figure in trust.figures(["codex"])]
+    assert counts == [0, 1, 0, 1, *[1, 0, 0, 0] * 4]

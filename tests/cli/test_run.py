@@ -237,7 +237,7 @@ def test_every_command_has_help_with_examples(stage, command):
 
 def test_the_demo(stage):
     done = agentsup(stage, "demo", env={"PATH": "/nowhere"})
-    assert done.returncode == 0 and "simulated" in done.stdout and "signal 9" in done.stderr
+    assert done.returncode == 0 and "simulated" in done.stdout and "recovered from harness_crash" in done.stderr
     assert done.stdout.splitlines()[-1].strip().startswith("agentsup run codex")
 
 

@@ -20,7 +20,7 @@ model = "opus"
 args = ["--max-turns", "9"]
 env = { ANTHROPIC_API_KEY = "$PAID", ANTHROPIC_AUTH_TOKEN = "written-in-the-file" }
 """
-SEE = Shell('echo "$ANTHROPIC_API_KEY/$PAID" >> seen')
+SEE = Shell('echo "$ANTHROPIC_API_KEY/$PAID" >> $TMPDIR/seen')
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,7 @@ def test_each_gets_its_own_key_and_a_check_gets_none_and_none_is_stored(stage):
     stage.model = in_turn(SEE, UsageLimit(), SEE, Say("It is written-in-the-file."))
     write(stage, {"id": "a", "prompt": "a", "harness": "plan", "fallback": "paid", "verify": SEE.command})
     batch(stage)
-    assert (stage.project / "seen").read_text().split() == ["/", "key-of-the-paid-one/", "/"]
+    assert (stage.root / "tmp/seen").read_text().split() == ["/", "key-of-the-paid-one/", "/"]
     assert "It is [redacted]." in agentsup(stage, "show", "a").stdout
     stored = [path.read_text() for path in stage.state.rglob("*.json*") if path.name != "stdout.jsonl"]
     assert not any(word in text for text in stored for word in ("key-of-", "ANTHROPIC_AUTH_TOKEN"))
@@ -78,7 +78,7 @@ def test_resume_reads_the_env_from_its_own_config(stage, config, message):
     assert done.returncode == 2 and "[targets.paid]" in done.stderr
     config.write_text(CONFIG.replace("$PAID", "another"))
     assert run(stage, "resume", "last", *message)["attempts"][-1]["target"] == "paid"
-    assert (stage.project / "seen").read_text().startswith("another/")
+    assert (stage.root / "tmp/seen").read_text().startswith("another/")
 
 
 @pytest.mark.parametrize(

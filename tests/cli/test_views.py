@@ -191,7 +191,7 @@ def test_data_that_comes_late_on_stdin_stops_the_run(stage):
 
 def test_the_demo_shows_the_whole_point(stage):
     done = agentsup(stage, "demo")
-    for fact in ("signal 9", "resuming the session", "check passed", "(estimated)", "branch agentsup/", "+3 -0"):
+    for fact in ("recovered from harness_crash", "+3 -0", "needs you", "check passed", "landed: steps, licence"):
         assert fact in done.stderr
     assert done.returncode == 0
 
@@ -235,3 +235,18 @@ def test_a_session_that_was_forked_on_request_gets_no_warning(stage):
     words = ["run", "claude", "Go.", "--resume=first", "--executable", script(stage, f"echo '{init}'; echo '{result}'")]
     assert "warning" in agentsup(stage, *words).stderr
     assert "warning" not in agentsup(stage, *words, "--", "--fork-session").stderr
+
+
+def test_runs_has_room_for_the_task_in_80_columns_and_says_what_is_verified(stage):
+    stage.model = in_turn(Say("Done."))
+    prompt = "Fix the parser, so that it takes a trailing comma in each kind of list, and add a test for that"
+    for flag in ("--verify=true", "--no-verify"):
+        agentsup(stage, "run", "codex", prompt, flag)
+    narrow, wide = (agentsup(stage, "runs", env={"COLUMNS": width}).stdout.splitlines() for width in ("80", "160"))
+    assert max(map(len, narrow)) <= 80 and prompt[:75] in narrow[2] and prompt in wide[1]
+    assert "succeeded, not verified" in narrow[1] and "succeeded, verified" in narrow[3]
+
+
+def test_help_shows_what_a_newcomer_needs_first(stage):
+    first = agentsup(stage, "run", "--help").stdout.partition("to begin with:")[2].partition("\n\n")[0]
+    assert re.findall(r"(?m)^  --([\w-]+)", first) == ["access", "worktree", "setup", "verify", "fallback", "max-cost"]

@@ -1,11 +1,12 @@
 import json
+import re
 
 import pytest
 
 from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Poisoned, Say, Shell
 from agentsup.testing.api import DIALECTS
-from tests.helpers import classes, in_turn, rungs
+from tests.helpers import agentsup, classes, in_turn, rungs
 
 
 def write(harness, path):
@@ -109,3 +110,19 @@ def test_a_fresh_gemini_session_gets_a_slash_commands_text(stage):
     stage.model = in_turn(Shell("touch first"), Poisoned(), Say("Done."))
     assert rungs(run_sync(stage.job("gemini", "/rev 12"))) == ["initial", "fresh_session"]
     assert all(part in stage.api.requests[-1].messages[-1] for part in ("Review number 12", "touch first"))
+
+
+@pytest.mark.parametrize(("name", "options"), [("claude", []), ("codex", ["--access=edit"])])
+def test_the_hint_after_a_denial_or_a_distrusted_folder_works_when_it_is_typed(stage, name, options):
+    made = stage.project / "made"
+
+    def model(request):
+        has_just_tried = request.calls and model.launches == len(stage.launches())
+        model.launches = len(stage.launches())
+        return Say("Done.") if has_just_tried else write(name, made)
+
+    model.launches = 0
+    stage.model = model
+    refused = agentsup(stage, "run", name, "Make a file.", *options)
+    (command,) = re.findall(r"(?m)^hint: .*`agentsup (.*)`", refused.stderr)
+    assert (refused.returncode, agentsup(stage, *command.split()).returncode, made.exists()) == (77, 0, True)

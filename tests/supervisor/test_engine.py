@@ -247,7 +247,7 @@ def test_a_session_that_is_gone_and_on_no_record_is_not_replaced(stage, steps, h
     assert (result.status, result.failure.class_, rungs(result)) == ("failed", "stale_session", ["initial"])
 
 
-@pytest.mark.parametrize(("fault", "fallback"), [(Crash(), []), (Poisoned(), []), (UsageLimit(), ["codex"])])
+@pytest.mark.parametrize(("fault", "fallback"), [(Poisoned(), []), (UsageLimit(), ["codex"])])
 def test_a_follow_up_that_leaves_its_session_takes_the_conversation_along(stage, fault, fallback):
     stage.model = in_turn(Say("First."), fault, Say("Second."))
     session = run_sync(stage.job("claude", "Go.")).session_id

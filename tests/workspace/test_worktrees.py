@@ -105,11 +105,11 @@ def test_a_follow_up_gets_the_work_back_at_the_same_path(project):
     job, path = opened(project)
     write(path, {"new": "first\n"})
     saved = job.finish()
-    job = InWorktree(worktrees.plan_follow_up(job.worktree, never), run="2")
+    job = InWorktree(worktrees.plan_follow_up(job.worktree, None, never), run="2")
     assert (path / "new").read_text() == "first\n" and job.finish() == saved
     project.git("merge", saved.branch)
     project.git("branch", "-d", saved.branch)
-    job = InWorktree(worktrees.plan_follow_up(job.worktree, never), run="3")
+    job = InWorktree(worktrees.plan_follow_up(job.worktree, None, never), run="3")
     assert (path / "new").read_text() == "first\n" and job.finish() == SavedWork()
 
 

@@ -110,8 +110,7 @@ class Batch:
         await trio.to_thread.run_sync(self._state.create)
         for run in self._resumed:
             await trio.to_thread.run_sync(run.keep_fresh)
-        # Loading the prices is slow, so without a limit the total has only the costs that are known already.
-        prices = None if self._total_cost is None else entries[0].policy.prices
+        prices = entries[0].policy.prices
         self._account = await trio.to_thread.run_sync(Account, self._state, entries, prices)
         for warning in self._warnings + await trio.to_thread.run_sync(self._state.edit_warnings, entries):
             await listener.warn(warning)
@@ -264,15 +263,15 @@ class Batch:
         options = to_store(KeptOptions(entry.job, entry.policy))
         record = JobRecord(VERSION, entry.id, run.id, options=options, notify=entry.notify)
         if earlier:
-            usage_before = self._usage_so_far(earlier) if is_lost else earlier.usage_before
+            usage_before = self._usage_so_far(entry, earlier) if is_lost else earlier.usage_before
             record = replace(record, lost=is_lost or earlier.lost, usage_before=usage_before)
         run.keep_notify_command(entry.notify)
         self._state.link(entry.key, run)
         self._state.save(entry.key, record)
         return _Work(entry, run, record)
 
-    def _usage_so_far(self, record: JobRecord) -> Usage:
-        return usage_of_job(self._state, record, None) or record.usage_before or Usage(complete=False)
+    def _usage_so_far(self, entry: BatchEntry, record: JobRecord) -> Usage:
+        return usage_of_job(self._state, record, entry.policy.prices) or record.usage_before or Usage(complete=False)
 
     def _catch_up(self, entry: BatchEntry) -> None:
         """Saves what only the job's run knows, as when a batch died just after the job ended."""
@@ -288,7 +287,7 @@ class Batch:
                 self._state.save(entry.key, whole)
 
     def _priced(self, entry: BatchEntry, record: JobRecord) -> JobRecord:
-        return record if self._total_cost is None else with_estimate(self._state, record, entry.policy.prices)
+        return with_estimate(self._state, record, entry.policy.prices)
 
     async def _supervise(self, work: _Work) -> Result:
         entry = work.entry

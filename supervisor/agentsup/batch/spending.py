@@ -22,11 +22,11 @@ from .state import BatchState, JobRecord
 _TO_GO_ON = "give its model a price under [prices] in the config file, or leave out --total-cost"
 
 
-def usage_of_job(state: BatchState, record: JobRecord, prices: PriceTable | None) -> Usage | None:
-    """Over all its runs; None if there is no telling. With `prices`, its run is read if that can give an estimate."""
+def usage_of_job(state: BatchState, record: JobRecord, prices: PriceTable) -> Usage | None:
+    """Over all its runs; None if there is no telling. Its run is read if that can give an estimate."""
     usage = record.usage or (record.result.usage if record.result else None)
     run = by_id(state.home, record.run_id)
-    if prices is not None and (not usage or usage.estimated_cost_usd is None):
+    if not usage or usage.estimated_cost_usd is None:
         has_launched = run.attempt(1).exists()  # Asked first, since the run may begin meanwhile.
         with suppress(StoreError):
             if run.begun():
@@ -51,7 +51,7 @@ def check_enforceable(entry: BatchEntry, limit: float) -> None:
 class Account:
     """It counts by the jobs' ids, so that editing a line does not undo what its job has spent."""
 
-    def __init__(self, state: BatchState, entries: Sequence[BatchEntry], prices: PriceTable | None) -> None:
+    def __init__(self, state: BatchState, entries: Sequence[BatchEntry], prices: PriceTable) -> None:
         self._state = state
         self._prices = prices
         self._names = {entry.key: str(entry.id) for entry in entries}
@@ -109,7 +109,7 @@ class Account:
         """Until a job has ended, its session log may yet name its model, or its CLI report a cost."""
         run = by_id(self._state.home, record.run_id)
         with suppress(StoreError):
-            if self._prices is not None and run.begun():
+            if run.begun():
                 history = history_of(run, prices_of({**run.start().policy.prices, **self._prices}))
                 known = sum(map(cost_of, history.usages()), cost_of(record.usage_before or Usage()))
                 return replace(known, unpriced=False)

@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from itertools import count, islice
@@ -18,6 +19,8 @@ from pathlib import Path
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.parsing.lines import Json
 
+from ..engine import confinement
+from ..testing import Stage, Steps
 from . import Figure, judged, latency
 from .trial import Trial, play
 
@@ -129,6 +132,7 @@ def figures(pairs: int) -> Iterator[Figure]:
         idle = rig.measure("idle")
     yield judged("200 idle runs: CPU", idle["cpu_share"] * 100, "% of a core", under=2)
     yield judged("200 idle runs: memory each, with the keeper", idle["bytes_each"] / MB, "MB", under=5)
+    yield Figure("the sandbox's cost for a check", round(_cost_of_the_sandbox(4 * pairs + 1) * 1000, 1), "ms")
     delays = latency.delays()
     for name, delay in delays.items():
         yield Figure(f"a line's delay: {name}", round(delay * 1000, 2), "ms")
@@ -136,3 +140,18 @@ def figures(pairs: int) -> Iterator[Figure]:
             yield judged(f"a line's delay: {name} - pipe", (delay - delays["pipe"]) * 1000, "ms", under=2)
     relaunches = [play(Trial("agentsup", "claude", "kill-mid-reply"), {}).relaunch for _ in range(4 * pairs + 1)]
     yield judged("crash to relaunch", statistics.median(r for r in relaunches if r is not None) * 1000, "ms", under=100)
+
+
+def _cost_of_the_sandbox(rounds: int) -> float:
+    """The median of the seconds by which a command takes longer in it, with working out its paths."""
+    with Stage(Steps()) as stage:
+
+        def seconds(is_confined: bool) -> float:
+            began = time.perf_counter()
+            argv = ["/bin/sh", "-c", "true"]
+            if is_confined:
+                argv = confinement.for_checks(stage.job("codex", ""), stage.state, None, ()).around(argv)
+            subprocess.run(argv, check=True)
+            return time.perf_counter() - began
+
+        return statistics.median(seconds(True) - seconds(False) for _ in range(rounds))

@@ -1,7 +1,7 @@
 """The flags that several commands share, the config file that gives them defaults, and what a RUN names."""
 
 import os
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,8 @@ from ..values import COUNT, MAX_FILE, SWITCH, Kind, read_text
 from .views import terminal
 
 _HEADINGS: dict[Section, str] = {
-    "job": "job",
-    "checks": "checks",
+    "job": "the agent and its place",
+    "checks": "checks and their sandbox",
     "recovery": "recovery",
     "limits": "limits (a TIME reads 90, 90s, 15m or 1h30m)",
 }
@@ -36,11 +36,12 @@ def typed(kind: Kind) -> Callable[[str], object]:
 
 def add_options(parser: ArgumentParser, is_taken: Callable[[str, Option], bool] = lambda name, option: True) -> None:
     """The flags of the options that this command takes. One that is not given leaves nothing in the namespace."""
-    for section, heading in _HEADINGS.items():
-        group = parser.add_argument_group(heading)
-        for name, option in OPTIONS.items():
-            if option.section == section and is_taken(name, option):
-                _add_option(partial(group.add_argument, dest=name, default=SUPPRESS), name, option)
+    common = parser.add_argument_group("to begin with")
+    groups = {section: parser.add_argument_group(heading) for section, heading in _HEADINGS.items()}
+    for name, option in OPTIONS.items():
+        if option.section and is_taken(name, option):
+            group = common if option.is_common else groups[option.section]
+            _add_option(partial(group.add_argument, dest=name, default=SUPPRESS), name, option)
 
 
 def _add_option(add: Callable[..., object], name: str, option: Option) -> None:
@@ -60,18 +61,18 @@ def _add_option(add: Callable[..., object], name: str, option: Option) -> None:
         add(opposite, action="store_const", const=[] if kind.repeatable else option.default, help=SUPPRESS)
 
 
-def add_config(parser: ArgumentParser) -> None:
+def add_config(parser: ArgumentParser | _ArgumentGroup) -> None:
     help = "defaults, of which --no-NAME undoes any one; repeatable (default: ~/.config/agentsup/config.toml)"
     parser.add_argument("--config", action="append", metavar="FILE", help=help)
 
 
-def add_volume(parser: ArgumentParser) -> None:
+def add_volume(parser: ArgumentParser | _ArgumentGroup) -> None:
     volume = parser.add_mutually_exclusive_group()
     volume.add_argument("-q", "--quiet", action="store_true", help="report only a failure")
     volume.add_argument("-v", "--verbose", action="store_true", help="report every message and tool call")
 
 
-def add_output(parser: ArgumentParser) -> None:
+def add_output(parser: ArgumentParser | _ArgumentGroup) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the result as one JSON object")
     form.add_argument("--events", action="store_true", help="print every event as a line of JSON, live")
@@ -79,7 +80,7 @@ def add_output(parser: ArgumentParser) -> None:
     add_summary(parser)
 
 
-def add_summary(parser: ArgumentParser) -> None:
+def add_summary(parser: ArgumentParser | _ArgumentGroup) -> None:
     parser.add_argument("--summary", metavar="FILE", help="append a report in Markdown, such as $GITHUB_STEP_SUMMARY")
 
 

@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentsup_harnesses.closing import Declared
+from agentsup_harnesses.harness import Access
 from agentsup_harnesses.verdict.failures import FailureClass, Finding, Remedy
 
 from ..result import Failure, Obstacle, Result
@@ -61,7 +62,7 @@ class AboutClass(Struct, frozen=True):
 
 
 _MAX_NAMED = 5
-_LATER = "try again later, or add --fallback"
+_LATER = "`agentsup resume {run}` tries again, and takes --fallback"
 _LOOK = "`agentsup replay {run}` shows what happened"
 
 CLASSES: dict[FailureClass, AboutClass] = {
@@ -120,19 +121,19 @@ CLASSES: dict[FailureClass, AboutClass] = {
         cooldown=3600,
     ),
     FailureClass.MODEL_UNAVAILABLE: AboutClass(
-        "The model is not available", Action.FALL_BACK, 1, "check --model, or add --fallback"
+        "The model is not available", Action.FALL_BACK, 1, "`agentsup resume {run} --model MODEL` tries another"
     ),
     FailureClass.AUTH: AboutClass(
         "The CLI's credentials are missing or rejected",
         Action.CHANGE_HARNESS,
         77,
-        "log in with the CLI itself, or set its API key",
+        "log in with the CLI itself, or set its API key; then `agentsup resume {run}`",
     ),
     FailureClass.BILLING: AboutClass(
         "The account's credit or plan does not cover the request",
         Action.CHANGE_HARNESS,
         77,
-        "check the account's plan and credit",
+        "check the account's plan and credit; then `agentsup resume {run}`",
     ),
     FailureClass.MISSING_TOOL: AboutClass(
         "The CLI or a required MCP server is missing",
@@ -150,7 +151,7 @@ CLASSES: dict[FailureClass, AboutClass] = {
         "The agent was not permitted to do the work",
         Action.STOP,
         77,
-        "pass --trust for a folder you trust, or a wider --access",
+        "a hook or a rule of the CLI's own has refused it; `agentsup show {run} -v` has the calls",
     ),
     FailureClass.WAITING_FOR_INPUT: AboutClass(
         "The CLI is waiting for input", Action.STOP, 1, "run the CLI by hand once, and answer its question"
@@ -178,7 +179,7 @@ CLASSES: dict[FailureClass, AboutClass] = {
         "The run reached its limit on cost or tokens",
         Action.STOP,
         1,
-        "`agentsup resume {run}` goes on with a higher --max-cost or --max-tokens",
+        "`agentsup resume {run}` goes on if you add a higher --max-cost or --max-tokens",
     ),
 }
 
@@ -307,17 +308,32 @@ def own_failure(
     return replace(failure, message=about.message or failure.message, obstacle=obstacle)
 
 
-def hint_for(result: Result) -> str | None:
+def hint_for(result: Result, access: Access | None) -> str | None:
     """What to do about a run that did not succeed."""
     if result.status == "cancelled":
         return f"`agentsup resume {result.run_id}` goes on from here"
     failure = result.failure
     if not failure:
         return None
+    remedy = _against_a_denial(result, access) if failure.class_ is FailureClass.PERMISSION_DENIED else None
+    if remedy:
+        return remedy
     if result.needs_you and not failure.obstacle and failure.class_ is not FailureClass.LAUNCH_FAILURE:
         return f'answer it with `agentsup resume {result.run_id} "MESSAGE"`'
     hint = OBSTACLES[failure.obstacle].hint if failure.obstacle else None
     return (hint or CLASSES[failure.class_].hint).format(run=result.run_id, unprotect=_to_unprotect(result))
+
+
+def _against_a_denial(result: Result, access: Access | None) -> str | None:
+    """A CLI that distrusts the folder does not begin its turn."""
+    last = result.last_attempt
+    if last and last.state == "not_started":
+        return f"if you trust the folder, `agentsup resume {result.run_id} --trust`"
+    if access in (None, "read"):
+        return f"to let it change files, `agentsup resume {result.run_id} --access edit`"
+    if access == "edit" and not result.needs_you:
+        return f"to let it do anything, `agentsup resume {result.run_id} --access full`"
+    return None
 
 
 def _to_unprotect(result: Result) -> str:

@@ -54,7 +54,7 @@ def _a_turn(stage: Stage, harness: str) -> str | None:
 
 def _a_kill(stage: Stage, harness: str) -> str | None:
     steps = Steps(3)
-    hang = [Shell("sleep 600 & touch busy; sleep 600")]
+    hang = [Shell("touch busy; sleep 600")]
     stage.model = lambda request: hang.pop() if hang and steps.next_step(request) == 3 else steps(request)
     stage.when((stage.project / "busy").exists, stage.kill)
     result = _run(stage, harness, steps.task)

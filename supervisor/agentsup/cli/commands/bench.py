@@ -16,7 +16,7 @@ import agentsup_harnesses as harnesses
 from agentsup_harnesses.errors import UsageError
 
 from ... import __version__
-from ...bench import Figure, landing, latency, overhead, recovery, scale, snapshots
+from ...bench import Figure, landing, latency, overhead, recovery, scale, snapshots, trust
 from ...bench.faults import FAULTS
 from ...bench.strategies import STRATEGIES
 from ...testing.api import DIALECTS
@@ -35,6 +35,7 @@ def _overhead(args: Namespace) -> Iterator[Figure]:
 
 
 _FIGURES: dict[str, Callable[[Namespace], Iterator[Figure]]] = {
+    "trust": lambda args: trust.figures(args.harness or tuple(harnesses.REGISTRY)),
     "overhead": _overhead,
     "batch": lambda args: scale.figures(args.seed),
     "landing": lambda args: landing.figures(),
@@ -43,7 +44,7 @@ _FIGURES: dict[str, Callable[[Namespace], Iterator[Figure]]] = {
 
 
 def bench_flags(parser: ArgumentParser) -> None:
-    parser.usage = "agentsup bench [recovery | overhead | batch | landing | snapshots] [options]"
+    parser.usage = "agentsup bench [recovery | trust | overhead | batch | landing | snapshots] [options]"
     parser.add_argument("what", nargs="?", choices=("recovery", *_FIGURES), default="recovery")
     trials = "for each fault and strategy (default: 8), or rounds for overhead (default: 5)"
     parser.add_argument("--trials", type=flags.typed(COUNT), metavar="N", help=trials)
@@ -76,6 +77,7 @@ def bench_command(args: Namespace) -> int:
     examples:
       agentsup bench recovery
       agentsup bench recovery --real --harness codex --trials 2 --svg recovery.svg
+      agentsup bench trust
       agentsup bench overhead --real --json
       agentsup bench snapshots
       agentsup bench batch

@@ -190,8 +190,7 @@ def ending(
     land = shlex.join(
         ["agentsup", "land", *(["--batch", str(file)] if file else left), *(["--onto", onto] if onto else [])]
     )
-    again = "the batch's own command" if file else None
     total = cost or sum(map(overview.cost_of_job, statuses), Cost())
     is_well = all(overview.state_of(job) in ("succeeded", "landed", "ready") for job in statuses)
     totals = overview.counts(statuses) + note + overview.in_all(total)
-    return [*overview.hints(statuses, again, land), ("green" if is_well else "red", totals)]
+    return [*overview.hints(statuses, bool(file), land), ("green" if is_well else "red", totals)]

@@ -33,10 +33,11 @@ def run_flags(parser: ArgumentParser) -> None:
         "harness", metavar="HARNESS", nargs="?", help=" | ".join([*harnesses.REGISTRY, "a named target"])
     )
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task; - or none reads it from stdin")
-    parser.add_argument("--stdin", action=BooleanOptionalAction, help="add what is piped in to the prompt, or leave it")
     flags.add_options(parser)
-    flags.add_config(parser)
-    flags.add_output(parser)
+    group = parser.add_argument_group("input and output")
+    group.add_argument("--stdin", action=BooleanOptionalAction, help="add what is piped in to the prompt, or leave it")
+    flags.add_config(group)
+    flags.add_output(group)
 
 
 def run_command(args: Namespace) -> int:

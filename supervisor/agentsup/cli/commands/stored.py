@@ -39,6 +39,7 @@ from ..views.terminal import on_stdout, plain, view
 _PROMPT_LISTED = 200
 
 _SHOWN = 20
+_ROOM_FOR_A_TASK = 50
 
 Listed = dict[str, Any]  # As `runs --json` prints it.
 
@@ -239,19 +240,26 @@ def listed(run: Run) -> Listed:
 
 
 def print_runs(runs: Sequence[Listed]) -> None:
-    rows = [
-        (terminal.inert(run["run_id"]), _status(run), run.get("harness", "-"), terminal.one_line(_task(run), 160))
-        for run in runs
-    ]
-    heading, *lines = terminal.table(("RUN", "STATUS", "HARNESS", "TASK"), *rows, fit=3)
+    """On a narrow terminal, the task has a line of its own."""
+    rows = [(terminal.inert(run["run_id"]), _status(run), run.get("harness", "-")) for run in runs]
+    tasks = [terminal.one_line(_task(run), 160) for run in runs]
+    heading, *lines = terminal.table(("RUN", "STATUS", "HARNESS"), *rows)
+    has_room = terminal.width() - max(map(len, (heading, *lines))) >= _ROOM_FOR_A_TASK
+    if has_room:
+        rows_with_tasks = [(*row, task) for row, task in zip(rows, tasks, strict=True)]
+        heading, *lines = terminal.table(("RUN", "STATUS", "HARNESS", "TASK"), *rows_with_tasks, fit=3)
     terminal.out(heading)
-    for line, run in zip(lines, runs, strict=True):
+    for line, task, run in zip(lines, tasks, runs, strict=True):
         terminal.out(line)
+        if not has_room:
+            terminal.out(terminal.inert("  " + terminal.table((task,), fit=0, indent=2)[0]))
         terminal.out_indented(wording.remark(run["status"], run.get("last_words")))
 
 
 def _status(run: Listed) -> str:
     state = wording.state(run["status"], run.get("needs_you", False))
+    if state == "succeeded":
+        return f"{state}, verified" if run.get("verified") else f"{state}, not verified"
     return f"failed: {run['failure_class']}" if state == "failed" and run.get("failure_class") else state
 
 

@@ -132,7 +132,11 @@ class Board:
 
 
 def _outcome(result: Result) -> str:
-    facts = ["verified"] if result.verified else []
+    survived = [
+        attempt.failure.class_ for attempt in result.attempts if attempt.failure and result.status == "succeeded"
+    ]
+    facts = [f"recovered from {some_of(list(dict.fromkeys(survived)))}"] if survived else []
+    facts += ["verified"] if result.verified else []
     if result.changes:
         facts.append(result.changes.summary())
     if result.changes and result.changes.kept:

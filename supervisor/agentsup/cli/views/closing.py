@@ -26,7 +26,7 @@ def closing_lines(result: Result, start: RunStarted | None, words: str, denied: 
     for warning in result.warnings:
         yield "yellow", f"warning: {one_line(warning, 700)}"
     allow = allow_hint(result, job, denied) if job else None
-    hints = [("hint", hint) for hint in (hint_for(result), allow) if hint]
+    hints = [("hint", hint) for hint in (hint_for(result, job.access if job else None), allow) if hint]
     missing = missing_program(result, job) if job else None
     if result.status == "succeeded":
         yield from hints

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from agentsup_harnesses.parsing.cuts import start_of
 
 from ...batch.jobs import JobId
@@ -17,9 +19,16 @@ _FIRST = ("failed", "unreadable", "parked", "abandoned", "cancelled")
 
 
 def of_run(report: Report) -> list[str]:
-    """In pieces, of which any first few are whole Markdown."""
-    facts = [*report.facts, report.answer] if report.answer else report.facts
-    return [f"## {report.title}\n\n", *(f"{_fact(fact)}\n\n" for fact in facts)]
+    """In pieces, of which any first few are whole Markdown. It is to read well as the body of a pull request."""
+    facts = [fact for fact in (report.answer, *report.facts) if fact and not fact.is_local]
+    names = sorted(report.local_names, key=len, reverse=True)
+    local = re.compile(rf"({'|'.join(map(re.escape, names))})(?![\w-])")
+
+    def for_anyone(text: str) -> str:
+        return local.sub(lambda found: report.local_names[found[1]], text) if names else text
+
+    public = [replace(fact, quoted=tuple(map(for_anyone, fact.quoted))) for fact in facts]
+    return [f"## {report.title}\n\n", *(f"{_fact(fact)}\n\n" for fact in public)]
 
 
 def of_batch(name: str, statuses: Sequence[JobStatus], outcomes: Mapping[JobId, str]) -> list[str]:

@@ -14,6 +14,7 @@ from .terminal import StyledLine, one_line
 _NAMED = 20
 _NOT_LANDED = "not landed"
 _STYLES = {"landed": "green", "ready": "green", wording.NEEDS_YOU: "yellow", _NOT_LANDED: "red", "failed": "red"}
+_EXPLAINED_BELOW = (_NOT_LANDED, "failed", "pending")
 _UNFINISHED = ("pending", "parked", "cancelled", "abandoned")
 
 
@@ -56,20 +57,21 @@ def groups(statuses: Sequence[JobStatus]) -> Iterator[StyledLine]:
             yield _STYLES.get(state, "yellow"), f"{state}: {len(jobs) - _NAMED} more"
 
 
-def hints(statuses: Sequence[JobStatus], again: str | None, land: str) -> Iterator[StyledLine]:
-    """`again` is the command that runs their batch, and `land` the one that lands them."""
+def hints(statuses: Sequence[JobStatus], is_a_batch: bool, land: str) -> Iterator[StyledLine]:
+    """`land` is the command that lands them."""
     first = {state_of(job): job.run_id for job in reversed(statuses)}
     if wording.NEEDS_YOU in first:
-        yield "hint", f'`agentsup resume {first[wording.NEEDS_YOU]} "MESSAGE"` answers a job that needs you'
+        yield "hint", f'answer with `agentsup resume {first[wording.NEEDS_YOU]} "MESSAGE"`'
     if _NOT_LANDED in first:
-        yield "hint", f'`agentsup resume {first[_NOT_LANDED]} "MESSAGE"` tells a job what to change'
-    if "failed" in first:
-        retry = "; --retry-failed takes the failures up again" if again else ""
-        yield "hint", f"`agentsup show {first['failed'] or 'last'}` says why a job has failed{retry}"
-    if again and any(state in first for state in _UNFINISHED):
-        yield "hint", f"{again} goes on with the jobs that have not ended"
+        yield "hint", f'give feedback with `agentsup resume {first[_NOT_LANDED]} "MESSAGE"`'
+    if first.get("failed"):
+        yield "hint", f"`agentsup show {first['failed']}` says why it has failed"
+    if is_a_batch and "failed" in first:
+        yield "hint", "run the batch with --retry-failed to take the failures up again"
+    elif is_a_batch and any(state in first for state in _UNFINISHED):
+        yield "hint", "run the batch again to go on with the jobs that have not ended"
     if "ready" in first or _NOT_LANDED in first:
-        yield "hint", terminal.safe(f"`{land}` merges and checks what has not landed")
+        yield "hint", terminal.safe(f"to land the work, `{land}`")
 
 
 def print_table(statuses: Sequence[JobStatus]) -> None:
@@ -83,4 +85,7 @@ def print_table(statuses: Sequence[JobStatus]) -> None:
     for line, job in zip(lines, statuses, strict=True):
         has_branch = job.branch and job.landing != "landed"
         terminal.out(f"{line}\n  branch {terminal.safe(job.branch or '')}" if has_branch else line)
-        terminal.out_indented(one_line(remark_on(job) or "", 600))
+        if state_of(job) not in _EXPLAINED_BELOW:
+            terminal.out_indented(one_line(remark_on(job) or "", 600))
+    for _, text in groups([job for job in statuses if state_of(job) in _EXPLAINED_BELOW]):
+        terminal.out(terminal.inert("\n  ".join(terminal.wrapped(text, terminal.width() - 2, keep_whole=False))))

@@ -41,6 +41,7 @@ class Fact(Struct, frozen=True):
     label: str
     text: str = ""
     quoted: tuple[str, ...] = ()
+    is_local: bool = False  # It means nothing away from this machine.
 
 
 class Report(Struct, frozen=True):
@@ -49,6 +50,7 @@ class Report(Struct, frozen=True):
     title: str
     facts: list[Fact]
     answer: Fact | None
+    local_names: dict[str, str] = {}  # Paths and sessions, each with what a reader elsewhere gets instead.
 
 
 class Detail(Struct, frozen=True):
@@ -77,9 +79,18 @@ def report_of(run: Run, prices: PriceTable, detail: Detail) -> Report:
     ]
     if result.warnings:
         facts.append(Fact("Warnings", quoted=_first([one_line(each, 700) for each in result.warnings], detail.items)))
-    facts += [Fact("Next", hint) for hint in _next(status, history, result)]
+    facts += [Fact("Next", hint, is_local=status == "succeeded") for hint in _next(status, history, result)]
     state = wording.state(status, result.needs_you) if history.result else f"is {status}"
-    return Report(f"Run {run.id} {state}", facts, _answer(result))
+    return Report(f"Run {run.id} {state}", facts, _answer(result), _local_names(run, history, result))
+
+
+def _local_names(run: Run, history: History, result: Result) -> dict[str, str]:
+    files = history.files
+    projects = [str(history.start.job.cwd), *((files.worktree.path, files.worktree.checkout) if files.worktree else ())]
+    projects += [files.latest.root] if files.latest else []
+    names = {str(run.home): "$AGENTSUP_HOME", os.path.expanduser("~"): "~"} | dict.fromkeys(projects, ".")
+    sessions = {attempt.session_id: "(session)" for attempt in result.attempts if attempt.session_id}
+    return {name: instead for name, instead in (names | sessions).items() if len(name) > 4}
 
 
 def is_ahead_of_its_snapshots(run: Run, files: Files) -> bool:
@@ -97,14 +108,14 @@ def _task(run: Run, history: History, result: Result, detail: Detail) -> Iterato
     if later := run.follow_up():
         yield Fact("Followed", f"by run {later.id}")
     yield Fact("Asked", quoted=(one_line(job.prompt, detail.prompt),))
-    yield Fact("Where", quoted=(one_line(str(job.cwd), 1000),))
+    yield Fact("Where", quoted=(one_line(str(job.cwd), 1000),), is_local=True)
     last = result.last_attempt
     agent = [str(Target(last.harness, last.model, last.target) if last else targets(job)[0])]
     if job.access:
         agent.append(f"access {job.access}")
-    if result.session_id:
-        agent.append(f"session {result.session_id}")
     yield Fact("Agent", quoted=(one_line(", ".join(agent)),))
+    if result.session_id:
+        yield Fact("Session", quoted=(one_line(result.session_id),), is_local=True)
 
 
 def _times(run: Run, history: History, result: Result) -> Fact:
@@ -178,7 +189,7 @@ def _changes(history: History, result: Result, detail: Detail) -> Iterator[Fact]
         yield Fact("Kept", "what git leaves out, in", lines)
     worktree = history.files.worktree
     if worktree and os.path.isdir(worktree.path):
-        yield Fact("Worktree", quoted=(one_line(worktree.path, 1000),))
+        yield Fact("Worktree", quoted=(one_line(worktree.path, 1000),), is_local=True)
 
 
 def _verification(history: History, result: Result, detail: Detail) -> Fact:
@@ -209,7 +220,10 @@ def _next(status: str, history: History, result: Result) -> list[str]:
     if status == "abandoned":
         return [] if history.start.two_way else [f"`agentsup resume {run}` finishes it"]
     denied = [entry.call for entry in history.ledger.calls if entry.outcome == "denied"]
-    hints = [None if history.start.two_way else hint_for(result), closing.allow_hint(result, history.start.job, denied)]
+    hints = [
+        None if history.start.two_way else hint_for(result, history.start.job.access),
+        closing.allow_hint(result, history.start.job, denied),
+    ]
     if result.changes and result.changes.files:
         hints.append(f"`agentsup diff {run}` prints the patch")
     return [hint for hint in hints if hint] or [f"`agentsup show {run} -v` has every call"]

@@ -140,7 +140,7 @@ def out_json(*values: object) -> None:
     write(1, json_lines(*values))
 
 
-def table(*rows: Sequence[str], fit: int | None = None) -> list[str]:
+def table(*rows: Sequence[str], fit: int | None = None, indent: int = 0) -> list[str]:
     """Plain columns, which stay easy to grep and to cut. The column `fit` is cut so that a row fits the terminal."""
     from rich.cells import cell_len
     from rich.console import Console
@@ -149,7 +149,7 @@ def table(*rows: Sequence[str], fit: int | None = None) -> list[str]:
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     if fit is not None:
-        too_many = sum(widths) + _GAP * (len(widths) - 1) - width()
+        too_many = sum(widths) + _GAP * (len(widths) - 1) + indent - width()
         widths[fit] = min(widths[fit], max(widths[fit] - too_many, _NARROWEST))
     grid = Table.grid(*(Column(width=each, no_wrap=True) for each in widths), padding=(0, _GAP))
     for row in rows:

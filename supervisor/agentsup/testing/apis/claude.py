@@ -25,7 +25,7 @@ _TYPES = {
 class Claude(Dialect):
     route = "/v1/messages"
     sessions = ".claude/projects"
-    system_settings = (
+    system_settings: tuple[str, ...] = (
         "/etc/claude-code/managed*",
         "/Library/Application Support/ClaudeCode/managed*",
         "/Library/Managed Preferences/**/com.anthropic.claudecode*",
