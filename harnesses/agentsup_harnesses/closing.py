@@ -32,6 +32,9 @@ class Concealer:
         self._is_within_a_line = False
 
     def take(self, event: Text) -> list[Text]:
+        if not event.delta and not self._held and "</status>" not in event.text:  # As nearly every message is.
+            self._is_within_a_line = False
+            return [event]
         if not event.delta:
             text, declared = split(event.text)
             return [*self.release(), *([Text(text)] if text or not declared else [])]
@@ -48,7 +51,7 @@ class Concealer:
 
     def release(self) -> list[Text]:
         """The message has ended."""
-        text, _ = split(self._held)
+        text = self._held and split(self._held)[0]
         self._held = ""
         self._is_within_a_line = False
         return [Text(text, delta=True)] if text else []

@@ -163,7 +163,7 @@ def test_a_hint_fits_a_failure_that_is_not_the_clis(stage, repository, options, 
 def test_a_cap_that_cannot_be_enforced_is_not_to_be_raised():
     stopped = own_failure("no_price", "codex")
     reason = "--max-cost cannot be enforced: mine has no price"
-    hint = hint_for(Result(run_id="r", status="failed", harness="codex", failure=stopped, reason=reason))
+    hint = hint_for(Result(run_id="r", status="failed", harness="codex", failure=stopped, reason=reason), None)
     assert "add that price" in hint
 
 

@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from itertools import count, islice
 from pathlib import Path
 
+from agentsup_harnesses.closing import LINES
 from agentsup_harnesses.errors import Error
 from agentsup_harnesses.parsing.lines import Json
 
@@ -36,8 +37,8 @@ esac
 """
 _IDS = {"session_id": "11111111-2222-4333-8444-555555555555", "uuid": "66666666-7777-4888-8999-000000000000"}
 _INIT = {"type": "system", "subtype": "init", "model": "bench", "tools": ["Bash"]}
-_RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "Done.", "num_turns": 1}
-_RESULT |= {"duration_ms": 1, "duration_api_ms": 1}
+_RESULT = {"type": "result", "subtype": "success", "is_error": False, "num_turns": 1}
+_RESULT |= {"result": f"Done.\n{LINES['done']}", "duration_ms": 1, "duration_api_ms": 1}
 MB = 10**6
 
 
@@ -71,6 +72,7 @@ class _Rig:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.cli = folder / "claude"
+        self.medians: dict[str, float] = {}  # Of each consumer, in the latest comparison.
         (folder / "init").write_text(_line(_INIT))
         (folder / "result").write_text(_line(_RESULT))
 
@@ -102,8 +104,9 @@ class _Rig:
         """The consumers take turns, and each ratio is the median over rounds: noise hits a pair alike."""
         names = ["agentsup", "floor", *(["sdk"] if find_spec("claude_agent_sdk") else [])]
         rounds = [{name: self.measure(name)["cpu"] for name in names} for _ in range(pairs)]
+        self.medians = {name: statistics.median(r[name] for r in rounds) for name in names}
         for name in names:
-            yield Figure(f"{what}: {name}", round(statistics.median(r[name] for r in rounds), 3), "CPU s")
+            yield Figure(f"{what}: {name}", round(self.medians[name], 3), "CPU s")
         ratio = statistics.median(r["sdk"] / r["agentsup"] for r in rounds) if "sdk" in names else None
         yield judged(f"{what}: sdk / agentsup", ratio, "×", at_least=sdk_target)
         ratio = statistics.median(r["agentsup"] / r["floor"] for r in rounds)
@@ -119,10 +122,14 @@ def figures(pairs: int) -> Iterator[Figure]:
         rig.load([])
         rig.measure("agentsup")  # Warms the caches.
         yield from rig.compare("a trivial run", pairs, sdk_target=5)
+        start_up = rig.medians
         rig.load(islice(_deltas(), 300_000))
         yield from rig.compare("300,000 text deltas", pairs, sdk_target=20)
         rig.load(_work(big=True), 100 * MB)
         yield from rig.compare("100 MB of mixed events", pairs, sdk_target=3, floor_target=1.25)
+        net = {name: seconds - start_up[name] for name, seconds in rig.medians.items()}
+        ratio = net["sdk"] / net["agentsup"] if "sdk" in net else None
+        yield judged("100 MB, net of start-up: sdk / agentsup", ratio, "×", at_least=3)
         yield rig.memory("100 MB")
         rig.serve("init", *["body"] * 10, "result")
         yield rig.memory("1 GB")

@@ -32,6 +32,7 @@ COMMANDS = {
     "demo": ("demo", "watch a simulated crash being recovered"),
     "bench": ("bench", "measure crash recovery or overhead"),
 }
+_YOUNG_OBJECTS = 20_000  # More than the events of one piece of output, which are then gone before anyone looks.
 _LAUNCHING = ("run", "wrap", "batch", "resume", "land")
 _EXAMPLES = """examples:
   agentsup demo
@@ -111,6 +112,7 @@ def _dispatch(name: str, words: list[str]) -> int:
     gc.disable()
     module = import_module(f".commands.{COMMANDS[name][0]}", __name__)
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
     command = getattr(module, f"{name}_command")
     parser = Parser(f"agentsup {name}", inspect.getdoc(command) or "")

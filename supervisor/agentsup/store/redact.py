@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import Self
@@ -112,6 +112,11 @@ _JSON_SCALAR = r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+'
 _OPAQUE = r"(?<![\w-])(?=[\w-]{0,64}\d)(?=[\w-]{0,64}[A-Za-z])[\w-]{20,}"
 
 
+@cache
+def _shapes() -> list[re.Pattern[str]]:
+    return [re.compile(f"({front})(?:{secret})") for front, secret in _SHAPES.values()]
+
+
 @lru_cache(maxsize=1024)
 def _secret_values(name: str) -> str:
     """The pattern of the values that are secret under this name."""
@@ -184,7 +189,6 @@ class Redactor:
         self._values = secrets_in(env)
         self._sought: set[Fingerprint] = set()
         self._home = str(Path.home()).rstrip("/")
-        self._shapes = [re.compile(f"({front})(?:{secret})") for front, secret in _SHAPES.values()]
 
     def add(self, secrets: Iterable[str]) -> Self:
         self._values = sorted({*self._values, *secrets}, key=len, reverse=True)
@@ -234,7 +238,7 @@ class Redactor:
                 self._sought.discard(sought)
         for value in self._values:
             text = text.replace(value, _MASK)
-        for shape in self._shapes:
+        for shape in _shapes():
             text = shape.sub(lambda found: found[1] + _MASK, text)
         return "".join(_without_named(text))
 

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from ..history.files import Files
 from ..history.records import Snapshot, Worktree
-from . import WorkspaceError, check_files, filters, names, repository, staging, standin, work
+from . import WorkspaceError, filters, names, repository, staging, standin, work
 from .git import Bounds, CheckCancelled, Git, bounded, nul_separated, search_path
 from .repository import Repository
 
@@ -220,9 +220,7 @@ class _Snapshotter(Struct, frozen=True):
         if self.start.guards_checks and not self.worktree:  # In a worktree, the checks run without what git ignores.
             ignored = git.records("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
             also += filter(names.is_runner_config, ignored)
-        pending = staging.survey(
-            git, also, self.home, forced, check_files.may_be_one if self.start.is_partial else bool
-        )
+        pending = staging.survey(git, also, self.home, forced, _may_be_a_checks_file if self.start.is_partial else bool)
         pending = replace(pending, written=sorted(set(pending.written) - set(untracked)), gone=pending.gone + untracked)
         staging.refuse_more_than(WORKTREE_MAX_BYTES if self.worktree else MAX_BYTES, git, pending)
         if not is_first:
@@ -298,6 +296,12 @@ class _Snapshotter(Struct, frozen=True):
         rules.mkdir(exist_ok=True)
         excused = set(_ignored_among(replace(git, cwd=rules).using(GIT_WORK_TREE=rules), ignored))
         return [path for path in ignored if path not in excused]
+
+
+def _may_be_a_checks_file(path: str) -> bool:
+    from . import check_files  # It brings a parser for each kind of settings, which most runs do not need.
+
+    return check_files.may_be_one(path)
 
 
 def _ignored_among(git: Git, paths: Sequence[str]) -> list[str]:

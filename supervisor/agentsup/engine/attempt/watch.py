@@ -81,6 +81,8 @@ class Watch:
         return size
 
     def _next_alarm(self, output: int) -> Alarm:
+        if self._context.is_capped and self._running.calls_ended and not self._running.meter.requests:
+            self._log.look()  # Quick calls may all have come since the last look, and the log would seem to be empty.
         alarm = self._ask_limits(output)
         if alarm.seconds <= 0 and alarm.limit in ("idle", "tool"):  # The log may show work that the stream does not.
             self._log.look()
