@@ -2,8 +2,11 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
+import venv
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +18,8 @@ from agentsup.decide.table import CLASSES, failure_from
 from agentsup.options import OPTIONS
 from agentsup.testing import Crash, Say, Shell
 from agentsup_harnesses.verdict.failures import Finding
-from tests.helpers import ROOT, agentsup, git, in_turn, lines
+from tests.helpers import ROOT, agentsup, git, in_turn, lines, script, task
+from tests.workspace.project import write
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 
@@ -55,18 +59,22 @@ def shell(stage, repository):
 
 
 def test_the_readmes_commands_run_and_its_transcript_is_real(stage, shell):
-    def without_ids_and_times(text):
-        return re.sub(r"\d{8}-\d{6}-\w{8}|[\d.]+s of", "", text)
+    def without_ids(text):
+        return re.sub(r"\d{8}-\d{6}-\w{8}|\b[0-9a-f]{12}\b", "", text)
 
-    command, _, shown = blocks("console")[0].partition("\n")
-    stage.model = in_turn(Shell("echo > fixed"), Crash(), Say("The test passes now."))
-    assert without_ids_and_times(shell(command[2:]).stdout) == without_ids_and_times(shown)
+    (_, jobs), *typed = re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks("console")))
+    (stage.project / "jobs.jsonl").write_text(jobs)
+    evening = [Shell("echo > fixed"), Crash(), Say("Fixed."), Say("Which licence do you want?", "question")]
+    stage.model = in_turn(*evening, Shell("echo MIT > LICENCE"), Say("I have added the MIT licence."))
+    for command, shown in typed:
+        assert without_ids(shell(command).stdout) == without_ids(shown)
     done = shell(blocks("sh")[1])
     assert done.returncode == 0, done.stdout
 
 
 def recipe(heading):
-    return re.search(rf"(?s)## {heading}.*?```bash\n(.*?)```", PAGES["recipes.md"])[1]
+    section = re.search(rf"(?s)## {heading}.*?\n## ", PAGES["recipes.md"])[0]
+    return "".join(re.findall(r"(?s)```bash\n(.*?)```", section))
 
 
 def fixes(request):
@@ -80,11 +88,54 @@ def test_the_recipe_for_ci(stage, shell, model, code):
     assert ("verify_failed" in (stage.root / "summary.md").read_text().replace("\\", "")) == bool(code)
 
 
-def test_the_recipe_for_a_batch(stage, shell):
+def commit(stage, files):
+    write(stage.project, files)
+    git(stage, "add", ".")
+    git(stage, "commit", "-qm", "Project")
+
+
+def test_the_recipe_for_one_job(stage, shell):
     stage.model = fixes
-    done = shell(recipe("A night") + "agentsup diff parser")
-    assert done.returncode == 0 and "b/fixed" in done.stdout and "agentsup/lexer-" in done.stdout
-    assert len(git(stage, "branch", "--list", "agentsup/*").split()) == 2 and not (stage.project / "fixed").exists()
+    assert shell(recipe("One job")).returncode == 0 and (stage.project / "fixed").exists()
+
+
+def test_the_recipe_for_a_night_and_its_morning(stage, shell):
+    commit(stage, {"Makefile": "test: test-parser test-lexer\ntest-%:\n\ttest -e $*\n"})
+    stage.model = lambda request: Say("Done.") if request.calls else Shell(f"touch {task(request).split()[-1]}")
+    done = shell(recipe("A night"))
+    assert done.returncode == 0 and "b/parser" in done.stdout and "3 ready" in done.stdout
+    assert git(stage, "ls-files", "parser", "lexer", "NEWS").split() == ["NEWS", "lexer", "parser"]
+
+
+@pytest.mark.parametrize(("value", "code"), [(2, 0), (3, 1)])
+def test_the_recipe_for_python(stage, shell, value, code):
+    test = "import app\ndef test_x(): assert app.x == 2\n"
+    commit(stage, {"src/app.py": "x = 1\n", "tests/test_app.py": test, ".gitignore": ".venv\n"})
+    venv.create(stage.project / ".venv")
+    (site,) = stage.project.glob(".venv/lib/*/site-packages")
+    (site / "editable.pth").write_text(f"{stage.project / 'src'}\n{Path(pytest.__file__).parents[1]}\n")
+    script(stage, "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec python -m pytest", "project/.venv/bin/pytest")
+    stage.model = in_turn(Shell(f"echo x = {value} > src/app.py"), Say("Fixed."))
+    assert shell(recipe("A Python project")).returncode == code
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="it needs Node")
+def test_the_recipe_for_node(stage, shell):
+    package = {"name": "app", "scripts": {"test": "node test.js"}, "dependencies": {"two": "file:two"}}
+    files = {
+        "package.json": json.dumps(package),
+        "two/package.json": '{"version": "1.0.0"}',
+        "two/index.js": "exports.x = 2",
+    }
+    test = "require('assert').equal(require('./app').x, 2)"
+    write(
+        stage.project, files | {"app.js": "", "test.js": test, ".gitignore": "node_modules", ".npmrc": "offline=true"}
+    )
+    path = f"PATH=$PATH:{Path(shutil.which('npm')).parent}\n"
+    assert shell(path + "npm install --package-lock-only").returncode == 0
+    commit(stage, {})
+    stage.model = in_turn(Shell("echo 'exports.x = require(\"two\").x' > app.js"), Say("Fixed."))
+    assert "succeeded, verified" in shell(path + recipe("A Node project")).stdout
 
 
 def test_the_recipe_for_a_cheap_model(stage, shell):
