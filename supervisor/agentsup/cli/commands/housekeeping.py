@@ -95,10 +95,9 @@ def cooldowns_command(args: Namespace) -> int:
         harnesses.get(args.clear)
     now = datetime.now(UTC)
     with cooldowns.edit(home.default(), now) as table:
-        for cooldown in [
-            cooldown for cooldown in table.values() if args.clear in ("", cooldown.harness, cooldown.target)
-        ]:
-            del table[cooldown.key]
+        for cooldown in list(table.values()):
+            if args.clear is not None and args.clear in ("", cooldown.harness, cooldown.target):
+                del table[cooldown.key]
     if table.problem:
         terminal.err(f"agentsup: warning: {table.problem}")
     if args.json:
