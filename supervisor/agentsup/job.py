@@ -96,7 +96,7 @@ def new_checks(job: Job, earlier: Job) -> list[str]:
 
 
 def asks_for_closing_line(job: Job) -> bool:
-    """Under a schema, the answer is the closing."""
+    """With a schema the answer is JSON alone, so it has no closing line."""
     return job.closing_line and job.schema is None
 
 

@@ -1,5 +1,10 @@
 """Jobs that wait: for others, or for a limit to reset."""
 
+import json
+import re
+import subprocess
+import sys
+
 import pytest
 
 from agentsup.testing import Say, Shell, UsageLimit
@@ -72,6 +77,7 @@ def test_behind_a_conflict_it_stays_pending_and_runs_once_the_parents_have_lande
         ([job("a", "true", "a")], "cycle: a"),
         ([job("a", "true", "b"), job("b", "true", "a"), job("c", "true")], "cycle"),
         ([job("a", "true", worktree=True), job("b", "true", "a")], "would not see"),
+        ([job("a", "true"), job("b", "true", "a", worktree=True)], "would not see the uncommitted work"),
     ],
 )
 def test_an_order_that_cannot_be_kept_is_refused_before_anything_starts(stage, repository, jobs, words):
@@ -87,3 +93,38 @@ def test_a_job_that_waits_for_a_reset_holds_no_slot_and_says_so(stage):
     assert "waiting for the limit on codex to reset" in status(stage) and len(stage.launches()) == 2
     process.terminate()
     assert finish(process).returncode == 143
+
+
+def test_the_hints_give_the_batchs_whole_command_wherever_they_are_typed(stage, repository):
+    (stage.project / "a folder").mkdir()
+    file = stage.root / "jobs.jsonl"
+    file.write_text(
+        "\n".join(
+            map(json.dumps, [job("a", "ask"), job("b", "touch b", "a"), job("c", "true", verify="test -e $TMPDIR/ok")])
+        )
+    )
+    agentsup(stage, "batch", file, "--harness", "codex", "--worktree", "--notify", ": hook-secret", "--verify-rounds=0")
+    agentsup(stage, "resume", "a", "touch a")
+    (stage.root / "tmp/ok").touch()
+    shown = subprocess.run(
+        [sys.executable, "-m", "agentsup", "batch", file, "--status"],
+        cwd=stage.project / "a folder",
+        env=stage.env,
+        capture_output=True,
+        text=True,
+    ).stdout
+    retry, go_on = re.findall("`(cd .*)`", shown)
+    assert "hook-secret" not in shown and retry == f"{go_on} --retry-failed"
+    typed = retry.replace("agentsup batch", f"{sys.executable} -m agentsup batch")
+    assert subprocess.run(typed, shell=True, env=stage.env, capture_output=True).returncode == 0
+    assert "3 jobs: 2 ready, 1 succeeded" in status(stage)
+
+
+def test_it_waits_for_a_parents_branch_that_this_repository_lacks(stage, repository):
+    write(stage, job("a", "touch a"))
+    branch = lines(batch(stage, "--worktree")[0].stdout)[0]["changes"]["branch"]
+    git(stage, "branch", "-D", branch)
+    git(stage, "gc", "-q", "--prune=now")
+    write(stage, job("a", "touch a"), job("b", "cp a b", "a"))
+    done, statuses = batch(stage, "--worktree")
+    assert statuses["b"] == "pending" and f"lacks the branch {branch}" in done.stderr

@@ -136,3 +136,12 @@ def test_a_follow_up_that_is_killed_is_taken_up_by_its_batch_with_its_own_messag
     finish(process)
     assert batch(stage, "--worktree")[1] == {"job": "succeeded"}
     assert "<task>\nThe second.\n</task>" in stage.api.requests[-1].messages[-1]
+
+
+def test_a_switch_that_was_set_against_the_config_file_stays_so(stage, repository):
+    config = stage.root / "config.toml"
+    config.write_text("sandbox = false")
+    stage.model = in_turn(DONE, DONE)
+    first = run(stage, "run", "codex", "Go.", "--config", config, "--sandbox")
+    later = run(stage, "run", "codex", "More.", "--config", config, "--resume", first["session_id"])
+    assert lines(agentsup(stage, "show", later["run_id"], "--events").stdout)[0]["job"]["sandbox"] is True

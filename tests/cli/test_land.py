@@ -138,7 +138,7 @@ def test_no_uncommitted_or_ignored_file_is_overwritten(stage, path):
         {"a": "skipped", "b": "landed"},
         "mine",
     )
-    assert path in done.stderr
+    assert f"{path}; commit or stash" in done.stderr and "give feedback" not in done.stderr
 
 
 def test_nor_one_that_appears_while_the_checks_run(stage):
@@ -245,3 +245,44 @@ def test_the_benchmark_lands_the_same_jobs_both_ways():
 def test_the_trust_benchmark_tells_a_false_success_from_a_true_one():
     counts = [figure.value for figure in trust.figures(["codex"])]
     assert counts == [0, 1, 0, 1, *[1, 0, 0, 0] * 4]
+
+
+def test_every_view_knows_that_a_question_was_answered_and_the_work_has_landed(stage):
+    night(stage, job("a", "ask"))
+    (asked,) = lines(agentsup(stage, "runs", "--json").stdout)
+    agentsup(stage, "resume", "a", "touch a")
+    assert "needs you" not in agentsup(stage, "runs").stdout
+    assert "answer it" not in agentsup(stage, "show", asked["run_id"]).stdout
+    assert "`agentsup land " in agentsup(stage, "show", "a").stdout
+    land(stage)
+    shown = agentsup(stage, "show", "a").stdout
+    assert "Landed" in shown and "Branch" not in shown and "`agentsup land " not in shown
+    assert "Which one?\n\n> touch a\n\nI ran touch a." in git(stage, "log", "-1", "--format=%b")
+
+
+def test_a_conflict_that_its_agent_cannot_mend_is_told_as_one(stage):
+    night(stage, *CLASH)
+    stage.model = lambda request: Say("Done.")
+    assert "b: it conflicts in a.txt" in land(stage)[0].stderr and "a landing sent it back" in status(stage)
+
+
+def test_a_record_that_cannot_be_read_holds_no_other_job_back(stage):
+    night(stage, job("a", "touch a"), job("b", "touch b"))
+    agentsup(stage, "prune", "b")
+    (record,) = [path for path in stage.state.glob("batches/*/*.json") if '"id":"b"' in path.read_text()]
+    record.write_text("{")
+    assert land(stage)[1] == {"a": "landed", "b": "skipped"} and "1 unreadable" in status(stage)
+
+
+def test_an_interrupted_repair_does_not_go_on_without_its_targets_account(stage):
+    config = stage.root / "config.toml"
+    config.write_text('[targets.second]\nharness = "codex"\nenv = { CODEX_API_KEY = "made-up" }')
+    file = write(stage, *(each | {"harness": "second"} for each in CLASH))
+    agentsup(stage, "batch", file, "--worktree", "--config", config)
+    stage.model = lambda request: HANG
+    process = start(stage, "land", "a", "b", "--config", config)
+    wait_for(lambda: list(stage.state.glob("worktrees/*/busy")))
+    process.kill()
+    finish(process)
+    done = agentsup(stage, "land", "b", "--json")
+    assert "is never stored" in lines(done.stdout)[0]["reason"] and len(stage.launches()) == 3

@@ -94,3 +94,20 @@ def test_a_target_that_makes_no_sense_is_refused(stage, config, table, words):
     config.write_text(table)
     done = agentsup(stage, "run", "x", "Go.")
     assert (done.returncode, stage.launches()) == (2, []) and words in done.stderr
+
+
+def test_its_arguments_are_not_dropped_in_silence_by_a_fallback(stage):
+    done = agentsup(stage, "run", "paid", "Go.", "--fallback=claude", "--no-access")
+    assert done.returncode == 2 and "needs --access" in done.stderr
+
+
+def test_the_path_of_a_key_does_not_make_home_a_key(stage, config):
+    config.write_text('[targets.cert]\nharness = "claude"\nenv = { CLAUDE_CODE_CLIENT_KEY = "$HOME/c.key" }')
+    stage.model = in_turn(DONE)
+    assert run(stage, "run", "codex", "Go.", '--verify=test -n "$HOME"', "--verify-rounds=0")["verified"]
+
+
+def test_a_program_that_is_missing_is_not_waited_for_because_another_target_has_run(stage, config):
+    config.write_text('[targets.gone]\nharness = "claude"\nexecutable = "/no/such/claude"')
+    stage.model = in_turn(UsageLimit())
+    assert len(run(stage, "run", "claude", "Go.", "--fallback=gone")["attempts"]) == 2

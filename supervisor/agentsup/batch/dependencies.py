@@ -12,7 +12,7 @@ from agentsup_harnesses.errors import Error, UsageError
 from agentsup_harnesses.parsing.cuts import some_of
 
 from ..result import Result
-from ..workspace import merges
+from ..workspace import merges, repository
 from .jobs import BatchEntry
 
 
@@ -20,12 +20,23 @@ class ParentsConflict(Error):
     pass
 
 
-def refuse_blind_jobs(entries: Sequence[BatchEntry]) -> None:
-    on_branches = {str(entry.id) for entry in entries if entry.job.worktree and entry.job.access != "read"}
+def refuse_if_work_would_be_missed(entries: Sequence[BatchEntry]) -> None:
+    writers = [entry for entry in entries if entry.job.access != "read"]
+    on_branches = {str(entry.id) for entry in writers if entry.job.worktree}
+    in_place = {str(entry.id): entry for entry in writers if not entry.job.worktree}
     for entry in entries:
         for name in () if entry.job.worktree else on_branches.intersection(entry.after):
             problem = f"job {entry.id} would not see the work of {name}, which is on a branch"
             raise UsageError(problem, 'give it "worktree": true')
+        for name in (name for name in entry.after if entry.job.worktree and name in in_place):
+            if _share_a_repository(entry, in_place[name]):
+                problem = f"job {entry.id} has a worktree, so it would not see the uncommitted work of {name}"
+                raise UsageError(problem, f'give {name} "worktree": true')
+
+
+def _share_a_repository(*entries: BatchEntry) -> bool:
+    found = [repository.around(Path(str(entry.job.cwd)).resolve()) for entry in entries]
+    return len({each.root if each else None for each in found}) == 1
 
 
 class Dependencies:
@@ -60,6 +71,10 @@ class Dependencies:
             return entry
         with merges.in_repository(Path(str(entry.job.cwd)), lambda: None) as merger:
             here = [commit for commit in commits if commit and merger.git.resolve(f"{commit}^{{commit}}")]
+            for changes in work:  # A parent in another repository has neither its base nor its commit here.
+                is_missing = changes and changes.commit and changes.commit not in here
+                if changes and is_missing and merger.git.resolve(f"{changes.base}^{{commit}}"):
+                    raise ParentsConflict(f"this repository lacks the branch {changes.branch}; fetch it")
             message = f"Merge the work of {some_of(entry.after)}"
             merge = merger.joined([*here, entry.job.base or "HEAD"], message)
             if merge.conflicts:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
@@ -18,11 +19,13 @@ from ..result import Result
 from ..store import runs
 from ..store.home import Claims, StoreError, Versioned, folder, read_versioned, replace_file, writing
 from ..store.runs import OwnedRun, Run, RunBusy
+from ..workspace import storable
 from .jobs import BatchEntry, JobId, batch_id
 from .plan import KeptOptions, Past
 
 VERSION = 2
 ON_TEMPORAL = "-temporal"  # After a batch's id: what the submitting machine notes of its jobs on Temporal.
+_COMMAND = "command"
 _SAVED = "saved.log"  # A line with the job's key for each save, so that no reader need look at every job.
 
 
@@ -35,6 +38,14 @@ class JobRecord(Versioned, frozen=True):
     lost: bool = False  # The job has had attempts whose record is gone.
     usage: Usage | None = None  # The result's, with an estimate of its cost.
     usage_before: Usage | None = None  # In the job's earlier runs.
+
+
+class Command(Versioned, frozen=True):
+    """How the batch was last started."""
+
+    cwd: str
+    words: list[str]  # After `agentsup batch`.
+    at: float
 
 
 class BatchState:
@@ -121,6 +132,18 @@ class BatchState:
                 if record := self.load(key):
                     found.setdefault(record.id, {})[key] = record
         return found
+
+    def keep_command(self, words: Sequence[str]) -> None:
+        """So that a hint can give it whole. Jobs that have not begun take their options from it."""
+        self.create()
+        replace_file(
+            self._folder / _COMMAND, msgspec.json.encode(Command(1, storable(os.getcwd()), list(words), time.time()))
+        )
+
+    def command(self) -> Command | None:
+        with suppress(OSError, ValueError, StoreError):
+            return read_versioned(self._folder / _COMMAND, Command, 1)
+        return None
 
     def check_idle(self) -> None:
         for key in self.keys():
@@ -214,10 +237,15 @@ def tell_batch(run: OwnedRun) -> None:
         state.save(key, replace(record, result=result, options=options, notify=run.notify_command(), usage=None))
 
 
+def states_of(home: Path, job_file: Path) -> list[BatchState]:
+    """A file may have run both here and on Temporal. The one that was started last comes first."""
+    states = [BatchState(home, batch_id(job_file) + where) for where in ("", ON_TEMPORAL)]
+    return sorted(states, key=lambda state: -command.at if (command := state.command()) else not state.keys())
+
+
 def forget(home: Path, job_file: Path, dry: bool = False) -> int:
     """Drops the state of a file's batch, so that every job is new, and returns how many it knew. The runs stay."""
-    name = batch_id(job_file)
-    states = [BatchState(home, name), BatchState(home, name + ON_TEMPORAL)]
+    states = states_of(home, job_file)
     known = sum(len(state.keys()) for state in states)
     if not known:
         raise UsageError(f"there is no state of a batch of {job_file}", "a batch is known by its file's path")

@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -29,8 +30,8 @@ COMMANDS = {
     "replay": ("replay", "judge saved output, without running anything"),
     "rules": ("replay", "list the rules that classify failures"),
     "doctor": ("doctor", "check the CLIs and this system"),
-    "demo": ("demo", "watch a simulated crash being recovered"),
-    "bench": ("bench", "measure crash recovery or overhead"),
+    "demo": ("demo", "watch a simulated batch crash, recover and land"),
+    "bench": ("bench", "run the benchmarks"),
 }
 _YOUNG_OBJECTS = 20_000  # More than the events of one piece of output, which are then gone before anyone looks.
 _LAUNCHING = ("run", "wrap", "batch", "resume", "land")
@@ -45,10 +46,12 @@ _EXAMPLES = """examples:
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, doc: str, usage: str | None = None) -> None:
         description, _, examples = doc.partition("examples:")
+        # Prose is fitted to 80 columns. An indented list stays as it is.
+        paragraphs = [each if "\n " in each else textwrap.fill(each, 79) for each in description.split("\n\n")]
         super().__init__(
             prog,
             usage,
-            description,
+            "\n\n".join(paragraphs),
             f"examples:{examples}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
@@ -124,6 +127,7 @@ def _dispatch(name: str, words: list[str]) -> int:
         words = words[:split]
     args = parser.parse_intermixed_args(words)
     args.native = native
+    args.words = words
     status: int = command(args)
     return status
 

@@ -52,8 +52,8 @@ def decide(situation: Situation) -> Launch | Finish:
     failure = failure_of(last)
     if last.is_trial:
         return _after_a_trial(situation, last)
-    if last.bent_files:
-        return _after_bending(situation, last)
+    if last.changed_check_files:
+        return _after_changed_check_files(situation, last)
     if action_after(last) is Action.STOP:
         return Finish(_WHY_STOP.get(last.attempt.declared, "this kind of failure is not retried"), failure)
     dead_end = _dead_end(situation, last)
@@ -67,13 +67,13 @@ def decide(situation: Situation) -> Launch | Finish:
     return _move_on(situation, choice, failure)
 
 
-def _after_bending(situation: Situation, last: AttemptRecord) -> Launch | Finish:
+def _after_changed_check_files(situation: Situation, last: AttemptRecord) -> Launch | Finish:
     """The agent is told once. Whether the task needs its versions is then for a person to say, not a fallback."""
-    was_told = any(each.bent_files for each in situation.attempts[:-1])
+    was_told = any(each.changed_check_files for each in situation.attempts[:-1])
     choice = None if was_told else _on_the_same_target(situation, last)
     if isinstance(choice, Launch):
         return choice
-    why = f"the check fails with these as they were: {some_of(last.bent_files, 20)}"
+    why = f"the check fails with these as they were: {some_of(last.changed_check_files, 20)}"
     return Finish(why, own_failure("check_changed", last.attempt.harness))
 
 

@@ -63,7 +63,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     policy: Policy
     conditions: Conditions
     targets: Sequence[Target]
-    first: Launch  # How to begin, if there is no try yet.
+    first: Launch  # How to begin, if there is no attempt yet.
     attempts: Sequence[AttemptRecord]  # Since the run began, or was resumed after a failure.
     is_just_started: bool  # Nothing has been launched since the user asked to go on.
     effects: bool

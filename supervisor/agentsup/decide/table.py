@@ -173,7 +173,7 @@ CLASSES: dict[FailureClass, AboutClass] = {
         "The work did not pass its check",
         Action.REPAIR,
         1,
-        "`agentsup resume {run}` checks again and repairs; it takes --model, --allow and --verify",
+        'give feedback with `agentsup resume {run} "MESSAGE"`; without a message it checks again and repairs',
     ),
     FailureClass.BUDGET_EXCEEDED: AboutClass(
         "The run reached its limit on cost or tokens",

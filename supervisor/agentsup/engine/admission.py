@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 from typing import get_args
@@ -37,7 +38,7 @@ def admit(job: Job, policy: Policy, is_wrapped: bool = False) -> Job:
         asked = request(job, policy, Launch(rung="initial", reason="", target=target), opening=True)
         harnesses.get(target.harness).invoke(asked)
         check_cap(job, policy, target)
-    confinement.refuse_if_there_is_none(job, is_wrapped)
+    confinement.require_a_sandbox(job, is_wrapped)
     return job
 
 
@@ -92,7 +93,7 @@ def checked(job: Job) -> Job:
 
 def _checked_target(name: str, named: NamedTarget) -> NamedTarget:
     if not isinstance(named, NamedTarget) or not re.fullmatch(r"[\w.-]{1,60}", name) or name in harnesses.REGISTRY:
-        raise UsageError(f"{name!r} cannot be a target", "give a NamedTarget, under a plain word that is no harness")
+        raise UsageError(f"{name!r} cannot be a target", "name it with letters, digits, - or _, and not after a CLI")
     given = named.executable or ()
     words = [os.fspath(word) for word in ([given] if isinstance(given, str | os.PathLike) else given)]
     words[:1] = [os.path.abspath(os.path.expanduser(word)) if os.sep in word else word for word in words[:1]]
@@ -112,10 +113,12 @@ def _check_targets(job: Job) -> None:
         for variable in (name for value in written.values() for name in Template(value).get_identifiers()):
             if not environment(job).get(variable):
                 raise UsageError(f"the target {target.name} names ${variable}, which is not set", "export it")
-        if any("=" in name or not name or "\0" in name + value for name, value in written.items()):
-            raise UsageError(
-                f"the env of the target {target.name} has a bad name, or a NUL", "give names and values apart"
-            )
+        _check_variables(written, f"the env of the target {target.name}")
+
+
+def _check_variables(env: Mapping[str, str], whose: str) -> None:
+    if any("=" in name or not name or "\0" in name + value for name, value in env.items()):
+        raise UsageError(f"{whose} has a name that is empty or has =, or a NUL character", "correct that variable")
 
 
 def _existing(given: str) -> str:
@@ -133,8 +136,7 @@ def _from_cwd(pathspec: str, job: Job) -> str:
 
 
 def _check_text(job: Job) -> None:
-    if any("=" in name or not name or "\0" in name + value for name, value in (job.env or {}).items()):
-        raise UsageError("env has a name that is empty or has =, or a NUL character", "give names and values apart")
+    _check_variables(job.env or {}, "env")
     if not job.prompt.strip():
         raise UsageError("the prompt is empty", "give the task as an argument, or pipe it in and pass -")
     if len(job.prompt) > MAX_PROMPT:
@@ -150,9 +152,10 @@ def _check_choices(job: Job) -> None:
     if job.resume is not None and job.resume[:1] in ("", "-"):
         raise UsageError(f"{job.resume!r} is not a session id", "`agentsup show RUN` has the id of an earlier run")
     others = [target for target in targets(job) if target.called != job.harness]
-    if not job.access and any(job.args or target.harness != harness_of(job) for target in others):
+    has_args = bool(args_for(job, targets(job)[0]))
+    if not job.access and any(has_args or target.harness != harness_of(job) for target in others):
         raise UsageError(
-            "a fallback to another harness needs --access, since native arguments do not carry over",
+            "a fallback to another harness or named target needs --access, since native arguments do not carry over",
             "add --access read, edit or full",
         )
     if job.allow and job.access not in ("edit", "full"):

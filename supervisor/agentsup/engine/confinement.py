@@ -23,7 +23,7 @@ from ..job import Target, is_confined, target_called, targets
 from ..options import Job
 from ..process import sandbox
 from ..process.sandbox import Sandbox, is_below
-from .keys import set_up_with
+from .keys import settings_text
 from .machine import PYTHON_PATH, environment, other_directory
 
 # A model can be reached through these, so a CLI may need them.
@@ -70,14 +70,14 @@ _CARGO_LOCKS = [
 ]
 
 
-def needs_ours(job: Job, target: Target) -> bool:
+def needs_our_sandbox(job: Job, target: Target) -> bool:
     """Whether the CLI itself runs in our sandbox, outside `wrap`."""
     return is_confined(job) and bool(harnesses.get(target.harness).data_folders)
 
 
-def refuse_if_there_is_none(job: Job, is_wrapped: bool) -> None:
+def require_a_sandbox(job: Job, is_wrapped: bool) -> None:
     runs_agents_code = is_confined(job) and (job.verify or (job.setup and job.resume))
-    if not runs_agents_code and (is_wrapped or not any(needs_ours(job, target) for target in targets(job))):
+    if not runs_agents_code and (is_wrapped or not any(needs_our_sandbox(job, target) for target in targets(job))):
         return
     trial = sandbox.tried()
     if not trial.holds:
@@ -115,7 +115,7 @@ def for_cli(job: Job, target: Target, state: Path, worktree: Worktree | None) ->
     own = [str(folder.path(env, str(job.cwd))) for folder in harness.data_folders]
     settings = str(harness.home.path(env, str(job.cwd)))
     _make([*own, settings])
-    uses_a_cloud = re.search("bedrock|vertex", set_up_with(job, target))
+    uses_a_cloud = re.search("bedrock|vertex", settings_text(job, target))
     secret = [place for place in _CREDENTIALS if not uses_a_cloud or place not in _OF_MODEL_CLOUDS]
     hidden = [*_places(job, [*secret, *_logins(but=harness.name)]), str(state)]
     writable = own if job.access == "read" else [*own, *project, *_caches(env), *_SOCKETS]
@@ -152,9 +152,10 @@ def _places(job: Job, places: Sequence[Home]) -> Iterator[str]:
 
 
 def _caches(env: Mapping[str, str]) -> list[str]:
-    if not env.get("HOME"):
+    if not os.path.isabs(env.get("HOME", "")):
         return []
     present = [program for program in _CACHES if shutil.which(program, path=env.get("PATH"))]
+    env = {name: value for name, value in env.items() if os.path.isabs(value)}  # A relative one is in the project.
     _make(str(cache.path(env, "/")) for program in present for cache in _CACHES[program])
     return [str(cache.path(env, "/")) for caches in (*_CACHES.values(), _CARGO_LOCKS) for cache in caches]
 

@@ -57,7 +57,9 @@ def of(run: Run, message: str, given: Settings, defaults: Settings | None = None
     target, session = _where_it_ended(history)
     if given.get("harness", target.harness) not in (target.harness, target.called):
         raise UsageError(f"run {run.id} ended in a session of {target.called}", f'`agentsup resume {run.id} "MESSAGE"`')
-    kept = layered(defaults or {}, chosen_in(_on(target, start.job), start.policy))
+    # A switch at its default may have been set against the config file, as by --sandbox, so every switch is kept.
+    switches = {name: value for name, value in asdict(start.job).items() if isinstance(value, bool)}
+    kept = layered(defaults or {}, switches | chosen_in(_on(target, start.job), start.policy))
     own = {
         "harness": target.called,
         "prompt": message,
@@ -68,13 +70,13 @@ def of(run: Run, message: str, given: Settings, defaults: Settings | None = None
     job, policy = build(changed(asdict(Job("", "")) | kept, given) | own)
     job = with_targets(job, layered(defaults or {}, given).get("targets", {}))
     refuse_without_a_check(run, job)
-    return FollowUp(job, policy, account_of(run, history))
+    return FollowUp(job, policy, _as_earlier(run, history))
 
 
 def conversation_on_record(home: Path, job: Job) -> Earlier | None:
     """For a command of the user's own, which takes nothing else over."""
     owner = names.owner_of(home, job.harness, job.resume) if job.resume else None
-    return account_of(owner, history_of(owner)) if owner and not owner.start().two_way else None
+    return _as_earlier(owner, history_of(owner)) if owner and not owner.start().two_way else None
 
 
 def refuse_if_followed(run: Run) -> None:
@@ -100,7 +102,7 @@ def chosen_in(job: Job, policy: Policy) -> Settings:
     return {name: value for name, value in settings.items() if (() if value == [] else value) != defaults[name]}
 
 
-def account_of(run: Run, history: History) -> Earlier:
+def _as_earlier(run: Run, history: History) -> Earlier:
     start = history.start
     before = start.follows
     said = Exchange(

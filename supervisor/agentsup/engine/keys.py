@@ -28,6 +28,7 @@ _CLOUD_VARIABLES = (
 )
 _SCRATCH_IN_HOME = ("SPAWN_WRAP_SHIM_ROOT",)  # Without this, nyc 14 makes a temporary folder in the home directory.
 _NAMES_A_KEY = r"(KEY|KEY_ID|TOKEN|TOKEN_BEDROCK|SECRET|PASSWORD|HEADERS)$"
+_NO_KEYS = ("HOME", "USER", "LOGNAME", "PATH", "PWD", "TMPDIR")  # As in the path of a key's file.
 _OF_AN_ACCOUNT = r"\w+_BASE_URL|\w+_USE_(BEDROCK|VERTEX|VERTEXAI|FOUNDRY)|AWS_PROFILE|GOOGLE_CLOUD_PROJECT"
 
 
@@ -45,7 +46,7 @@ def account_of(job: Job, target: Target) -> str:
 
 def environment_of_checks(job: Job) -> dict[str, str]:
     every = [*targets(job), *(Target(harness.name) for harness in harnesses.every())]
-    keys = EVERY_PROVIDERS.union(_lent_keys(job), *(_keys_of(job, target) for target in every))
+    keys = EVERY_PROVIDERS.union(_keys_of_named_targets(job), *(_keys_of(job, target) for target in every))
     withheld = f"{_TOKENS}|{_CLOUD_VARIABLES}" if is_confined(job) else _TOKENS
     env = _without(job, None, [name for name in environment(job) if name in keys or re.fullmatch(withheld, name)])
     return dict.fromkeys(_SCRATCH_IN_HOME if is_confined(job) else (), env.get("TMPDIR") or "/tmp") | env
@@ -55,14 +56,14 @@ def environment_of_cli(job: Job, target: Target, neighbours: Sequence[str]) -> d
     """Without the keys of the other CLIs that the run or its batch may launch, unless it is set up to use them."""
     others = [each for each in (*targets(job), *map(Target, neighbours)) if each.harness != target.harness]
     keys = {name for other in others for name in _keys_of(job, other) if name in environment(job)}
-    keys = keys.union(_lent_keys(job)).difference(own_variables(job, target.name) if target.name else ())
+    keys = keys.union(_keys_of_named_targets(job)).difference(own_variables(job, target.name) if target.name else ())
     if keys:
-        settings = set_up_with(job, target)
+        settings = settings_text(job, target)
         keys = {name for name in keys - _keys_of(job, target) if not re.search(rf"\b{name}\b", settings)}
     return _without(job, target, keys)
 
 
-def _lent_keys(job: Job) -> list[str]:
+def _keys_of_named_targets(job: Job) -> list[str]:
     """The variables from which the named targets take their keys."""
     written = [pair for named in job.targets.values() for pair in (named.env or {}).items()]
     return [
@@ -70,6 +71,7 @@ def _lent_keys(job: Job) -> list[str]:
         for name, value in written
         if re.search(_NAMES_A_KEY, name)
         for source in Template(value).get_identifiers()
+        if source not in _NO_KEYS
     ]
 
 
@@ -82,7 +84,7 @@ def _keys_of(job: Job, target: Target) -> set[str]:
     return set(harnesses.get(target.harness).keys(_with_settings(job, target)))
 
 
-def set_up_with(job: Job, target: Target) -> str:
+def settings_text(job: Job, target: Target) -> str:
     asked = _with_settings(job, target)
     return "\n".join([target.model or "", *asked.args, *asked.files.values()])
 

@@ -231,7 +231,7 @@ class AttemptRecord(Struct, frozen=True):
         return [check for check in self.verification.checks if not check.passed] if self.verification else []
 
     @property
-    def bent_files(self) -> tuple[str, ...]:
+    def changed_check_files(self) -> tuple[str, ...]:
         """The checks' own files that it has changed, if the checks pass with its versions and only with those."""
         failed = self.failed_checks
         return failed[0].paths if failed and all(check.kind == "original" for check in failed) else ()

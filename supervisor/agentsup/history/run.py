@@ -139,7 +139,7 @@ class History:
         """Told that only its versions of the checks' files pass, the agent has left them, and asks for approval."""
         *earlier, last = self.attempts
         asks = last.attempt.declared in ("question", "blocked") and not last.changed
-        return asks and bool(earlier and earlier[-1].bent_files)
+        return asks and bool(earlier and earlier[-1].changed_check_files)
 
     def _has_changed_files(self) -> bool:
         changes = self.files.changes
@@ -379,7 +379,9 @@ def _is_being_updated(attempt: Attempt, earlier: Sequence[AttemptRecord]) -> boo
         return False
     if attempt.exit_code not in CANNOT_START and attempt.failure.obstacle != "not_found":
         return False
-    its_own = [each for each in earlier if each.attempt.harness == attempt.harness]
+    its_own = [
+        each for each in earlier if (each.attempt.harness, each.attempt.target) == (attempt.harness, attempt.target)
+    ]
     has_run = any(each.attempt.state != "not_started" for each in its_own)
     return has_run and sum(each.is_being_updated for each in its_own) < _MAX_WAITS_FOR_PROGRAM
 

@@ -8,16 +8,18 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from agentsup_harnesses.parsing.cuts import some_of
+from agentsup_harnesses.parsing.cuts import some_of, start_of
 
 from ..batch.jobs import BatchEntry, JobId
 from ..batch.state import BatchState, past_of
 from ..engine.admission import checked
+from ..events import Exchange
 from ..job import is_confined, with_targets
 from ..options import Job, NamedTarget, Policy, Settings, build, changed
 from ..prompts.commits import commit_message
 from ..result import Result
 from ..store import names, runs
+from ..store.home import StoreError
 from ..store.landed import LandingStatus
 from ..store.redact import Redactor
 from ..store.runs import Run
@@ -25,7 +27,7 @@ from .plan import Candidate, Check, Place
 from .target import TargetBranch
 
 
-class Asked(Struct, frozen=True, kw_only=True):
+class JobToLand(Struct, frozen=True, kw_only=True):
     """A job, as its latest run has left it."""
 
     id: JobId
@@ -34,15 +36,16 @@ class Asked(Struct, frozen=True, kw_only=True):
     job: Job
     policy: Policy
     after: tuple[str, ...] = ()
+    is_unreadable: bool = False
 
     @property
     def name(self) -> str:
         return str(self.id)
 
-    def with_options(self, given: Settings, named: Mapping[str, NamedTarget]) -> "Asked":
+    def with_options(self, given: Settings, named: Mapping[str, NamedTarget]) -> "JobToLand":
         job, policy = build(changed(asdict(self.job) | asdict(self.policy), given))
         job = with_targets(job, named)
-        return replace(self, job=checked(job) if given.get("writable") else job, policy=policy)
+        return replace(self, job=checked(job) if self.result and given.get("writable") else job, policy=policy)
 
 
 class Outcome(Struct, frozen=True):
@@ -56,23 +59,28 @@ class Outcome(Struct, frozen=True):
     verified: bool = False
 
 
+_QUOTED = 300
 NO_CHANGES = "it changed no files"
 
 
-def of_run(run: Run) -> Asked:
+def of_run(run: Run) -> JobToLand:
     run = run.latest()
     start = run.start()
     job_id = names.job_id(run)
-    return Asked(
+    return JobToLand(
         id=run.id if job_id is None else job_id, run=run, result=run.result(), job=start.job, policy=start.policy
     )
 
 
-def of_entry(entry: BatchEntry, states: Sequence[BatchState]) -> Asked:
-    asked = Asked(id=entry.id, run=None, result=None, job=entry.job, policy=entry.policy, after=entry.after)
+def of_entry(entry: BatchEntry, states: Sequence[BatchState]) -> JobToLand:
+    asked = JobToLand(id=entry.id, run=None, result=None, job=entry.job, policy=entry.policy, after=entry.after)
     for state in states:
-        if record := state.load(state.as_keyed(entry).key):
-            past = past_of(entry, record, state.home)
+        try:
+            record = state.load(state.as_keyed(entry).key)
+            past = past_of(entry, record, state.home) if record else None
+        except StoreError:
+            return replace(asked, is_unreadable=True)
+        if record and past:
             options = past.options or entry
             job = replace(options.job, prompt=entry.job.prompt)
             run = runs.by_id(state.home, record.run_id) if record.run_id else None
@@ -80,12 +88,14 @@ def of_entry(entry: BatchEntry, states: Sequence[BatchState]) -> Asked:
     return asked
 
 
-def outcome(asked: Asked, status: LandingStatus, reason: str | None, commit: str | None = None) -> Outcome:
+def outcome(asked: JobToLand, status: LandingStatus, reason: str | None, commit: str | None = None) -> Outcome:
     return Outcome(asked.id, asked.run.id if asked.run else None, status, commit, reason)
 
 
-def why_it_has_no_work(asked: Asked) -> str | None:
+def why_it_has_no_work(asked: JobToLand) -> str | None:
     result = asked.result
+    if asked.is_unreadable:
+        return "its record cannot be read"
     if not result:
         return "it has not ended" if asked.run else "it has not run"
     if result.status != "succeeded":
@@ -94,6 +104,12 @@ def why_it_has_no_work(asked: Asked) -> str | None:
         return None
     is_in_place = asked.job.access != "read" and not asked.job.worktree and (not result.changes or result.changes.files)
     return "it had no worktree, so its work is on no branch" if is_in_place else NO_CHANGES
+
+
+def rounds_of(asked: JobToLand) -> int:
+    """How often in a row a landing has sent it back."""
+    follows = asked.run.start().follows if asked.run else None
+    return follows.landing_rounds if follows else 0
 
 
 def place_of(job: Job, root: Path) -> Place:
@@ -105,8 +121,8 @@ def checks_of(job: Job, root: Path) -> tuple[Check, ...]:
     return tuple(Check(command, place_of(job, root)) for command in job.verify)
 
 
-def message_of(asked: Asked) -> str:
-    """The task that began the job, and what its agent said."""
+def message_of(asked: JobToLand) -> str:
+    """The task that began the job, and what its agent said and was then told."""
     assert asked.result
     redactor = Redactor()
     task = asked.job.prompt
@@ -115,16 +131,20 @@ def message_of(asked: Asked) -> str:
         redactor.learn(asked.run.path)
         if follows := asked.run.start().follows:
             task = follows.conversation[0].prompt
-            answers = [*(each.answer for each in follows.conversation), *answers]
+            later = [*follows.conversation[1:], Exchange(asked.run.start().job.prompt, asked.result.text)]
+            answers = [follows.conversation[0].answer]
+            for each in later:
+                first_line = redactor.secrets(each.prompt).strip().partition("\n")[0]
+                answers += [f"> {start_of(first_line, _QUOTED)}", each.answer]
     lead = "" if asked.run and asked.id == asked.run.id else f"{asked.id}: "
-    account = "\n\n".join(dict.fromkeys(filter(None, answers)))
+    account = "\n\n".join(filter(None, answers))
     return commit_message(task, account, asked.result.run_id, redactor.secrets, lead)
 
 
 class Survey:
     """Sorts the jobs into those that have landed, those that cannot, and the candidates, with parents first."""
 
-    def __init__(self, jobs: Sequence[Asked], target: TargetBranch, root: Path) -> None:
+    def __init__(self, jobs: Sequence[JobToLand], target: TargetBranch, root: Path) -> None:
         self.tip = target.tip()
         self.outcomes: dict[str, Outcome] = {}
         self.landed_work: dict[str, str] = {}  # The commit of each job that has landed.
@@ -148,7 +168,7 @@ class Survey:
         }
         self.candidates = _parents_first(candidates)
 
-    def _look_at(self, asked: Asked) -> str | None:
+    def _look_at(self, asked: JobToLand) -> str | None:
         """Its commit, if it is a candidate."""
         why = why_it_has_no_work(asked)
         changes = asked.result.changes if asked.result else None
@@ -167,12 +187,12 @@ class Survey:
             paths = [file.path for file in changes.files]
             is_there = [path for path in paths if path not in self._tracked and os.path.lexists(root / path)]
             if in_the_way := sorted({*edited.intersection(paths), *is_there}):
-                why = f"it would overwrite what is not committed in {root}: {some_of(in_the_way)}"
+                why = f"it would overwrite what is not committed in {root}: {some_of(in_the_way)}; commit or stash that"
                 self.outcomes[asked.name] = outcome(asked, "skipped", why)
                 return None
         return commit
 
-    def _needs_of(self, asked: Asked) -> frozenset[str]:
+    def _needs_of(self, asked: JobToLand) -> frozenset[str]:
         """The jobs whose work its branch has too."""
         assert asked.result and asked.result.changes and asked.result.changes.base
         below = self._target.lacks(self.tip, asked.result.changes.base)
@@ -185,7 +205,7 @@ class Survey:
 
 
 def _parents_first(candidates: dict[str, Candidate]) -> list[Candidate]:
-    """And else in the order in which they were given."""
+    """Apart from that, the jobs keep the order in which they were given."""
     depth: dict[str, int] = {}
     try:
         for name in TopologicalSorter({name: each.needs for name, each in candidates.items()}).static_order():

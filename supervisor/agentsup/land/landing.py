@@ -37,7 +37,7 @@ from ..store.runs import KEEPER_PATIENCE, OwnedRun, RunBusy
 from ..workspace import merges, repository
 from ..workspace.merges import BranchMoved, InTheWay, Merger
 from . import jobs
-from .jobs import Asked, Outcome, Survey, outcome
+from .jobs import JobToLand, Outcome, Survey, outcome
 from .plan import Candidate, Plan, Rejection
 from .target import TargetBranch
 from .trials import Trials
@@ -55,12 +55,12 @@ class Landing(Struct, kw_only=True):
     repairs: bool = True
     budget: float | None = None  # What is left of a batch's total.
 
-    async def land(self, asked: Sequence[Asked], stop: trio.Event) -> list[Outcome]:
+    async def land(self, asked: Sequence[JobToLand], stop: trio.Event) -> list[Outcome]:
         """After a `stop`, what had not landed is skipped."""
         outcomes = {
             each.name: outcome(each, "skipped", jobs.why_it_has_no_work(each) or "interrupted") for each in asked
         }
-        by_repository: dict[Path, list[Asked]] = {}
+        by_repository: dict[Path, list[JobToLand]] = {}
         for each in asked:
             found = repository.around(Path(os.path.realpath(str(each.job.cwd))))
             if found:
@@ -74,11 +74,11 @@ class Landing(Struct, kw_only=True):
             nursery.cancel_scope.cancel()
         return list(outcomes.values())
 
-    async def _land_in(self, root: Path, asked: Sequence[Asked], outcomes: dict[str, Outcome]) -> None:
+    async def _land_in(self, root: Path, asked: Sequence[JobToLand], outcomes: dict[str, Outcome]) -> None:
         for each in asked:
             if each.result and each.result.changes and each.result.changes.commit:
                 job = replace(each.job, verify=(*each.job.verify, *self.verify))
-                await in_thread(partial(confinement.refuse_if_there_is_none, job, is_wrapped=True))
+                await in_thread(partial(confinement.require_a_sandbox, job, is_wrapped=True))
         with ExitStack() as held:
             merger = await in_thread(lambda: held.enter_context(merges.in_repository(root, lambda: None)))
             own = await in_thread(lambda: held.enter_context(self._own_folder(merger)))
@@ -109,7 +109,7 @@ class _InRepository:
     def __init__(
         self,
         landing: Landing,
-        asked: Sequence[Asked],
+        asked: Sequence[JobToLand],
         root: Path,
         target: TargetBranch,
         trials: Trials,
@@ -121,6 +121,7 @@ class _InRepository:
         self._target = target
         self._trials = trials
         self._outcomes = outcomes
+        self._may_repair = landing.repairs
         self._given_up: dict[str, Outcome] = {}
         self._passed_our_own: set[str] = set()
 
@@ -157,9 +158,9 @@ class _InRepository:
             except InTheWay as error:
                 for each in plan.accepted:
                     self._outcomes[each.name] = outcome(self._jobs[each.name], "skipped", error.with_hint())
-                self._landing.repairs = False
+                self._may_repair = False
             for each, rejection in plan.rejected.items():
-                told = self._given_up.get(each.name) or _told(self._jobs[each.name], rejection)
+                told = self._given_up.get(each.name) or _outcome_of(self._jobs[each.name], rejection)
                 await in_thread(partial(self._record, told))
             return plan
         raise BranchMoved(f"{self._target.name} keeps moving while the checks run", "land again when it is at rest")
@@ -190,19 +191,19 @@ class _InRepository:
         if run:
             landed.note(run, landed.Landed(landed.VERSION, self._target.name, known.status, known.commit, known.reason))
 
-    def _may_go_back(self, asked: Asked, rejection: Rejection) -> bool:
+    def _may_go_back(self, asked: JobToLand, rejection: Rejection) -> bool:
         is_its_to_mend = rejection.kind in ("conflict", "check") and not (
-            rejection.failed and rejection.failed.is_hindered
+            rejection.failed and rejection.failed.could_not_run
         )
-        if not self._landing.repairs or not is_its_to_mend or asked.name in self._given_up:
+        if not self._may_repair or not is_its_to_mend or asked.name in self._given_up:
             return False
-        return bool(asked.run and asked.run.begun()) and _rounds_of(asked) < asked.policy.verify_rounds
+        return bool(asked.run and asked.run.begun()) and jobs.rounds_of(asked) < asked.policy.verify_rounds
 
     async def _send_back(self, candidate: Candidate, rejection: Rejection) -> None:
         asked = self._jobs[candidate.name]
         run = asked.run
         assert run
-        told = _told(asked, rejection)
+        told = _outcome_of(asked, rejection)
         await self._landing.tell(f"{asked.id}: {told.reason}, so it goes back to its agent")
         failed = rejection.failed
         quote = Quoter(Redactor().secrets)
@@ -220,7 +221,7 @@ class _InRepository:
             )
             job = await in_thread(lambda: admit(follow_up.job, follow_up.policy))
             tip = await in_thread(self._target.tip)
-            follows = replace(follow_up.earlier, merges=tip, landing_rounds=_rounds_of(asked) + 1)
+            follows = replace(follow_up.earlier, merges=tip, landing_rounds=jobs.rounds_of(asked) + 1)
             with await in_thread(lambda: OwnedRun.create(self._landing.home)) as later:
                 result = await self._repair(replace(asked, job=job), later, follows)
         except Error as error:
@@ -230,19 +231,23 @@ class _InRepository:
             why = "its agent needs you" if result.needs_you else f"its agent could not mend that: {result.reason}"
             self._given_up[asked.name] = replace(told, run_id=result.run_id, reason=f"{told.reason}; {why}")
 
-    async def _take_up_its_repair(self, asked: Asked) -> None:
-        """One that an earlier landing was stopped in."""
+    async def _take_up_its_repair(self, asked: JobToLand) -> None:
+        """Resumes a repair that an interrupted landing has left unfinished."""
         run = asked.run
         is_unfinished = run and run.begun() and run.status() in ("abandoned", "cancelled")
-        if run and is_unfinished and self._landing.repairs and _rounds_of(asked):
-            await self._landing.tell(f"{asked.id}: its agent goes on")
+        if run and is_unfinished and self._may_repair and jobs.rounds_of(asked):
             start = run.start()
+            asked = replace(asked, job=start.job).with_options(self._landing.given, self._landing.targets)
+            try:
+                job = await in_thread(lambda: admit(asked.job, asked.policy))
+            except Error as error:
+                self._given_up[asked.name] = outcome(asked, "skipped", f"its repair cannot go on: {error.with_hint()}")
+                return
+            await self._landing.tell(f"{asked.id}: its agent goes on")
             with await in_thread(lambda: OwnedRun(run.path, patience=start.policy.grace + KEEPER_PATIENCE)) as owned:
-                await self._repair(
-                    replace(asked, job=start.job).with_options(self._landing.given, self._landing.targets), owned, None
-                )
+                await self._repair(replace(asked, job=job), owned, None)
 
-    async def _repair(self, asked: Asked, run: OwnedRun, follows: Earlier | None) -> Result:
+    async def _repair(self, asked: JobToLand, run: OwnedRun, follows: Earlier | None) -> Result:
         landing = self._landing
         latest = Latest()
         before = follows or run.start().follows
@@ -273,12 +278,7 @@ class _InRepository:
         return result
 
 
-def _rounds_of(asked: Asked) -> int:
-    follows = asked.run.start().follows if asked.run else None
-    return follows.landing_rounds if follows else 0
-
-
-def _told(asked: Asked, rejection: Rejection) -> Outcome:
+def _outcome_of(asked: JobToLand, rejection: Rejection) -> Outcome:
     if not rejection.failed:
         if rejection.kind == "waits":
             return outcome(asked, "skipped", f"it builds on {some_of(rejection.names)}, which has not landed")

@@ -36,7 +36,7 @@ class FailedCheck(Struct, frozen=True):
     check: Check
     how: str  # A clause that names the command.
     output: str = ""
-    is_hindered: bool = False  # No change to the work would help.
+    could_not_run: bool = False  # No change to the work would help.
 
 
 class Candidate(Struct, frozen=True):

@@ -98,6 +98,6 @@ class Trials:
                 return None
             confined.halt_if_the_disk_is_full(context, finished.output)
         except Halt as halt:
-            return FailedCheck(check, f"`{command}` could not run: {halt.finish.reason}", is_hindered=True)
+            return FailedCheck(check, f"`{command}` could not run: {halt.finish.reason}", could_not_run=True)
         how = f"`{command}` {finished.how} (see {log})"
-        return FailedCheck(check, how, clip(finished.output), is_hindered=finished.exit.interrupted)
+        return FailedCheck(check, how, clip(finished.output), could_not_run=finished.exit.interrupted)

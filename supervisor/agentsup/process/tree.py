@@ -87,7 +87,7 @@ class Tree:
             await self._listen()
 
     async def ended(self) -> None:
-        """Likewise, until it has its report."""
+        """Waits for the keeper's report. It can be cancelled at no cost."""
         while not self._has_spoken:
             await self._listen()
 

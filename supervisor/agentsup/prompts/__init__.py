@@ -2,8 +2,8 @@
 
 The task is sent as it is only while nothing can have happened yet. After that the agent gets a handoff: why the last
 attempt stopped, the task again, the work so far, and any check that failed. Even a resumed session gets all of it,
-since any CLI can lose the prompt or the last calls in a crash. Every prompt ends with the briefing, which says how the
-work will be judged and asks for the closing line.
+since any CLI can lose the prompt or the last calls in a crash. Then comes the briefing, which says how the work
+will be judged and, unless that is switched off, asks for the closing line.
 """
 
 import json

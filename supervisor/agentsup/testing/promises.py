@@ -114,27 +114,35 @@ def tried_on(harness: str, program: str) -> list[Finding]:
     why_not = _why_not(harness, program)
     if why_not:
         return [Finding(harness, promise, None, why_not) for promise in PROMISES]
-    isolation = _isolation()
-    argv = [*isolation, sys.executable, "-I", "-c", _START, harness, program, "own" if isolation else "", *sys.path]
+    argv = [*isolation(), sys.executable, "-I", "-c", _START, harness, program, "own" if isolation() else "", *sys.path]
     env = {name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ}
-    done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE)
-    found = [msgspec.json.decode(line, type=Finding) for line in done.stdout.splitlines()]
-    complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    try:
+        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE)
+        printed, complaint = done.stdout, done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    except subprocess.TimeoutExpired as expired:
+        printed, complaint = expired.stdout or b"", "the trial took too long"
+    found = [msgspec.json.decode(line, type=Finding) for line in printed.splitlines()]
     return found + [Finding(harness, promise, False, complaint) for promise in list(PROMISES)[len(found) :]]
 
 
 def _why_not(harness: str, program: str) -> str | None:
     if harness not in DIALECTS:
         return "it cannot be pointed at a scripted API"
-    for path in (path for pattern in DIALECTS[harness].system_settings for path in glob.glob(pattern, recursive=True)):
-        return f"{path} could lead it to a real API or login"
+    if problem := settings_in_the_way(harness):
+        return problem
     with open(program, "rb") as file:
         is_a_script = re.match(rb"#!(?!.*\bnode\b)", file.read(200))
-    return "it is a script, which could lead to a real API or login" if is_a_script and not _isolation() else None
+    return "it is a script, which could lead to a real API or login" if is_a_script and not isolation() else None
+
+
+def settings_in_the_way(harness: str) -> str | None:
+    """Those for the whole system apply in a scratch home too."""
+    paths = [path for pattern in DIALECTS[harness].system_settings for path in glob.glob(pattern, recursive=True)]
+    return f"{paths[0]} could lead it to a real API or login" if paths else None
 
 
 @cache
-def _isolation() -> list[str]:
+def isolation() -> list[str]:
     """The words that give a command a network of its own, if this system has any."""
     unshare = shutil.which("unshare")
     words = [unshare, *(["--map-root-user"] if os.geteuid() else []), "--net"] if unshare else []

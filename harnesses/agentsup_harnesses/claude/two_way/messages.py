@@ -7,7 +7,7 @@ from ...parsing.lines import Json, as_object, as_text
 
 
 def load(line: bytes) -> Json:
-    """Empty for a line that is no object. Unlike `wire.parse` it loses nothing, as the line may be written anew."""
+    """Empty for a line that is no object. Unlike `lines.parse` it loses nothing, as the line may be written anew."""
     try:
         return as_object(json.loads(line))
     except (ValueError, RecursionError):

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from queue import Full, Queue
 from threading import Thread
@@ -13,7 +14,7 @@ import trio
 from agentsup_harnesses.errors import UsageError
 
 from ...batch import jobs
-from ...batch.dependencies import refuse_blind_jobs
+from ...batch.dependencies import refuse_if_work_would_be_missed
 from ...batch.jobs import BatchEntry
 from ...batch.local import Batch
 from ...batch.outcomes import JobStatus, Listener
@@ -23,6 +24,7 @@ from ...batch.statuses import statuses_of
 from ...history.usage import Cost
 from ...store import home, runs
 from ...values import DOLLARS, TIME
+from ...workspace import storable
 from .. import flags
 from ..driver import OutputFormat, interruptible, missing_fallbacks
 from ..summary import Summary
@@ -78,8 +80,10 @@ def batch_command(args: Namespace) -> int:
       agentsup batch jobs.jsonl --temporal localhost:7233
     """
     summary = Summary(args.summary)
-    if ((args.onto or args.no_repair) and not args.land) or (args.land and args.status):
-        raise UsageError("--onto and --no-repair go with --land, and --status does not", "see `agentsup batch --help`")
+    if (args.onto or args.no_repair) and not args.land:
+        raise UsageError("--onto and --no-repair go with --land", "add --land")
+    if args.land and args.status:
+        raise UsageError("--status only looks, so it does not go with --land", "use `agentsup land --batch FILE`")
     if args.status:
         return _status(args, summary)
     return _on_temporal(args, summary) if args.temporal else _here(args, summary)
@@ -89,6 +93,7 @@ def _here(args: Namespace, summary: Summary) -> int:
     name = jobs.batch_id(args.file)
     batch = Batch(home.default(), name, args.jobs, args.stagger, args.retry_failed, args.total_cost)
     entries = _read(args, batch.prepare)
+    _keep_command(args, name)
     reserve_descriptors(min(args.jobs, len(entries)))
     board = Board(entries, OutputFormat(json=args.json and not args.land, quiet=args.quiet), batch.running)
 
@@ -104,6 +109,16 @@ def _here(args: Namespace, summary: Summary) -> int:
             return _land(args, entries, statuses, left)
         _sum_up(args, entries, board, batch.cost, f"interrupted; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
+
+
+def _keep_command(args: Namespace, batch: str) -> None:
+    """Without --notify, which may hold a webhook's secret."""
+    words = [
+        storable(word)
+        for before, word in pairwise(["", *args.words])
+        if before != "--notify" and word.partition("=")[0] not in ("--notify", "--retry-failed")
+    ]
+    BatchState(home.default(), batch).keep_command(words)
 
 
 def _markdown(args: Namespace, entries: Sequence[BatchEntry], statuses: Sequence[JobStatus], board: Board) -> list[str]:
@@ -150,6 +165,7 @@ def _on_temporal(args: Namespace, summary: Summary) -> int:
         problem = "--total-cost cannot be enforced on Temporal, which gets every job at once"
         raise UsageError(problem, "cap each job with --max-cost")
     entries = _read(args, jobs.admitted_for_a_worker)
+    _keep_command(args, jobs.batch_id(args.file) + ON_TEMPORAL)
     board = Board(entries, OutputFormat(json=args.json and not args.land, quiet=args.quiet), running={})
 
     def statuses() -> list[JobStatus]:
@@ -174,7 +190,7 @@ def _read(args: Namespace, prepare: Callable[[BatchEntry], BatchEntry]) -> list[
         config = {"harness": ""} | config
     entries = jobs.read(args.file, config, given, prepare, args.share_cwd)
     if not args.status:
-        refuse_blind_jobs(entries)
+        refuse_if_work_would_be_missed(entries)
     for entry in entries if args.land else ():
         if not entry.job.worktree and entry.job.access != "read":
             raise UsageError(f"job {entry.id} has no worktree, so it would have no branch to land", "add --worktree")

@@ -20,6 +20,7 @@ from ...bench import Figure, landing, latency, overhead, recovery, scale, snapsh
 from ...bench.faults import FAULTS
 from ...bench.strategies import STRATEGIES
 from ...testing.api import DIALECTS
+from ...testing.promises import settings_in_the_way
 from ...values import COUNT, Kind
 from .. import flags
 from ..views import terminal
@@ -152,6 +153,9 @@ def _installed(wanted: list[str] | None) -> dict[str, str]:
     if missing:
         hint = f"--real needs one of {', '.join(DIALECTS)} on PATH; see `agentsup doctor`"
         raise UsageError(f"cannot drive the real {', '.join(missing)}", hint)
+    for name in wanted or found:
+        if problem := settings_in_the_way(name):
+            raise UsageError(f"cannot drive the real {name}: {problem}", "run it on another machine")
     return {name: found[name] for name in wanted or found}
 
 

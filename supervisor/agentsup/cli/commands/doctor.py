@@ -86,7 +86,9 @@ def _live(named: Sequence[Harness], as_json: bool) -> int:
     with TemporaryDirectory(prefix="agentsup-") as scratch:
         env = {"HOME": scratch, "PATH": os.environ.get("PATH", os.defpath), **promises.NO_WAY_OUT}
         tried = {each.harness for each in findings if each.holds is not None}
-        versions = {name: trio.run(_version_of, installed[name], env) if name in tried else None for name in installed}
+        versions = dict.fromkeys(installed) | {
+            name: trio.run(_version_of, [*promises.isolation(), installed[name]], env) for name in tried
+        }
     system = f"agentsup {__version__}, Python {platform.python_version()}, {platform.platform()}"
     if as_json:
         terminal.out_json({"system": system, "versions": versions, "promises": findings})
@@ -121,14 +123,14 @@ async def _output_of(argv: list[str], env: Mapping[str, str] = os.environ) -> st
     return await commands.ask(tree.Command(argv=argv, cwd="/", env=env, time_limit=30)) or ""
 
 
-async def _version_of(program: str, env: Mapping[str, str] = os.environ) -> str | None:
-    found = re.search(r"\d+\.\d+[\w.-]*", await _output_of([program, "--version"], env))
+async def _version_of(program: list[str], env: Mapping[str, str] = os.environ) -> str | None:
+    found = re.search(r"\d+\.\d+[\w.-]*", await _output_of([*program, "--version"], env))
     return found[0].rstrip(".") if found else None
 
 
 async def _cli(harness: Harness) -> dict[str, str | None]:
     path = shutil.which(harness.programs[0])
-    version = await _version_of(os.path.abspath(path)) if path else None
+    version = await _version_of([os.path.abspath(path)]) if path else None
     note = _note(harness, path, version)
     return {"harness": harness.name, "path": path, "version": version, "tested": harness.tested, "note": note}
 

@@ -1,5 +1,6 @@
 """`land`, and the screen on which it and `batch` end."""
 
+import os
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -13,11 +14,11 @@ from agentsup_harnesses.errors import UsageError
 from ...batch import jobs
 from ...batch.jobs import BatchEntry
 from ...batch.outcomes import JobStatus, status_after
-from ...batch.state import ON_TEMPORAL, BatchState
+from ...batch.state import states_of
 from ...batch.statuses import statuses_of
 from ...history.usage import Cost
 from ...land import jobs as asked_jobs
-from ...land.jobs import NO_CHANGES, Asked, Outcome
+from ...land.jobs import NO_CHANGES, JobToLand, Outcome
 from ...land.landing import Landing
 from ...land.target import has_landed
 from ...options import OPTIONS, PriceTable, check_bounds
@@ -81,10 +82,8 @@ def land_command(args: Namespace) -> int:
     if args.json:
         terminal.out_json(*outcomes)
     if args.batch:
-        here, on_temporal = _states(args.batch)
-        state = here if here.keys() else on_temporal
+        state = states_of(home.default(), args.batch)[0]
         statuses = with_landings(statuses_of(state, entries), of_batch(args.batch, entries), outcomes)
-
     else:
         latest = [replace(asked_jobs.of_run(each.run), id=each.id) for each in asked if each.run]
         statuses = with_landings([_status_of(each, prices) for each in latest], latest, outcomes)
@@ -92,7 +91,7 @@ def land_command(args: Namespace) -> int:
     return exit_code(outcomes, signal)
 
 
-def _of_runs(names: Sequence[str]) -> list[Asked]:
+def _of_runs(names: Sequence[str]) -> list[JobToLand]:
     """Jobs of two batches may share an id."""
     runs = {run.id: run for run in (find_run(name).latest() for name in names)}
     asked = [asked_jobs.of_run(run) for run in runs.values()]
@@ -100,16 +99,12 @@ def _of_runs(names: Sequence[str]) -> list[Asked]:
     return asked if are_distinct else [replace(each, id=run_id) for each, run_id in zip(asked, runs, strict=True)]
 
 
-def _states(file: Path) -> list[BatchState]:
-    return [BatchState(home.default(), jobs.batch_id(file) + where) for where in ("", ON_TEMPORAL)]
-
-
-def of_batch(file: Path, entries: Sequence[BatchEntry]) -> list[Asked]:
-    states = _states(file)
+def of_batch(file: Path, entries: Sequence[BatchEntry]) -> list[JobToLand]:
+    states = states_of(home.default(), file)
     return [asked_jobs.of_entry(entry, states) for entry in entries]
 
 
-def _status_of(asked: Asked, prices: PriceTable) -> JobStatus:
+def _status_of(asked: JobToLand, prices: PriceTable) -> JobStatus:
     assert asked.run
     if not asked.result:
         return JobStatus(asked.id, asked.run.status(), asked.run.id)
@@ -142,7 +137,7 @@ async def _be_quiet(text: str) -> None:
     pass
 
 
-def drive(landing: Landing, asked: Sequence[Asked]) -> tuple[list[Outcome], int | None]:
+def drive(landing: Landing, asked: Sequence[JobToLand]) -> tuple[list[Outcome], int | None]:
     """With the signal that interrupted it."""
 
     async def work() -> tuple[list[Outcome], int | None]:
@@ -161,17 +156,20 @@ def exit_code(outcomes: Sequence[Outcome], signal: int | None) -> int:
 
 
 def with_landings(
-    statuses: Sequence[JobStatus], asked: Sequence[Asked], outcomes: Sequence[Outcome] = ()
+    statuses: Sequence[JobStatus], asked: Sequence[JobToLand], outcomes: Sequence[Outcome] = ()
 ) -> list[JobStatus]:
     """What this landing has made of each job; or else an earlier one, as far as git agrees."""
     known = {each.id: each for each in outcomes if each.reason != NO_CHANGES}
     return [_with_landing(status, each, known.get(each.id)) for status, each in zip(statuses, asked, strict=True)]
 
 
-def _with_landing(status: JobStatus, asked: Asked, outcome: Outcome | None) -> JobStatus:
+def _with_landing(status: JobStatus, asked: JobToLand, outcome: Outcome | None) -> JobStatus:
     changes = asked.result.changes if asked.result else None
     if outcome and status.status == "succeeded":
         return replace(status, landing=outcome.status, reason=outcome.reason, verified=outcome.verified)
+    if status.status == "failed" and asked.run and asked.run.begun() and asked_jobs.rounds_of(asked):
+        reason = f"a landing sent it back, and its agent could not mend it: {status.reason}"
+        return replace(status, reason=outcome.reason if outcome and outcome.status != "skipped" else reason)
     if not status.landing or not changes or not asked.run:
         return status
     noted = landed.of_run(asked.run)
@@ -193,4 +191,13 @@ def ending(
     total = cost or sum(map(overview.cost_of_job, statuses), Cost())
     is_well = all(overview.state_of(job) in ("succeeded", "landed", "ready") for job in statuses)
     totals = overview.counts(statuses) + note + overview.in_all(total)
-    return [*overview.hints(statuses, bool(file), land), ("green" if is_well else "red", totals)]
+    return [
+        *overview.hints(statuses, _to_run_again(file) if file else None, land),
+        ("green" if is_well else "red", totals),
+    ]
+
+
+def _to_run_again(file: Path) -> str:
+    command = states_of(home.default(), file)[0].command()
+    words = shlex.join(["agentsup", "batch", *(command.words if command else [str(file)])])
+    return f"cd {shlex.quote(command.cwd)} && {words}" if command and command.cwd != os.getcwd() else words

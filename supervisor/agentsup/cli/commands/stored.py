@@ -236,6 +236,7 @@ def listed(run: Run) -> Listed:
         "declared": result.declared if result else None,
         "needs_you": result.needs_you if result else False,
         "last_words": last_words(result, start.job) if result else None,
+        "followed_by": later.id if (later := run.follow_up()) else None,
     }
 
 
@@ -253,10 +254,13 @@ def print_runs(runs: Sequence[Listed]) -> None:
         terminal.out(line)
         if not has_room:
             terminal.out(terminal.inert("  " + terminal.table((task,), fit=0, indent=2)[0]))
-        terminal.out_indented(wording.remark(run["status"], run.get("last_words")))
+        if not run.get("followed_by"):
+            terminal.out_indented(wording.remark(run["status"], run.get("last_words")))
 
 
 def _status(run: Listed) -> str:
+    if run.get("followed_by"):
+        return "followed up"
     state = wording.state(run["status"], run.get("needs_you", False))
     if state == "succeeded":
         return f"{state}, verified" if run.get("verified") else f"{state}, not verified"

@@ -57,19 +57,20 @@ def groups(statuses: Sequence[JobStatus]) -> Iterator[StyledLine]:
             yield _STYLES.get(state, "yellow"), f"{state}: {len(jobs) - _NAMED} more"
 
 
-def hints(statuses: Sequence[JobStatus], is_a_batch: bool, land: str) -> Iterator[StyledLine]:
-    """`land` is the command that lands them."""
+def hints(statuses: Sequence[JobStatus], batch: str | None, land: str) -> Iterator[StyledLine]:
+    """`batch` is the command that runs them again, if they are a batch's, and `land` the one that lands them."""
     first = {state_of(job): job.run_id for job in reversed(statuses)}
+    rejected = [job.run_id for job in statuses if job.landing in ("conflict", "verify_failed")]
     if wording.NEEDS_YOU in first:
         yield "hint", f'answer with `agentsup resume {first[wording.NEEDS_YOU]} "MESSAGE"`'
-    if _NOT_LANDED in first:
-        yield "hint", f'give feedback with `agentsup resume {first[_NOT_LANDED]} "MESSAGE"`'
+    if rejected:
+        yield "hint", f'give feedback with `agentsup resume {rejected[0]} "MESSAGE"`'
     if first.get("failed"):
         yield "hint", f"`agentsup show {first['failed']}` says why it has failed"
-    if is_a_batch and "failed" in first:
-        yield "hint", "run the batch with --retry-failed to take the failures up again"
-    elif is_a_batch and any(state in first for state in _UNFINISHED):
-        yield "hint", "run the batch again to go on with the jobs that have not ended"
+    if batch and "failed" in first:
+        yield "hint", terminal.safe(f"to take the failures up again, `{batch} --retry-failed`")
+    if batch and any(state in first for state in _UNFINISHED):
+        yield "hint", terminal.safe(f"to go on with the jobs that have not ended, `{batch}`")
     if "ready" in first or _NOT_LANDED in first:
         yield "hint", terminal.safe(f"to land the work, `{land}`")
 

@@ -21,6 +21,7 @@ from ...history.records import Decided
 from ...history.run import History
 from ...history.usage import Cost, cost_of_run
 from ...job import Target, has_checks, targets
+from ...land import target
 from ...options import PriceTable
 from ...replay.judge import replay
 from ...result import Result
@@ -68,18 +69,20 @@ def report_of(run: Run, prices: PriceTable, detail: Detail) -> Report:
     if is_ahead_of_its_snapshots(run, history.files):
         with suppress(WorkspaceError), TemporaryDirectory(prefix="agentsup-") as scratch:
             result = replace(result, changes=so_far(history.files, run.path, run.home, Path(scratch)))
+    changes = result.changes
+    has_landed = bool(changes and changes.commit and target.has_landed(run, changes, str(history.start.job.cwd)))
     facts = [
         *_task(run, history, result, detail),
         _times(run, history, result),
         _attempts(history, result, detail),
         *_why(run, history, result),
-        *_changes(history, result, detail),
+        *_changes(history, result, has_landed, detail),
         _verification(history, result, detail),
         _spending(run, history, result, prices),
     ]
     if result.warnings:
         facts.append(Fact("Warnings", quoted=_first([one_line(each, 700) for each in result.warnings], detail.items)))
-    facts += [Fact("Next", hint, is_local=status == "succeeded") for hint in _next(status, history, result)]
+    facts += [Fact("Next", hint, is_local=status == "succeeded") for hint in _next(run, history, result, has_landed)]
     state = wording.state(status, result.needs_you) if history.result else f"is {status}"
     return Report(f"Run {run.id} {state}", facts, _answer(result), _local_names(run, history, result))
 
@@ -174,14 +177,16 @@ def _last_words(run: Run) -> str:
     return words
 
 
-def _changes(history: History, result: Result, detail: Detail) -> Iterator[Fact]:
+def _changes(history: History, result: Result, has_landed: bool, detail: Detail) -> Iterator[Fact]:
     changes = result.changes
     if changes:
         files = [start_of(safe(line), 300) for line in changes.stat().splitlines()[:-1][: detail.items]]
         yield Fact("Changed", changes.summary(), _first(files, detail.items, total=len(changes.files)))
     else:
         yield Fact("Changed", "not recorded")
-    if changes and changes.branch:
+    if has_landed:
+        yield Fact("Landed", "yes")
+    elif changes and changes.branch:
         yield Fact("Branch", quoted=(one_line(changes.branch, 400),))
     if changes and changes.kept_in:
         kept = [one_line(path, 300) for path in changes.kept[: detail.items]]
@@ -213,8 +218,11 @@ def _spending(run: Run, history: History, result: Result, prices: PriceTable) ->
     return Fact("Spent", f"{text}, so far" if history.running else text)
 
 
-def _next(status: str, history: History, result: Result) -> list[str]:
-    run = result.run_id
+def _next(stored: Run, history: History, result: Result, has_landed: bool) -> list[str]:
+    run = stored.id
+    status = stored.status()
+    if stored.follow_up():
+        return [f"`agentsup show {stored.latest().id}` says how it went on"]
     if status == "running":
         return [f"`agentsup show {run} --follow` attaches to it"]
     if status == "abandoned":
@@ -226,6 +234,8 @@ def _next(status: str, history: History, result: Result) -> list[str]:
     ]
     if result.changes and result.changes.files:
         hints.append(f"`agentsup diff {run}` prints the patch")
+    if status == "succeeded" and result.changes and result.changes.branch and not has_landed:
+        hints.append(f"`agentsup land {run}` merges it into your branch")
     return [hint for hint in hints if hint] or [f"`agentsup show {run} -v` has every call"]
 
 

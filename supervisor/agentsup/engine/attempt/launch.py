@@ -23,7 +23,7 @@ from ...decide.table import own_failure
 from ...events import AttemptStarted, Launch
 from ...history.run import History
 from ...history.usage import cost_of, prices_of
-from ...job import asks_for_closing_line, command_for
+from ...job import Target, asks_for_closing_line, command_for
 from ...process import commands, spool, tree
 from ...prompts.handoff import Quoter
 from ...result import Failure
@@ -87,7 +87,7 @@ async def attempt(context: Context, launch: Launch) -> None:
 
 
 def _runs_in_ours(context: Context, launch: Launch) -> bool:
-    return confinement.needs_ours(context.job, launch.target) and not context.in_place
+    return confinement.needs_our_sandbox(context.job, launch.target) and not context.in_place
 
 
 def _confined(context: Context, launch: Launch, argv: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -142,7 +142,7 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     asked = request(context.job, context.policy, launch, is_opening, is_handoff, recalled, checkout_cwd)
     asked = replace(asked, folder=str(folder.absolute()), capped=context.is_capped)
     if history.attempts and not context.client and harness.has_own_budget(asked.args):
-        asked = replace(asked, spent_usd=await trio.to_thread.run_sync(_spent_on, context, harness))
+        asked = replace(asked, spent_usd=await trio.to_thread.run_sync(_spent_on, context, target))
     question = harness.probe(asked)
     if question and program:
         argv, env = await trio.to_thread.run_sync(_confined, context, launch, [*program, *question])
@@ -153,11 +153,13 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     return invocation
 
 
-def _spent_on(context: Context, harness: Harness) -> float:
+def _spent_on(context: Context, target: Target) -> float:
     """Since the run began, or was resumed after a failure. A CLI that is killed gives no figure of its own."""
     history = history_of(context.run, prices_of(context.policy.prices))
     its_own = [
-        each for each in history.attempts[history.first_counted_attempt :] if each.attempt.harness == harness.name
+        each
+        for each in history.attempts[history.first_counted_attempt :]
+        if each.launch.target.shares_login_with(target)
     ]
     return sum(each.usage.cost_usd or each.usage.estimated_cost_usd or 0 for each in its_own if each.usage)
 
