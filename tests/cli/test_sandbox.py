@@ -203,3 +203,10 @@ def test_on_macos_paths_reach_the_profile_as_parameters():
 
 def test_nyc_is_given_a_place_for_its_scratch_folder(run):
     assert run("--verify", 'mkdir "${SPAWN_WRAP_SHIM_ROOT:-$HOME}/.node-spawn-wrap-1"')["verified"]
+
+
+def test_a_cache_with_a_relative_path_opens_nothing_below_the_root(stage, run):
+    folder = stage.root / "elsewhere"
+    folder.mkdir()
+    result = run("--verify", f"touch {folder}/marker", env={"UV_CACHE_DIR": str(folder).lstrip("/")})
+    assert not result["verified"] and not (folder / "marker").exists()

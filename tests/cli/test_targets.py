@@ -1,6 +1,7 @@
 """`[targets.NAME]`: a harness with its own arguments and account. Every key here is made up."""
 
 import json
+import re
 
 import pytest
 
@@ -111,3 +112,12 @@ def test_a_program_that_is_missing_is_not_waited_for_because_another_target_has_
     config.write_text('[targets.gone]\nharness = "claude"\nexecutable = "/no/such/claude"')
     stage.model = in_turn(UsageLimit())
     assert len(run(stage, "run", "claude", "Go.", "--fallback=gone")["attempts"]) == 2
+
+
+def test_one_accounts_spending_does_not_lower_anothers_own_budget(stage, config):
+    budget = CONFIG.replace('"--max-turns", "9"', '"--max-budget-usd", "5"')
+    config.write_text(budget + "[prices]\nm = { input = 10000, output = 0 }\n")
+    stage.model = in_turn(Shell("true"), Shell("echo"), UsageLimit(), DONE)
+    run(stage, "run", "plan", "Go.", "--model=m", "--fallback=paid")
+    argv = json.loads(next(stage.state.glob("runs/*/attempt-2/case.json")).read_text())["argv"]
+    assert re.findall(r"--max-budget-usd[= ](\d)", " ".join(argv)) == ["5"]
