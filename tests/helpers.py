@@ -16,7 +16,7 @@ from agentsup.testing import HttpError, Shell
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 AGENTSUP = [sys.executable, "-m", "agentsup"]
-HARNESSES = ["codex", "claude", "gemini", "cursor", "opencode"]
+HARNESSES = ["codex", "claude", "gemini", "cursor", "opencode", "copilot"]
 PATIENCE = 120
 
 

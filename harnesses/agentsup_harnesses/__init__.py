@@ -18,6 +18,7 @@ REGISTRY = {
     "gemini": "agentsup_harnesses.gemini",
     "cursor": "agentsup_harnesses.cursor",
     "opencode": "agentsup_harnesses.opencode",
+    "copilot": "agentsup_harnesses.copilot",
 }
 # The flags of launchers whose value can look like a CLI's name, as the CODEX_HOME=/x/codex of `env` can.
 _TAKES_VALUE = {

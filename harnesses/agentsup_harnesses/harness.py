@@ -49,6 +49,7 @@ class AttemptRequest(Struct, frozen=True, kw_only=True):
     trust: bool = False
     args: tuple[str, ...] = ()
     resume: str | None = None
+    new_session: str | None = None  # A random UUID, for a CLI that must be told the id of a session that it begins.
     opening: bool = True  # The run has had no session yet, so native flags that pick one still apply.
     handoff: bool = False  # The prompt tells of earlier attempts.
     slash_command: str | None = None  # The task, if it may be one and the prompt has more than the task.
@@ -142,6 +143,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     keys: Callable[[AttemptRequest], Collection[str]] = lambda request: ()  # The variables that it may log in with.
     # For a CLI with no sandbox, which runs in ours: the folders that it must be able to write to.
     data_folders: tuple[Home, ...] = ()
+    cached_code: tuple[Home, ...] = ()  # What it runs from among the build caches. No sandbox may write there.
     invoke: Callable[[AttemptRequest], Invocation]
     reader: type[Reader]
     rules: Rules = {}

@@ -120,8 +120,9 @@ def test_a_job_whose_model_is_not_named_yet_holds_back_no_job(stage, cap):
 
 def test_earlier_attempts_count_while_the_latest_has_no_price_yet(stage):
     stage.model = lambda request: NO_MODEL if request.calls else Shell("true")
+    write(stage, "a")
+    assert batch(stage)[1] == {"a": "failed"}
     write(stage, "a", "b")
-    assert batch(stage, "-j1", "--total-cost=0.000001")[1] == {"a": "failed", "b": "pending"}
     kill_before_the_log_is_read(stage, "--retry-failed", "--total-cost=20")
     done, statuses = batch(stage, "-j1", "--total-cost=0.000001")
     assert statuses == {"a": "pending", "b": "pending"} and "is spent" in done.stderr

@@ -327,7 +327,8 @@ def test_an_absolute_path_is_protected(stage, repository, worktree):
 
 @pytest.mark.parametrize("option", [{"protect": ["tests"]}, {"worktree": True}])
 @pytest.mark.parametrize(
-    ("harness", "flag"), [("codex", "-C"), ("claude", "--worktree"), ("cursor", "--workspace"), ("opencode", "--dir")]
+    ("harness", "flag"),
+    [("codex", "-C"), ("claude", "--worktree"), ("cursor", "--workspace"), ("opencode", "--dir"), ("copilot", "-C")],
 )
 def test_a_cli_that_works_elsewhere_cannot_be_protected_or_kept_in_a_worktree(stage, repository, harness, flag, option):
     with pytest.raises(UsageError, match=r"makes the CLI work in .*other"):

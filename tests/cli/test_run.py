@@ -245,7 +245,7 @@ def test_doctor_spends_nothing(stage):
     (stage.root / "bin/gemini").unlink()
     report = json.loads(agentsup(stage, "doctor", "--json").stdout)
     simulated = ["0.0.0-simulated"] * 2
-    assert [cli["version"] for cli in report["clis"]] == [*simulated, None, *simulated]
+    assert [cli["version"] for cli in report["clis"]] == [*simulated, None, *simulated, simulated[0]]
     assert report["containment"] == "full" and not stage.api.requests
 
 

@@ -210,3 +210,10 @@ def test_a_cache_with_a_relative_path_opens_nothing_below_the_root(stage, run):
     folder.mkdir()
     result = run("--verify", f"touch {folder}/marker", env={"UV_CACHE_DIR": str(folder).lstrip("/")})
     assert not result["verified"] and not (folder / "marker").exists()
+
+
+def test_a_check_cannot_change_the_code_that_copilot_runs_from_the_cache(stage, run):
+    for name in ("copilot", "tool"):
+        (stage.home / ".cache" / name).mkdir(parents=True)
+    result = run("--verify", "for name in copilot tool pip; do touch ~/.cache/$name/marker 2>&- && echo $name; done")
+    assert result["checks"][0]["output"].split() == ["tool", "pip"]

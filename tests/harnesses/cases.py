@@ -97,6 +97,7 @@ OPEN = {
     "gemini": {"type": "init", "session_id": "s"},
     "cursor": {"type": "system", "subtype": "init", "session_id": "s"},
     "opencode": {"type": "step_start", "sessionID": "s", "part": {}},
+    "copilot": {"type": "user.message", "data": {}},
 }
 
 
@@ -115,6 +116,9 @@ def api_error(harness, status, text):
         code = (status or 1) % 256
     elif harness == "opencode":
         events = [{"type": "error", "error": {"name": "APIError", "data": {"message": text, "statusCode": status}}}]
+    elif harness == "copilot":
+        error = {"errorType": "query", "message": text, "statusCode": status}
+        events = [{"type": "session.error", "data": error}, {"type": "result", "exitCode": 1}]
     else:
         events, stderr = [], f"NonRetriableError: {f'HTTP {status} ' * bool(status)}{text}"
     return judge(harness, jsonl(opening, *events), stderr, exit_code=code)[1]

@@ -14,7 +14,7 @@ from tests.live.scenarios import SCENARIOS
 
 SUCCESSES = [name for name in NAMES if case(name)["expect"] == "ok"]
 PLAIN = ["codex/success-shell-tool", "claude/success-bash", "gemini/success-shell-tool", "cursor/success-tools"]
-PLAIN.append("opencode/success-tools")
+PLAIN += ["opencode/success-tools", "copilot/success-tools"]
 SCARY = [
     "You've hit your usage limit · resets 3pm (UTC)",
     "API Error: 401 Unauthorized. Invalid API key",
@@ -27,6 +27,7 @@ SCARY = [
 ]
 # A call's result that starts with such words of the CLI's was refused, or could not start.
 CLI_WORDS = ("bwrap: ", "\nthread 'main' panicked", "Failed to create unified", "<tool_use_error>", "<local-command-")
+CLI_WORDS += ("The model returned no content", "<command started in background")
 
 
 def events(name):
@@ -136,7 +137,7 @@ def test_a_field_that_changed_type_spoils_nothing_else(name, odd):
 def meaning(event):
     """The fields without which a turn cannot be told to have ended well."""
     part = event.get("part") if isinstance(event.get("part"), dict) else {}
-    answer = [word for word in ("Done.", "All four pass.", "agent_message") if word in json.dumps(event)]
+    answer = [word for word in ("Done.", "All done.", "All four pass.", "agent_message") if word in json.dumps(event)]
     return [event.get("type"), event.get("status"), event.get("role"), part.get("reason"), part.get("text"), answer]
 
 

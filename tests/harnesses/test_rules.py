@@ -21,6 +21,7 @@ VERTEX = "Vertex AI, as public repositories quote it"
 AZURE = "Azure OpenAI, as public repositories quote it"
 CURSOR = "Cursor, as public repositories quote it"
 OPENCODE = "bundle of opencode 1.19.5"
+COPILOT = "schema of Copilot CLI 1.0.102"
 HTTP = "the status's meaning in HTTP"
 OPENAI = "a code of OpenAI's API, in a body of ours"
 OPENROUTER = "OpenRouter, as public repositories quote it"
@@ -156,6 +157,11 @@ def opencode_reports(status, text, **fields):
     return opencode_fails("APIError", text, statusCode=status, responseBody=body(text, **fields))
 
 
+def copilot_fails(kind, message="", stderr="", **data):
+    error = {"type": "session.error", "data": {"errorType": kind, "message": message} | data}
+    return ends("copilot", error, {"type": "result", "exitCode": 1}, stderr=stderr)
+
+
 def cursor_reports(line):
     return ends("cursor", stderr=line)
 
@@ -192,6 +198,36 @@ OWN_ERRORS = [
             ("log/asleep", "rate_limit", opencode_is_stopped(stderr=f'{LOGGED} message="stream error" session.id=s')),
             ("stderr/access-lost", "launch_failure", opencode_is_stopped(stderr='! agent "agentsup" not found.')),
         ]
+    ),
+    *(
+        (f"copilot/{rule}", expected, provoke, COPILOT)
+        for rule, expected, provoke in [
+            ("error/no-billing", "billing", copilot_fails("quota", errorCode="billing_not_configured")),
+            ("error/limit-spent", "usage_limit", copilot_fails("quota", errorCode="quota_exceeded", statusCode=402)),
+            ("error/limit-spent", "usage_limit", copilot_fails("quota", errorCode="session_quota_exceeded")),
+            ("error/quota", "usage_limit", copilot_fails("quota", statusCode=402)),
+            ("error/policy", "permission_denied", copilot_fails("policy", statusCode=403)),
+            ("error/auth", "auth", copilot_fails("authorization")),
+            ("error/rate-limit", "rate_limit", copilot_fails("rate_limit", errorCode="user_model_rate_limited")),
+            ("error/too-long", "context_overflow", copilot_fails("context_limit")),
+            (
+                "abort/credit-limit",
+                "agent_failed",
+                ends("copilot", {"type": "abort", "data": {"reason": "autopilot_credit_limit"}}),
+            ),
+        ]
+    ),
+    (
+        "copilot/abort/launcher-killed",
+        "harness_crash",
+        ends("copilot", {"type": "abort"}, {"type": "result", "exitCode": 0}, exit_code=None, signal=9),
+        SHAPE,
+    ),
+    (
+        "copilot/error/long-wait",
+        "usage_limit",
+        copilot_fails("rate_limit", "Please try again in 51 hours.", statusCode=429),
+        "github/copilot-cli#2769",
     ),
     ("claude/output/line-too-long", "agent_failed", with_a_line_too_long, SHAPE),
     ("codex/output/cap", "agent_failed", ends("codex", stopped_by="output_cap"), SHAPE),
@@ -1263,6 +1299,7 @@ CAUSES_ON_STDERR = {
         lambda text, stderr: opencode_fails("UnknownError", text, stderr),
         LOGGED + ' message=process error="{}"',
     ),
+    "copilot": (lambda text, stderr: copilot_fails("query", text, stderr), "Error: {}"),
 }
 
 

@@ -18,6 +18,7 @@ END = {
     "gemini": {"type": "result", "status": "success"},
     "cursor": {"type": "result", "subtype": "success"},
     "opencode": {"type": "step_finish", "part": {"reason": "stop", "messageID": "last"}},
+    "copilot": {"type": "result", "exitCode": 0},
 }
 NO_SANDBOX = "bwrap: setting up uid map: Permission denied"
 
@@ -27,6 +28,8 @@ def say(harness, text):
         return {"type": "item.completed", "item": {"type": "agent_message", "text": text}}
     if harness == "opencode":
         return {"type": "text", "part": {"text": text}}
+    if harness == "copilot":
+        return {"type": "assistant.message", "data": {"content": text}}
     if harness == "gemini":
         return {"type": "message", "role": "assistant", "content": text}
     return {"type": "assistant", "message": {"content": [{"type": "text", "text": text}]}}
@@ -55,6 +58,12 @@ def command(harness, output, code=0, text="make"):
     if harness == "opencode":
         state = {"status": "completed", "input": {"command": text}, "output": output, "metadata": {"exit": code}}
         return [{"type": "step_start"}, {"type": "tool_use", "part": {"tool": "bash", "state": state}}]
+    if harness == "copilot":
+        ended = {"success": True, "result": {"content": output}, "shellExecution": {"exitCode": code}}
+        return [
+            {"type": "tool.execution_start", "data": {"toolName": "bash", "arguments": {"command": text}}},
+            {"type": "tool.execution_complete", "data": ended},
+        ]
     call = {"type": "tool_call", "call_id": "1"}
     result = {"failure" if code else "success": {"stdout": output, "exitCode": code}}
     return [
@@ -89,7 +98,7 @@ def test_no_answer_is_owed_after_a_chore():
     assert label(turn("claude", say("claude", "Done."), *claude_call("TodoWrite", {}, "Noted."))) == "ok"
 
 
-@pytest.mark.parametrize("harness", ["codex", "claude", "gemini", "cursor"])  # opencode shows no open call.
+@pytest.mark.parametrize("harness", ["codex", "claude", "gemini", "cursor", "copilot"])  # opencode shows no open call.
 def test_a_turn_that_ends_at_an_open_call_broke_off(harness):
     started, ended = command(harness, "Built.")
     assert turn(harness, started, ended, say(harness, "Next."), started).failure.rule_id.endswith("/broke-off")

@@ -33,9 +33,9 @@ def pytest_configure():
 
 @pytest.fixture
 def real():
-    clis = {name: BIN / name for name in (*REAL, "opencode")}
+    clis = {name: BIN / name for name in (*REAL, "opencode", "copilot")}
     assert all(path.exists() for path in clis.values()), "the CLIs are missing: run `make test-live`"
-    return clis
+    return clis | {"copilot": Path(__file__).parent / "clis/copilot"}
 
 
 @pytest.fixture(params=REAL)

@@ -10,6 +10,7 @@ from signal import SIGINT, SIGKILL, SIGTERM
 from agentsup.testing import Drop, HttpError, Poisoned, Raw, Say, Shell, Stall, Tool, UsageLimit
 from agentsup.testing.api import DIALECTS
 from agentsup.testing.apis import sse
+from tests.helpers import bare
 
 DONE = Say("Done.")
 
@@ -469,8 +470,56 @@ OPENCODE = {
     "unknown-model": S(),
 }
 
-SCENARIOS = {
-    f"{harness}/{name}": scenario
-    for harness, table in {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI, "opencode": OPENCODE}.items()
-    for name, scenario in table.items()
+
+def copilot_killed_first(stage, argv):
+    """Leaves the session that `argv` resumes with a call in flight."""
+    (session,) = (word.removeprefix("--resume=") for word in argv if word.startswith("--resume="))
+    log = stage.home / ".copilot/session-state" / session / "events.jsonl"
+    stage.model = lambda request: SLOW
+    stage.when(lambda: log.exists() and "tool.execution_start" in log.read_text(), stage.kill)
+    bare(stage, ["copilot", "--allow-all-tools", "--session-id", session], input="Do the task.")
+    return argv[: argv.index("--usage-output-file")] if "--usage-output-file" in argv else argv
+
+
+def copilot_hook(event, answer):
+    hooks = {event: [{"type": "command", "bash": f"echo '{json.dumps(answer)}'"}]}
+    return write(".copilot/hooks/guard.json", json.dumps({"version": 1, "hooks": hooks}))
+
+
+TOO_LONG = HttpError(400, "prompt is too long: 250000 tokens > 200000 maximum")
+IN_BACKGROUND = Tool("bash", {"command": "sleep 3", "description": "Waits", "mode": "async"})
+COPILOT = {
+    "auth-401": S(HttpError(401, "invalid x-api-key")),
+    "autopilot-gives-up": S(Say("Which file do you mean?")),
+    "background-task-abandoned": S(IN_BACKGROUND, ALL_DONE, env={"COPILOT_TASK_WAIT_TIMEOUT_SECONDS": "1"}),
+    "bad-flag": S(),
+    "billing-credit-balance": S(HttpError(400, "Your credit balance is too low to access the Anthropic API.")),
+    "connection-refused": S(env={"COPILOT_PROVIDER_BASE_URL": NOWHERE}),
+    "dropped-stream": S(Drop()),
+    "empty-prompt": S(prompt=""),
+    "empty-reply": S(Say("")),
+    "hook-blocks-prompt": S(setup=copilot_hook("userPromptSubmitted", {"decision": "block", "reason": "No."})),
+    "model-404": S(HttpError(404, "model: claude-sonnet-4.5")),
+    "model-refusal": S(altered("copilot", Say(""), "end_turn", "refusal")),
+    "no-login": S(env={"COPILOT_PROVIDER_BASE_URL": None, "COPILOT_OFFLINE": None}),
+    "output-length-limit": S(altered("copilot", Say("The three changes are: fir"), "end_turn", "max_tokens")),
+    "permission-denied": S(Shell("make test"), Say("I was not allowed to change anything.")),
+    "prompt-too-long": S(TOO_LONG),
+    "rate-limit-429": S(HttpError(429, "Number of request tokens has exceeded your per-minute rate limit")),
+    "resume-after-sigkill": S(ALL_DONE, argv=copilot_killed_first),
+    "resume-unknown-id": S(),
+    "retry-then-success": S(HttpError(529, "Overloaded"), Drop(), ALL_DONE),
+    "sigkill-mid-tool": mid_tool(SIGKILL, group=True),
+    "sigterm-mid-tool": mid_tool(SIGTERM),
+    "success": S(ALL_DONE),
+    "success-after-compaction": S(Shell("seq 150"), Shell("seq 150"), TOO_LONG, ALL_DONE),
+    "success-autopilot": S(Say("Which file do you mean?"), Tool("task_complete", {"summary": "All done."})),
+    "success-background-task": S(IN_BACKGROUND, Say("It is running."), Say("It has ended.")),
+    "success-tools": S(Shell("echo hi; exit 3"), ALL_DONE),
+    "usage-limit-weekly": S(UsageLimit(51 * 3600)),
+    "worker-killed-at-start": S(setup=mcp("kill -9 $PPID")),
+    "worker-killed-mid-tool": mid_tool(SIGKILL),
 }
+TABLES = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI, "opencode": OPENCODE, "copilot": COPILOT}
+
+SCENARIOS = {f"{harness}/{name}": scenario for harness, table in TABLES.items() for name, scenario in table.items()}

@@ -30,6 +30,9 @@ CAN_WRITE = {
     ("opencode", "edit"): {"edit"},
     ("opencode", None): {"edit", "command"},
     ("opencode", "full"): EVERYTHING,
+    ("copilot", "read"): set(),
+    ("copilot", "edit"): {"edit"},
+    ("copilot", "full"): EVERYTHING,
 }
 
 

@@ -20,7 +20,7 @@ def doctor(stage, name, *programs):
     }
 
 
-@pytest.mark.parametrize("name", ["codex", "claude", "gemini", "opencode"])
+@pytest.mark.parametrize("name", ["codex", "claude", "gemini", "opencode", "copilot"])
 def test_every_promise_holds_on_a_pinned_cli(stage, real, name):
     assert doctor(stage, name, real[name]) == (0, {}) and not stage.api.requests
 

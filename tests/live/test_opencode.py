@@ -43,7 +43,7 @@ def test_a_run_works_in_its_own_directory_and_counts_what_it_used(stage, steps):
     )
     assert usage.cost_usd == usage.estimated_cost_usd > 0
     assert "task" not in [tool["name"] for tool in stage.api.requests[0].body["tools"]]
-    assert json.loads(agentsup(stage, "doctor", "--json").stdout)["clis"][-1]["note"] == "ok"
+    assert json.loads(agentsup(stage, "doctor", "--json").stdout)["clis"][4]["note"] == "ok"
 
 
 def test_killed_in_a_tool(stage, steps):

@@ -239,7 +239,7 @@ def test_a_crash_with_no_call_on_record_still_gets_a_handoff(stage):
     assert "may have begun" in (stage.project / "prompt").read_text()
 
 
-@pytest.mark.parametrize("harness", ["claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize("harness", ["claude", "codex", "gemini", "opencode", "copilot"])
 def test_a_session_that_is_gone_and_on_no_record_is_not_replaced(stage, steps, harness):
     result = run_sync(
         stage.job(harness, steps.task, resume="019b0000-0000-7000-8000-000000000000", fallback=["cursor"])

@@ -26,6 +26,7 @@ from ..options import Job, Policy
 from ..store.runs import OwnedRun
 
 Strategy = Callable[[Job, Policy, Path], bool]
+_SESSION_KEYS = ("thread_id", "session_id", "sessionID", "sessionId")
 
 
 def no_retry(job: Job, policy: Policy, state: Path) -> bool:
@@ -59,7 +60,7 @@ def prior_art(job: Job, policy: Policy, state: Path) -> bool:
         events = [event for event in map(parse, output.splitlines()) if event]
         if code == 0 or re.search(rb"(?i)usage limit|daily quota|hit your limit", output):
             return code == 0
-        named = [event[key] for event in events for key in ("thread_id", "session_id", "sessionID") if event.get(key)]
+        named = [event[key] for event in events for key in _SESSION_KEYS if event.get(key)]
         session = named[0] if named else session
         if re.search(rb"(?i)\b(429|503)\b[ :]|rate.limit|too many requests|unavailable|exhausted", output):
             resumes = True

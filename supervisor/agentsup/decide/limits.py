@@ -166,7 +166,9 @@ def _why_usage_is_unknown(history: History) -> str | None:
         if running.protocol.usage and not running.protocol.usage.complete:
             return "the CLI does not report what its subagent has spent"
     elif running and running.calls_ended >= _CALLS_UNLOGGED and not running.meter.requests:
-        return "the CLI's session log has no request"
+        is_early = 0 < running.protocol.replies < _CALLS_UNLOGGED  # One reply can have many quick calls.
+        if not is_early:
+            return "the CLI's session log has no request"
     for each in history.attempts[history.attempts_before_resume :]:
         if each.worked and each.log_problem and not (each.usage and each.usage.input_tokens):
             return each.log_problem

@@ -65,6 +65,7 @@ _CACHES = {
     "dotnet": (Home(".nuget/packages", "NUGET_PACKAGES"),),
     "ccache": (Home(".cache", "CCACHE_DIR"),),
 }
+_USUAL_IN_THE_CACHE = ("pip", "uv", "go-build", "yarn", "node", "ccache", "pre-commit")
 _CARGO_LOCKS = [
     Home(f".cargo/{name}", "CARGO_HOME", name) for name in (".package-cache", ".package-cache-mutate", ".global-cache")
 ]
@@ -88,7 +89,7 @@ def require_a_sandbox(job: Job, is_wrapped: bool) -> None:
 def for_checks(job: Job, state: Path, worktree: Worktree | None, commands: Sequence[str]) -> Sandbox:
     """In a worktree, the tracked files of the user's checkout are hidden too, or a check could test those instead."""
     env = environment(job)
-    writable = [worktree.path if worktree else str(job.cwd), *_caches(env), *_SOCKETS]
+    writable = [worktree.path if worktree else str(job.cwd), *_caches(job, env), *_SOCKETS]
     confined = _sandbox(job, writable, [*_places(job, [*_CREDENTIALS, *_logins()]), str(state)], [str(PYTHON_PATH)])
     if not worktree or not os.path.isdir(worktree.checkout):
         return confined
@@ -118,7 +119,7 @@ def for_cli(job: Job, target: Target, state: Path, worktree: Worktree | None) ->
     uses_a_cloud = re.search("bedrock|vertex", settings_text(job, target))
     secret = [place for place in _CREDENTIALS if not uses_a_cloud or place not in _OF_MODEL_CLOUDS]
     hidden = [*_places(job, [*secret, *_logins(but=harness.name)]), str(state)]
-    writable = own if job.access == "read" else [*own, *project, *_caches(env), *_SOCKETS]
+    writable = own if job.access == "read" else [*own, *project, *_caches(job, env), *_SOCKETS]
     return _sandbox(job, writable, hidden, [*project, str(PYTHON_PATH)])
 
 
@@ -151,13 +152,29 @@ def _places(job: Job, places: Sequence[Home]) -> Iterator[str]:
             yield from (str(place.path(each, "/")) for each in (home, {**variables, **home}))
 
 
-def _caches(env: Mapping[str, str]) -> list[str]:
+def _caches(job: Job, env: Mapping[str, str]) -> list[str]:
     if not os.path.isabs(env.get("HOME", "")):
         return []
     present = [program for program in _CACHES if shutil.which(program, path=env.get("PATH"))]
     env = {name: value for name, value in env.items() if os.path.isabs(value)}  # A relative one is in the project.
     _make(str(cache.path(env, "/")) for program in present for cache in _CACHES[program])
-    return [str(cache.path(env, "/")) for caches in (*_CACHES.values(), _CARGO_LOCKS) for cache in caches]
+    folders = {cache.path(env, "/") for caches in (*_CACHES.values(), _CARGO_LOCKS) for cache in caches}
+    launched = {target.harness for target in targets(job)}
+    code = [
+        path
+        for harness in harnesses.every()
+        for path in (place.path(env, "/") for place in harness.cached_code)
+        if os.path.exists(path) or (harness.name in launched and os.path.exists(os.path.dirname(path)))
+    ]
+    return [path for folder in sorted(folders) for path in _all_but(str(folder), list(map(str, code)))]
+
+
+def _all_but(folder: str, excepted: Sequence[str]) -> list[str]:
+    """A sandbox cannot except a part of a writable folder, so the other parts become writable one by one."""
+    if folder not in map(os.path.dirname, excepted):
+        return [folder]
+    _make(os.path.join(folder, name) for name in _USUAL_IN_THE_CACHE)
+    return [entry.path for entry in os.scandir(folder) if entry.path not in excepted and not entry.is_symlink()]
 
 
 def _make(folders: Iterable[str]) -> None:

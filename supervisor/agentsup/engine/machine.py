@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from string import Template
+from uuid import uuid4
 
 from msgspec.structs import replace
 
@@ -98,6 +99,7 @@ def request(
         trust=job.trust,
         args=args_for(job, target),
         resume=launch.resume,
+        new_session=str(uuid4()),
         opening=opening and not is_trial,
         handoff=handoff,
         is_trial=is_trial,

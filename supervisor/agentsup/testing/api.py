@@ -16,11 +16,18 @@ from . import tokens
 from .apis import Dialect
 from .apis.claude import Claude
 from .apis.codex import Codex
+from .apis.copilot import Copilot
 from .apis.gemini import Gemini
 from .apis.opencode import Opencode
 from .script import Crash, Drop, HttpError, Model, Part, Poisoned, Raw, Reply, Request, Say, Stall, UsageLimit
 
-DIALECTS: dict[str, Dialect] = {"codex": Codex(), "claude": Claude(), "gemini": Gemini(), "opencode": Opencode()}
+DIALECTS: dict[str, Dialect] = {
+    "codex": Codex(),
+    "claude": Claude(),
+    "gemini": Gemini(),
+    "opencode": Opencode(),
+    "copilot": Copilot(),
+}
 
 
 class ScriptedAPI:
@@ -60,7 +67,7 @@ class ScriptedAPI:
             http.send(Raw(200, msgspec.json.encode(reply).decode()))
             return
         serving = [harness for harness, dialect in DIALECTS.items() if dialect.serves(http.path)]
-        if serving:  # opencode's route ends with Claude Code's, so the longest wins.
+        if serving:  # Some routes end with Claude Code's, so the longest wins.
             self._answer_real(http, max(serving, key=lambda harness: len(DIALECTS[harness].route)), body)
         else:
             http.send(Raw(404, "{}"))

@@ -13,6 +13,7 @@ MODELS = {
     "gemini": "gemini-3.8-flash",
     "cursor": "simulated",
     "opencode": "anthropic/claude-sonnet-4-5",
+    "copilot": "claude-sonnet-4.5",
 }
 
 
