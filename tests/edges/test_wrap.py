@@ -5,7 +5,7 @@ import pytest
 from tests.edges.scenes import PRELUDE, launches
 from tests.helpers import agentsup, finish, lines, script, start, wait_for
 
-FLOOD = "page=$(printf %04000d 0); for n in $(seq 200); do call $n $page; done"
+FLOOD = "page=$(printf %04000d 0); for n in $(seq 200); do call $((launch * 1000 + n)) $page; done"
 
 
 def command(stage, body, *options):
