@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CLIS := tests/live/clis
+INSTALLED_CLIS := $(CLIS)/node_modules/.installed $(CLIS)/other/node_modules/.installed
 TEMPORAL := .tools/temporal/bin/temporal
 QUICK := --ignore tests/cli --ignore tests/edges
 NO_WAITS := not backlog and not killed_one and not did_not_reach
@@ -13,7 +14,7 @@ demo: .venv/core
 	$(BIN)/agentsup demo
 
 # Most of what the suites need. These parts share no folder, so -j can install them side by side.
-install: .venv/temporal .tools/lowest/installed $(CLIS)/node_modules/.installed $(TEMPORAL)
+install: .venv/temporal .tools/lowest/installed $(INSTALLED_CLIS) $(TEMPORAL)
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 4 $(QUICK)
@@ -32,7 +33,7 @@ test-lowest: .tools/lowest/installed $(TEMPORAL)
 test-git: .venv/dev $(GIT_LFS)
 	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace
 
-test-live: .venv/dev .venv/bench $(CLIS)/node_modules/.installed
+test-live: .venv/dev .venv/bench $(INSTALLED_CLIS)
 	$(BIN)/pytest -q -n 3 tests/live -k "$(ONLY)"
 
 test-temporal: .venv/temporal $(TEMPORAL)
@@ -48,8 +49,8 @@ lint: .venv/temporal $(ACTIONLINT)
 	PATH="$(CURDIR)/$(dir $(ACTIONLINT)):$$PATH" actionlint examples/github-workflow.yml
 
 # Records the fixtures of the real CLIs anew. `make record ONLY=codex` takes those whose path has that word.
-record: .venv/dev $(CLIS)/node_modules/.installed
-	$(BIN)/pytest -q -n 2 tests/live/record.py -k "$(ONLY)"
+record: .venv/dev $(INSTALLED_CLIS)
+	$(BIN)/pytest -q -n 2 tests/live/record.py tests/live/record_opencode2.py -k "$(ONLY)"
 
 bench: .venv/bench
 	$(BIN)/agentsup bench recovery
@@ -78,8 +79,8 @@ bench: .venv/bench
 	$(@D)/bin/pip install -q -c $(@D)/constraints.txt -e '.[dev,temporal]'
 	touch $@
 
-$(CLIS)/node_modules/.installed: $(CLIS)/package.json
-	cd $(CLIS) && npm install --no-package-lock --no-audit --no-fund
+$(INSTALLED_CLIS): %/node_modules/.installed: %/package.json
+	cd $* && npm install --no-package-lock --no-audit --no-fund
 	touch $@
 
 $(ACTIONLINT):

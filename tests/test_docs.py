@@ -194,8 +194,11 @@ def test_the_documented_json_fields(stage):
 
 def test_the_tested_versions_are_the_pinned_ones():
     pinned = json.loads((ROOT / "tests/live/clis/package.json").read_text())["dependencies"]
+    others = json.loads((ROOT / "tests/live/clis/other/package.json").read_text())["dependencies"]
     for harness in harnesses.every():
-        assert table("clis.md", "Harness")[harness.name][1] == (harness.tested or "none")
+        versions = [harness.tested or "none", *harness.also_tested.values()]
+        assert table("clis.md", "Harness")[harness.name][1] == ", ".join(versions)
+        assert harness.also_tested.items() <= others.items()
         assert pinned.get(harness.package) == harness.tested and (harness.tested or "") in PAGES["README.md"]
 
 

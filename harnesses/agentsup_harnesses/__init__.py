@@ -54,7 +54,8 @@ def identify(argv: Sequence[str], name: str | None) -> tuple[Harness, int]:
         program = PurePath(word).name.removesuffix(".js").removesuffix(".exe")
         likeliest_first = sorted(REGISTRY, key=lambda known: known not in word)  # Each takes time to import.
         for harness in map(get, [name] if name else likeliest_first):
-            if program in harness.programs or harness.package in (word, word.rpartition("@")[0]):
+            packages = {harness.package, *harness.also_tested}
+            if program in harness.programs or packages & {word, word.rpartition("@")[0]}:
                 if PurePath(argv[0]).name == "npm" and argv[index + 1 : index + 2] == ["--"]:
                     return harness, index + 2
                 return harness, index + 1

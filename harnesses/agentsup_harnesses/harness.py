@@ -69,6 +69,8 @@ class AttemptRequest(Struct, frozen=True, kw_only=True):
     env: Mapping[str, str] = {}
     files: Mapping[str, str] = {}  # The text of `Harness.config_files`, by path.
     probed: str | None = None  # The output of `Harness.probe`; None if it failed.
+    answers: Mapping[tuple[str, ...], str | None] = {}  # The same for each question, if there are several.
+    program: str | None = None  # The real path of the CLI, unless it is started through a launcher.
 
 
 class Invocation(Struct, frozen=True):
@@ -138,6 +140,7 @@ class Harness(Struct, frozen=True, kw_only=True):
     programs: tuple[str, ...]  # Its names on PATH; the first is the one that is run.
     package: str | None = None  # On npm.
     tested: str | None = None  # The version that the live tests drive.
+    also_tested: Mapping[str, str] = {}  # Other major versions that they drive, by their package.
     home: Home | None = None
     logins: tuple[Home, ...] = ()  # Where it keeps them, besides its home.
     keys: Callable[[AttemptRequest], Collection[str]] = lambda request: ()  # The variables that it may log in with.
@@ -149,7 +152,9 @@ class Harness(Struct, frozen=True, kw_only=True):
     rules: Rules = {}
     recognises: Callable[[Json], bool] = lambda event: False
     wrapper: Wrapper | None = None
+    # The arguments of a question to the CLI. It is called again with each answer, until it has no new question.
     probe: Callable[[AttemptRequest], tuple[str, ...] | None] = lambda request: None
+    probe_environment: Callable[[AttemptRequest], Mapping[str, str]] = lambda request: {}
     config_files: Callable[[AttemptRequest], Sequence[str]] = lambda request: ()  # Glob patterns.
     recalls: Callable[[bytes], bool] | None = None  # Whether a line of output bears on how later attempts are invoked.
     directory: Callable[[Sequence[str]], str | None] = lambda args: None  # Where native arguments make it work.

@@ -11,6 +11,7 @@ from agentsup_harnesses.parsing import lines as line_parsing
 from tests.harnesses.cases import NAMES, case, jsonl, judge, label, replayed, stdout
 from tests.helpers import HARNESSES
 from tests.live.scenarios import SCENARIOS
+from tests.live.scenarios_of_opencode2 import SCENARIOS as OF_OPENCODE_2
 
 SUCCESSES = [name for name in NAMES if case(name)["expect"] == "ok"]
 PLAIN = ["codex/success-shell-tool", "claude/success-bash", "gemini/success-shell-tool", "cursor/success-tools"]
@@ -186,6 +187,6 @@ def test_a_line_past_the_limit_is_skipped_with_a_warning(name, chunk, monkeypatc
 
 def test_every_recorded_fixture_can_be_recorded_again():
     """But for those of a public report, which may have needed a real gateway."""
-    assert set(SCENARIOS) == {
+    assert {*SCENARIOS, *OF_OPENCODE_2} == {
         name for name in NAMES if case(name)["origin"] == "recorded" and "source" not in case(name)
     }

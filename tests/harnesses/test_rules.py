@@ -119,6 +119,9 @@ def gemini_result(status, notice="", stderr="", **fields):
     return ends("gemini", *events, stderr=stderr)
 
 
+BAD_REPLY = {"type": "error", "error": {"type": "provider.invalid-output", "message": "An unknown finish reason."}}
+
+
 def opencode_fails(name, message="", stderr="", **data):
     error = {"name": name, "data": {"message": message} | data}
     return ends("opencode", {"type": "error", "error": error}, stderr=stderr)
@@ -191,6 +194,7 @@ OWN_ERRORS = [
             ("log/no-key", "auth", opencode_fails("UnknownError", "Unexpected server error.", NO_KEY, ref="1")),
             ("error/auth", "auth", opencode_fails("ProviderAuthError")),
             ("error/aborted", "interrupted", opencode_fails("MessageAbortedError")),
+            ("error/bad-reply", "invalid_response", ends("opencode", BAD_REPLY)),
             ("step/refused", "agent_failed", ends("opencode", step_finish("content-filter"))),
             ("step/unfinished", "invalid_response", ends("opencode", step_finish("error"))),
             ("loop/compaction", "context_overflow", opencode_is_stopped(*[COMPACTED] * 3)),

@@ -14,6 +14,7 @@ import pytest
 from tests.helpers import console_script
 
 BIN = Path(__file__).parent / "clis/node_modules/.bin"
+OTHER_BIN = Path(__file__).parent / "clis/other/node_modules/.bin"  # Other versions, under the same names.
 REAL = ["codex", "claude", "gemini"]
 opencode_too = pytest.mark.parametrize("harness", [*REAL, "opencode"])  # For a scene with no call in flight.
 _ISOLATED = "AGENTSUP_TESTS_ISOLATED"

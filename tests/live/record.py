@@ -67,7 +67,11 @@ def launch(stage, argv, scenario):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_record(stage, name, tmp_path):
-    scenario, case = SCENARIOS[name], json.loads((FIXTURES / name / "case.json").read_text())
+    record(stage, name, SCENARIOS[name], tmp_path)
+
+
+def record(stage, name, scenario, tmp_path):
+    case = json.loads((FIXTURES / name / "case.json").read_text())
     argv, first = [word.replace("/home/user", str(stage.home)) for word in case["argv"]], None
     version = subprocess.check_output([argv[0], "--version"], env=stage.env, text=True, stderr=subprocess.DEVNULL)
     if scenario.earlier:  # The session that this one resumes, started with the same flags.
@@ -91,6 +95,7 @@ def test_record(stage, name, tmp_path):
             stage.home: "/home/user",
             stage.root: "/home/user",
             ROOT / "tests/live/clis/node_modules": "/usr/lib/node_modules",
+            ROOT / "tests/live/clis/other/node_modules": "/usr/lib/node_modules",
             ROOT / "tests/live": "/home/user",
             sys.executable: "python",
         }

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.helpers import agentsup, script
+from tests.live.conftest import OTHER_BIN
 
 
 def doctor(stage, name, *programs):
@@ -23,6 +24,10 @@ def doctor(stage, name, *programs):
 @pytest.mark.parametrize("name", ["codex", "claude", "gemini", "opencode", "copilot"])
 def test_every_promise_holds_on_a_pinned_cli(stage, real, name):
     assert doctor(stage, name, real[name]) == (0, {}) and not stage.api.requests
+
+
+def test_every_promise_holds_on_opencode_2(stage):
+    assert doctor(stage, "opencode", OTHER_BIN / "opencode") == (0, {})
 
 
 def test_it_fails_on_a_cli_whose_read_was_made_to_write(stage, real):

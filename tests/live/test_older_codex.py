@@ -5,10 +5,10 @@ import pytest
 from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Say, Shell
 from tests.helpers import in_turn, rungs, with_faults
-from tests.live.conftest import BIN
+from tests.live.conftest import OTHER_BIN
 from tests.live.test_doctor import doctor
 
-OLDER = BIN.parents[1] / "other/node_modules/.bin/codex"
+OLDER = OTHER_BIN / "codex"
 
 
 @pytest.fixture

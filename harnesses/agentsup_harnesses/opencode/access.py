@@ -4,6 +4,8 @@ An agent's rules follow all others, so no permissive configuration can undo them
 user's default one, whose denials must go on holding. So we work out from the config files what rules that agent would
 have, and put ours after them. `opencode debug agent` prints those rules too, but it needs the agent's name, and fails
 on a database that another run has locked.
+
+That is for version 1. `access2` takes from here what a level means for each tool.
 """
 
 import re
@@ -16,7 +18,7 @@ from msgspec import Struct
 from ..errors import UsageError
 from ..harness import AttemptRequest, allowed_prefixes
 from ..parsing.lines import Json
-from . import config
+from . import config, version
 from .config import merged, section
 
 _BUILT_IN: Json = {"build": {}, "plan": {"permission": {"edit": "deny"}}}
@@ -43,6 +45,8 @@ def _users_permissions(request: AttemptRequest) -> Permissions:
         user = merged(user, _layer(request, source, name))
     agent = merged(section(user, "agent", name), section(user, "mode", name))
     is_defined = name in section(user, "agent") or name in section(user, "mode")
+    if version.major(request) is None:  # It may yet turn out to be version 2, which has them under this key too.
+        is_defined = is_defined or name in section(user, "agents")
     if not is_defined or agent.get("disable") or section(user, "agents", name).get("disabled"):
         problem = f"--access cannot keep the rules of opencode's default agent: {name!r} is disabled or in no file"
         raise UsageError(problem, "set default_agent to one that your configuration defines, or leave out --access")
@@ -56,12 +60,12 @@ def _for_tool(tool: str, *layers: dict[str, Json]) -> Json:
     found: Json = {}
     for rules in layers:
         for name, patterns in rules.items():
-            if _matches(name, tool):
-                found = _followed_by(found, patterns)
+            if matches(name, tool):
+                found = followed_by(found, patterns)
     return found
 
 
-def _followed_by(earlier: Json, later: Json) -> Json:
+def followed_by(earlier: Json, later: Json) -> Json:
     """Unlike `|`, this puts a key that both have last."""
     return {pattern: action for pattern, action in earlier.items() if pattern not in later} | later
 
@@ -125,13 +129,16 @@ def _by_pattern(permission: Json) -> dict[str, Json]:
     return {tool: rule if isinstance(rule, dict) else {"*": rule} for tool, rule in permission.items()}
 
 
-def _matches(wildcard: str, tool: str) -> bool:
+def matches(wildcard: str, tool: str) -> bool:
     pattern = re.escape(wildcard.removesuffix(" *")).replace(r"\*", ".*").replace(r"\?", ".")
     return re.fullmatch(pattern, tool) is not None
 
 
 AGENT = "agentsup"
-_ALL = {"*": "deny"}
+LIMITED = ("read", "edit")
+READING = ("read", "glob", "grep")
+SUBAGENTS_ARE_OFF = "opencode's subagents are switched off, since what they spend cannot be counted."
+DENY_ALL = {"*": "deny"}
 _SECRETS = {"*.env": "ask", "*.env.*": "ask"}  # As by default.
 # What is written there is run by the next attempt, or by git.
 _OWN_FILES = dict.fromkeys(("*opencode.json", "*opencode.jsonc", "*.opencode/*", ".git/*", "*/.git/*"), "deny")
@@ -141,7 +148,7 @@ def config_for(request: AttemptRequest) -> Json:
     user = _users_permissions(request)
     rules = dict(user.own)
     for tool, patterns in _limits(request, user).items():
-        rules = _followed_by(rules, {tool: _followed_by(_for_tool(tool, user.own), patterns)})
+        rules = followed_by(rules, {tool: followed_by(_for_tool(tool, user.own), patterns)})
     return {
         "agent": {AGENT: {"mode": "primary", "disable": False, "permission": _compact(rules)}},
         "experimental": {"continue_loop_on_deny": True},  # Or a rule that says `ask` would end the turn.
@@ -149,16 +156,18 @@ def config_for(request: AttemptRequest) -> Json:
 
 
 def _limits(request: AttemptRequest, user: Permissions) -> dict[str, Json]:
-    limits = {tool: _granted(user, tool) for tool in ("read", "glob", "grep") if _rule(user, tool).get("*") == "ask"}
-    if "read" in limits:
-        limits["read"] = _followed_by(limits["read"], _SECRETS)
-    limits["task"] = _ALL  # A subagent would not be bound by these rules.
+    limits = for_reading({tool: _rule(user, tool) for tool in READING})
+    limits["task"] = DENY_ALL  # A subagent would not be bound by these rules.
     if request.access == "read":
-        return limits | {"edit": _ALL, "bash": _ALL, "*_*": _ALL}  # The tools of MCP servers are SERVER_TOOL.
+        return limits | {
+            "edit": DENY_ALL,
+            "bash": DENY_ALL,
+            "*_*": DENY_ALL,
+        }  # The tools of MCP servers are SERVER_TOOL.
     return limits | {
-        "edit": _followed_by(_granted(user, "edit"), _OWN_FILES),
-        "bash": _commands(allowed_prefixes(request), _rule(user, "bash")),
-        "external_directory": _ALL,
+        "edit": for_editing(_rule(user, "edit")),
+        "bash": for_commands(allowed_prefixes(request), _rule(user, "bash")),
+        "external_directory": DENY_ALL,
     }
 
 
@@ -166,27 +175,37 @@ def _rule(user: Permissions, tool: str) -> Json:
     return _for_tool(tool, user.shared, user.own)
 
 
-def _granted(user: Permissions, tool: str) -> Json:
+def for_reading(user: dict[str, Json]) -> dict[str, Json]:
+    limits = {tool: _granted(rule) for tool, rule in user.items() if rule.get("*") == "ask"}
+    if "read" in limits:
+        limits["read"] = followed_by(limits["read"], _SECRETS)
+    return limits
+
+
+def for_editing(user: Json) -> Json:
+    return followed_by(_granted(user), _OWN_FILES)
+
+
+def _granted(rule: Json) -> Json:
     """The level is the answer to a rule that says `ask`. With no such rule, nothing needs to be allowed."""
-    rule = _rule(user, tool)
     if "ask" not in rule.values():
         return {}
     return {pattern: "allow" if action == "ask" else action for pattern, action in rule.items()}
 
 
-def _commands(prefixes: Sequence[str], user: Json) -> Json:
+def for_commands(prefixes: Sequence[str], user: Json) -> Json:
     """opencode matches each command of a list or a pipeline by itself, with its redirections."""
     if not prefixes:
-        return _ALL
+        return DENY_ALL
     if user.get("*") == "deny":
         hint = "make that rule `ask`, or leave out --allow"
         raise UsageError("--allow would overrule opencode's configuration, which denies commands by default", hint)
-    rules = _ALL | {f"{prefix} *": "allow" for prefix in prefixes}
+    rules = DENY_ALL | {f"{prefix} *": "allow" for prefix in prefixes}
     rules["*>*"] = "deny"
     for prefix in prefixes:
         rules |= {f"{prefix} 2>&1": "allow", f"{prefix} * 2>&1": "allow"}
     rules["*>*>*"] = "deny"
-    return _followed_by(rules, {pattern: action for pattern, action in user.items() if action == "deny"})
+    return followed_by(rules, {pattern: action for pattern, action in user.items() if action == "deny"})
 
 
 def _compact(rules: dict[str, Json]) -> Json:

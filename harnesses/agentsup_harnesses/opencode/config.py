@@ -13,7 +13,7 @@ from msgspec import Struct
 from ..errors import UsageError
 from ..harness import AttemptRequest, Home
 from ..keys import EVERY_PROVIDERS, PROVIDERS
-from ..parsing.command_lines import Grammar
+from ..parsing.command_lines import Args, Grammar
 from ..parsing.lines import Json, as_object
 
 HOME = Home(".config/opencode", "XDG_CONFIG_HOME", below_variable="opencode")
@@ -26,13 +26,23 @@ DATA_FOLDERS = (
 
 GRAMMAR = Grammar(
     none="--continue|-c --fork --auto|--yolo|--dangerously-skip-permissions --pure --thinking --print-logs --share"
-    " --interactive|-i --mini --demo --help|-h --version|-v",
+    " --interactive|-i --mini --demo --standalone --wizard --help|-h --version|-v",
     one="--model|-m --session|-s --agent --format --dir --variant --command --attach --port --password|-p"
-    " --username|-u --log-level",
+    " --username|-u --log-level --server --completions",
     optional="--title",
     many="--file|-f",
     yargs=True,
 )
+
+
+def served_elsewhere(args: Args) -> str | None:
+    """Why these flags put the work out of our reach, if they do."""
+    for arg in args:
+        is_switched_off = arg.name == "--standalone" and arg.value not in ("", "true")
+        if arg.name in ("--attach", "--server", "--no-standalone") or is_switched_off:
+            flag = " ".join(arg.words) if is_switched_off else arg.name
+            return f"with {flag} the work is done by a server, which agentsup cannot stop"
+    return None
 
 
 VARIABLE = "OPENCODE_CONFIG_CONTENT"
@@ -51,7 +61,15 @@ class ConfigSource(Struct, frozen=True):
 
 def files(request: AttemptRequest) -> list[str]:
     markers = [escape(str(folder / marker)) for folder in _upwards(request) for marker in _REPOSITORY]
-    return [*markers, *(pattern for _, pattern in _places(request)), *_MANAGED]
+    installed = manifest(request)
+    places = [pattern for _, pattern in _places(request)]
+    return [*markers, *places, *_MANAGED, *([escape(installed)] if installed else [])]
+
+
+def manifest(request: AttemptRequest) -> str | None:
+    """Where npm has put the package.json of the program, if that is how it was installed."""
+    program = PurePath(request.program or "")
+    return str(program.parent.parent / "package.json") if "node_modules" in program.parts[:-2] else None
 
 
 def sources(request: AttemptRequest) -> list[ConfigSource]:
@@ -73,7 +91,11 @@ def servers(request: AttemptRequest) -> list[str]:
         if not source.agent:
             with suppress(ValueError):  # opencode will refuse that file itself.
                 found = merged(found, section(parse(source.text), "mcp"))
-    return [name for name in found if section(found, name).get("enabled") is not False]
+    # Version 2 also has them one level down, beside a timeout for all. A server that has such a name has a type.
+    grouped = {key: section(found, key) for key in ("servers", "timeout") if "type" not in section(found, key)}
+    found = {name: server for name, server in found.items() if name not in grouped} | grouped.get("servers", {})
+    are_on = (name for name in found if section(found, name).get("enabled") is not False)
+    return [name for name in are_on if not section(found, name).get("disabled")]
 
 
 def keys(request: AttemptRequest) -> set[str]:
@@ -132,7 +154,7 @@ def _upwards(request: AttemptRequest) -> list[PurePath]:
 
 
 def environment(request: AttemptRequest, ours: Json) -> dict[str, str]:
-    return {VARIABLE: json.dumps(merged(_inline(request), ours), ensure_ascii=False)} if ours else {}
+    return {VARIABLE: json.dumps(merged(inline(request), ours), ensure_ascii=False)} if ours else {}
 
 
 def section(config: Json, *path: str) -> Json:
@@ -150,7 +172,7 @@ def merged(earlier: Json, later: Json) -> Json:
     return result
 
 
-def _inline(request: AttemptRequest) -> Json:
+def inline(request: AttemptRequest) -> Json:
     try:
         return parse(request.env.get(VARIABLE, ""))
     except ValueError as error:

@@ -32,6 +32,8 @@ _BAD_CONFIG = Rule(
 )
 # A provider with no key counts as unknown, and the suggestions then have the very model that was asked for.
 _NO_KEY = says(r"Model not found: [^/\s]+/(\S+)\. Did you mean: (\S+, )*\1[,?]")
+_CUT_OFF = code("length", "MessageOutputLengthError", "output-limit")
+_FILTERED = code("content-filter", "ContentFilterError", "provider.content-filter")
 _WHILE_WAITING = (
     _UNLIMITED,
     *API_ERRORS,
@@ -48,11 +50,14 @@ RULES: Rules = {
         _BAD_CONFIG,
         Rule("log/no-key", FailureClass.AUTH, _NO_KEY),
         Rule("error/auth", FailureClass.AUTH, code("ProviderAuthError")),
-        Rule("error/aborted", FailureClass.INTERRUPTED, code("MessageAbortedError")),
-        Rule("step/refused", FailureClass.AGENT_FAILED, code("content-filter", "ContentFilterError")),
-        Rule("step/output-limit", FailureClass.INVALID_RESPONSE, code("length", "MessageOutputLengthError")),
+        Rule("error/aborted", FailureClass.INTERRUPTED, code("MessageAbortedError", "aborted")),
+        Rule("step/refused", FailureClass.AGENT_FAILED, _FILTERED),
+        Rule("error/no-agent", FailureClass.LAUNCH_FAILURE, says(r"^Agent not found: "), remedy="try_again"),
+        Rule("error/no-route", FailureClass.MODEL_UNAVAILABLE, code("provider.no-route")),
+        Rule("step/output-limit", FailureClass.INVALID_RESPONSE, _CUT_OFF),
         broad("log/no-model", FailureClass.MODEL_UNAVAILABLE, code("ProviderModelNotFoundError")),
         *API_ERRORS,
+        Rule("error/bad-reply", FailureClass.INVALID_RESPONSE, code("provider.invalid-output"), Strength.LAST_RESORT),
         Rule("step/unfinished", FailureClass.INVALID_RESPONSE, shows(Sign.NO_ERROR_GIVEN), Strength.LAST_RESORT),
     ),
     "stalled": (
@@ -64,8 +69,8 @@ RULES: Rules = {
     "died": (_OVERFLOW, Rule("step/rejected", FailureClass.PERMISSION_DENIED, shows(Sign.TOOLS_DENIED))),
     "refused": (
         _BAD_CONFIG,
-        # For a flag that it does not know, it prints its help and nothing else.
-        Rule("stderr/help", FailureClass.LAUNCH_FAILURE, says(r"^opencode run \[message")),
+        # For a flag that it does not know, version 1 prints its help and nothing else.
+        Rule("stderr/help", FailureClass.LAUNCH_FAILURE, says(r"^opencode run \[message|^\s*Unrecognized flag: ")),
         _DATABASE,
         *wording.REFUSALS,
     ),

@@ -1,4 +1,7 @@
-"""opencode's command line. A resume forgets the agent and its rules, so every attempt is given them."""
+"""opencode's command line. A resume forgets the agent and its rules, so every attempt is given them.
+
+What only version 2 needs is in `invocation2`.
+"""
 
 import json
 import re
@@ -7,44 +10,64 @@ from ..errors import Unrepeatable, UsageError
 from ..harness import TASK_ALONE, TASK_AND_BRIEFING, AttemptRequest, Invocation, without_access_flags
 from ..parsing.command_lines import Args
 from ..parsing.lines import Json
-from . import access, config
+from . import access, config, invocation2, version
+from .access import LIMITED
 from .config import GRAMMAR
-
-_LIMITED = ("read", "edit")
 
 
 def invoke(request: AttemptRequest) -> Invocation:
+    native = _native(request)
+    servers = config.servers(request) if request.safer and not request.keep_mcp else []
+    if version.major(request) == 2:
+        return invocation2.invoke(request, native, servers)
+    return _for_version_1(request, native, servers)
+
+
+def _native(request: AttemptRequest) -> Args:
+    """The user's flags, with the model and the session that are asked for. Both versions take these alike."""
     native = GRAMMAR.scan(request.args).without("--format", "--print-logs")
     native = without_access_flags(request, native, "--auto")
-    if request.access in _LIMITED:  # A command can name an agent of its own.
+    if request.access in LIMITED:  # A command can name an agent of its own.
         native = without_access_flags(request, native, "--agent", "--command")
-    _check(request, native)
+    why = config.served_elsewhere(native)
+    if why:
+        raise Unrepeatable(why, "leave it out")
+    word = native.value("")
+    if word is not None:
+        raise UsageError(f"the native argument {word!r} is not a flag", "put it into the prompt")
     if not request.opening:
         native = native.without("--continue", "--session", "--fork")
-    extra = [] if native.has("--log-level") else ["--log-level", "ERROR"]
     if request.model:
-        native = native.without("--model")
-        extra += ["--model", request.model]
-    if request.access:
-        extra += ["--agent", access.AGENT] if request.access in _LIMITED else ["--auto"]
+        native = Args([*native.without("--model"), *GRAMMAR.scan(["--model", request.model])])
     if request.resume:
-        native = native.without("--continue", "--session")
         if not request.opening:  # The session has seen what the command expands to.
             native = native.without("--command")
-        extra += ["--session", request.resume]
+        native = Args([*native.without("--continue", "--session"), *GRAMMAR.scan(["--session", request.resume])])
+    return native
+
+
+def _for_version_1(request: AttemptRequest, native: Args, servers: list[str]) -> Invocation:
+    # Resumed from elsewhere, it works in the session's directory, prints nothing and never exits.
+    begun_in = _directory(request.probed)
+    if begun_in and begun_in not in (request.cwd, request.real_cwd) and not native.has("--dir"):
+        raise UsageError(f"opencode can resume this session only in {begun_in}", "pass that as --cwd")
+    extra = [] if native.has("--log-level") else ["--log-level", "ERROR"]
+    extra += native.only("--model").words()
+    if request.access:
+        extra += ["--agent", access.AGENT] if request.access in LIMITED else ["--auto"]
+    extra += native.only("--session").words()
 
     ours: Json = {}
     warnings = []
-    if request.access in _LIMITED:
+    if request.access in LIMITED:
         ours = access.config_for(request)
     elif request.capped:
         ours = {"permission": {"task": "deny"}}
-        warnings.append("opencode's subagents are switched off, since what they spend cannot be counted.")
-    servers = config.servers(request) if request.safer and not request.keep_mcp else []
+        warnings.append(access.SUBAGENTS_ARE_OFF)
     if servers:  # Plugins stay on: they can carry hooks and the login.
         ours["mcp"] = {name: {"enabled": False} for name in servers}
     return Invocation(
-        ("run", "--format", "json", "--print-logs", *native.words(), *extra),
+        ("run", "--format", "json", "--print-logs", *native.without("--model", "--session").words(), *extra),
         env={"PWD": request.cwd, **config.environment(request, ours)},  # It works in $PWD, wherever it is started.
         switched_off=tuple(f"MCP server {name}" for name in servers),
         warnings=tuple(warnings),
@@ -53,23 +76,21 @@ def invoke(request: AttemptRequest) -> Invocation:
 
 
 def probe(request: AttemptRequest) -> tuple[str, ...] | None:
-    """Asks where a session was begun, if that was not in this run."""
+    """Asks for the version. Version 1 is then asked where a session was begun, if that was not in this run."""
+    major = version.major(request)
+    if major is None:
+        return version.QUESTION
+    if major == 2:
+        return invocation2.probe(request)
     session = request.resume or GRAMMAR.scan(request.args).value("--session") or ""
-    if not request.opening or not re.fullmatch(r"ses_\w+", session, re.ASCII):
+    is_follow_up = request.resume and not request.handoff
+    if not (request.opening or is_follow_up) or not re.fullmatch(r"ses_\w+", session, re.ASCII):
         return None
     return ("db", f"select directory from session where id = '{session}'", "--format", "json")
 
 
-def _check(request: AttemptRequest, native: Args) -> None:
-    if native.has("--attach"):
-        raise Unrepeatable("with --attach the work is done by a server, which agentsup cannot stop", "leave it out")
-    word = native.value("")
-    if word is not None:
-        raise UsageError(f"the native argument {word!r} is not a flag", "put it into the prompt")
-    # Resumed from elsewhere, it works in the session's directory, prints nothing and never exits.
-    begun_in = _directory(request.probed)
-    if begun_in and begun_in not in (request.cwd, request.real_cwd) and not native.has("--dir"):
-        raise UsageError(f"opencode can resume this session only in {begun_in}", "pass that as --cwd")
+def probe_environment(request: AttemptRequest) -> dict[str, str]:
+    return invocation2.probe_environment(request) if version.major(request) == 2 else {}
 
 
 def _directory(probed: str | None) -> str | None:

@@ -30,8 +30,15 @@ class Tokens(Struct):
     cache: Cache = field(default_factory=Cache)
 
 
+class Outcome(Struct):
+    exit: int | None = None
+    timeout: bool = False
+    error: Any = None  # True for a script of `execute` that threw.
+
+
 class Metadata(Struct):
     exit: int | None = None
+    metadata: Outcome = field(default_factory=Outcome)  # Version 2 has it one level down.
 
 
 class Times(Struct):
@@ -67,9 +74,25 @@ class Details(Struct, rename="camel"):
     ref: str = ""  # Of the log line that has the cause.
 
 
-class Problem(Struct):
+class Response(Struct):
+    body: str = ""
+
+
+class Problem(Struct, rename="camel"):
+    """Version 1 gives the first two fields, and version 2 the others."""
+
     name: str = ""
     data: Details = field(default_factory=Details)
+    type: str = ""
+    message: str = ""
+    status: int | None = None
+    response: Response = field(default_factory=Response)
+    retry_after_ms: Annotated[float, Meta(ge=0)] = 0
+
+    @property
+    def is_of_a_lost_server(self) -> bool:
+        """Version 2's client says this when the server that it started has died."""
+        return self.type == "unknown" and self.message.startswith(("Transport", "Event stream disconnected"))
 
 
 class _Line(Struct):
@@ -110,15 +133,23 @@ Line = StepStart | Text | Reasoning | ToolUse | StepFinish | Error
 
 
 _KINDS: dict[str, CallKind] = {
-    "bash": "shell",
+    **dict.fromkeys(("bash", "shell"), "shell"),
     **dict.fromkeys(("write", "edit", "multiedit", "patch", "apply_patch"), "write"),
     **dict.fromkeys(("read", "glob", "grep", "list", "lsp", "skill"), "read"),
     **dict.fromkeys(("webfetch", "websearch", "codesearch", "todoread", "todowrite"), "read"),
 }
 _REJECTED = "The user rejected permission"
-_DENIED = (_REJECTED, "The user has specified a rule which prevents you")
+_DENIED = (
+    _REJECTED,
+    "The user has specified a rule which prevents you",
+    # These are version 2's.
+    "Permission denied: ",
+    "This non-interactive run cannot ask the user for permission",
+    "Blocked by configuration policy",
+    "No tool named ",
+)
 _HIDDEN = "Model tried to call unavailable tool"
-_INTERRUPTED = ("Tool execution aborted", "[Tool execution was interrupted]")
+_INTERRUPTED = ("Tool execution aborted", "Tool execution interrupted", "[Tool execution was interrupted]")
 _TIMED_OUT = "<shell_metadata>\nshell tool terminated command after exceeding timeout"
 _PATCHED = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)"
 
@@ -131,18 +162,19 @@ def call_ended(part: Part) -> CallEnded:
         if error.startswith(_HIDDEN):
             return CallEnded(replace(call, detail=""), "denied", clip(error))  # Its arguments are not reported.
         return CallEnded(replace(call, kind="read"), "failed", clip(error))  # It did not run, so it changed nothing.
-    call = _describe(part.call_id, part.tool, state.input)
+    call = _describe(part.call_id or part.id, part.tool, state.input)
     output = clip(state.output or state.error)
     if state.error.startswith(_DENIED):
         return CallEnded(call, "denied", output)
     if state.error.startswith(_INTERRUPTED):
         return CallEnded(call, "unknown", output)
-    if state.status == "error":
+    outcome = state.metadata.metadata
+    if state.status == "error" or outcome.timeout or outcome.error is True:
         return CallEnded(call, "failed", output)
     if call.kind != "shell":
         return CallEnded(call, "ok", output)
-    code = state.metadata.exit
-    if code is None:  # A command that timed out or was aborted is `completed` too.
+    code = outcome.exit if state.metadata.exit is None else state.metadata.exit
+    if code is None:  # A command that timed out, was aborted or went into the background is `completed` too.
         return CallEnded(call, "failed" if _TIMED_OUT in output else "unknown", output)
     return CallEnded(call, "failed" if code else "ok", output, code)
 

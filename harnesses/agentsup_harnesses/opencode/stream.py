@@ -1,6 +1,7 @@
 """opencode's turn. It has no terminal event: a step that leaves nothing to do ends it, and a later event reopens it."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ _GOES_ON = ("tool-calls", "unknown")
 # Seconds. Its own pauses between retries reach 40; and an error that it does not retry ends the turn at once.
 _LONGEST_PAUSE = 45
 _TO_GIVE_UP = 2
+_LONGEST_RESET = timedelta(days=366)
 
 
 def recognises(event: Json) -> bool:
@@ -31,6 +33,10 @@ class OpencodeReader(Reader):
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
         super().__init__(args, open_calls, shape_is_checked)
         self._model = GRAMMAR.scan(args).value("--model") or ""
+        # Version 2 asks for the rest of a reply that met the output limit.
+        self._goes_on = (*_GOES_ON, "length") if "--standalone" in args else _GOES_ON
+        self._said = ""  # In this step.
+        self._said_before_the_limit = ""
         self._session_id = ""
         self._usage = ev.Usage()
         self._loops = Loops()
@@ -40,6 +46,7 @@ class OpencodeReader(Reader):
         self._has_called = False  # In the latest step that has finished.
         self._rejected = False  # A call of this step.
         self._calling_message: str | None = None  # A reply that is retried keeps its id.
+        self._message_id = ""  # Of the latest step.
         self._replied_at = 0.0
         self._heard_at = 0.0
         self._error_report = Evidence()  # Of this step. One failure can take two events.
@@ -47,12 +54,15 @@ class OpencodeReader(Reader):
         self._ref = ""
         self._retry: errors.PendingRetry | None = None
         self._access_lost = False
+        self._failed_at: float | None = None  # Of version 2's latest error.
 
     def read(self, line: lines.Line) -> Sequence[ev.Event]:
         events: list[ev.Event] = []
         if line.session_id and not self._session_id:
             self._session_id = line.session_id
             events.append(ev.SessionOpened(line.session_id))
+        if self._is_late(line):
+            return [*events, *self._catch_up(line)] or WORKING
         if not self._turn_is_open:
             self._turn_is_open = True
             events.append(ev.TurnStarted())
@@ -69,14 +79,29 @@ class OpencodeReader(Reader):
             case lines.StepFinish():
                 events += self._finish_step(line)
             case lines.Error():
-                events += self._error(line.error)
+                events += self._error_of_version_2(line) if line.error.type else self._error(line.error)
         return events or WORKING
+
+    def _is_late(self, line: lines.Line) -> bool:
+        """On its way out, version 2 prints what it has left out so far. That may follow the error which it led to."""
+        if self._failed_at is None or isinstance(line, lines.Error):
+            return False
+        return line.timestamp <= self._failed_at or (line.part.reason == "error" and not self._is_current(line))
+
+    def _is_current(self, line: lines.Line) -> bool:
+        return self._step_is_open and line.part.message_id == self._message_id
+
+    def _catch_up(self, line: lines.Line) -> list[ev.Event]:
+        if isinstance(line, lines.ToolUse):
+            return self._call(line.part)
+        return self._count(line) if isinstance(line, lines.StepFinish) else []
 
     def _start_step(self, line: lines.StepStart) -> list[ev.Event]:
         self._step_is_open = not self._compacting
         self._error_report = Evidence()
         self._rejected = False
         self._replied_at = line.timestamp
+        self._message_id = line.part.message_id
         events: list[ev.Event] = [CallMayBeOpen(self._step_is_open), Reported(Evidence()), *WORKING]
         return events if self._has_called else [AskedAgain(), *events]
 
@@ -85,7 +110,11 @@ class OpencodeReader(Reader):
             if not self._just_compacted:
                 self._loops.note_compaction()
             return []
-        return [ev.Text(part.text)] if part.text.strip() and not self._compacting else []
+        if not part.text.strip() or self._compacting:
+            return []
+        self._said = self._said_before_the_limit + part.text
+        self._said_before_the_limit = ""
+        return [ev.Text(self._said)]
 
     def _call(self, part: lines.Part) -> list[ev.Event]:
         ended = lines.call_ended(part)
@@ -93,7 +122,7 @@ class OpencodeReader(Reader):
         self._loops.note_call()
         if lines.was_rejected(part):
             self._rejected = True
-        if part.tool == "task" and ended.outcome != "denied":  # A subagent's steps are in no event.
+        if part.tool in ("task", "subagent") and ended.outcome != "denied":  # A subagent's steps are in no event.
             self._usage = replace(self._usage, complete=False)
         return [ev.CallStarted(ended.call), ended]
 
@@ -101,11 +130,13 @@ class OpencodeReader(Reader):
         reason = line.part.reason
         self._has_called = line.part.message_id == self._calling_message
         self._step_is_open = False
-        self._loops.note_step(is_unfinished=reason in _GOES_ON and not self._has_called)
+        self._said_before_the_limit = self._said if reason == "length" and not self._has_called else ""
+        self._said = ""
+        self._loops.note_step(is_unfinished=reason in self._goes_on and not self._has_called)
         events = [CallMayBeOpen(False), *self._count(line)]
         self._just_compacted = self._compacting and reason == "stop"
         self._compacting = False
-        if self._has_called or self._just_compacted or reason in _GOES_ON:
+        if self._has_called or self._just_compacted or reason in self._goes_on:
             return events
         if reason != "stop":
             events.append(Reported(Evidence(codes=(reason,), signs=frozenset({Sign.NO_ERROR_GIVEN}))))
@@ -144,6 +175,18 @@ class OpencodeReader(Reader):
             self._loops.note_compaction()
             return events
         return [*events, ev.UsageReported(self._usage), self._end_turn(ok=False)]
+
+    def _error_of_version_2(self, line: lines.Error) -> list[ev.Event]:
+        error = line.error
+        if error.is_of_a_lost_server:  # That is a crash, and a call may have been running.
+            return []
+        stated = stated_in("\n".join(filter(None, [error.message, error.response.body])))
+        report = replace(stated, status=error.status or stated.status, codes=(error.type, *stated.codes))
+        if 0 < error.retry_after_ms / 1000 <= _LONGEST_RESET.total_seconds():
+            report = replace(report, resets_at=line.at + timedelta(milliseconds=error.retry_after_ms))
+        self._failed_at = line.timestamp
+        self._step_is_open = False
+        return [CallMayBeOpen(False), Reported(report), ev.UsageReported(self._usage), self._end_turn(ok=False)]
 
     def _end_turn(self, ok: bool) -> ev.TurnEnded:
         self._turn_is_open = False

@@ -4,16 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..harness import CommandLine, Unsupervised, Wrapper, sole_prompt
 from ..parsing.lines import Json
-from .config import GRAMMAR, section
+from .config import GRAMMAR, section, served_elsewhere
+
+_NO_TURN = ("--help", "--version", "--interactive", "--mini", "--demo", "--wizard", "--completions")
 
 
 def parse(argv: Sequence[str]) -> CommandLine:
     args = GRAMMAR.scan(argv)
     words = args.values("")
-    if words[:1] != ["run"] or args.has("--help", "--version", "--interactive", "--mini", "--demo"):
+    if words[:1] != ["run"] or args.has(*_NO_TURN):
         raise Unsupervised
-    if args.has("--attach"):
-        raise Unsupervised("with --attach the work is done by a server, which agentsup cannot stop")
+    why = served_elsewhere(args)
+    if why:
+        raise Unsupervised(why)
     renderers = {"default": _text, "json": None}
     form = args.value("--format") or "default"
     if form not in renderers:
@@ -47,6 +50,12 @@ def _opens(event: Json) -> str | None:
     return f"{event.get('sessionID')} {part.get('id')}" if event.get("type") == "step_start" else None
 
 
+def _failed(message: str) -> Json:
+    """With the fields of both versions."""
+    error = {"name": "UnknownError", "data": {"message": message}, "type": "unknown", "message": message}
+    return {"type": "error", "error": error}
+
+
 WRAPPER = Wrapper(
     parse=parse,
     join=lambda prompt, piped: f"{prompt}\n{piped}",
@@ -54,6 +63,6 @@ WRAPPER = Wrapper(
     opens=_opens,
     # After an overflow it compacts, and goes on.
     ends=lambda event: event.get("type") == "error" and section(event, "error").get("name") != "ContextOverflowError",
-    failed=lambda message: {"type": "error", "error": {"name": "UnknownError", "data": {"message": message}}},
+    failed=_failed,
     session_key="sessionID",
 )

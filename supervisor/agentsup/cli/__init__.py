@@ -15,7 +15,7 @@ from .. import __version__
 # For each: its module in `commands/`, and what it does.
 COMMANDS = {
     "run": ("run", "give a task to an agent, and see it through"),
-    "wrap": ("wrap", "supervise your own codex, claude, gemini, cursor-agent, opencode or copilot command"),
+    "wrap": ("wrap", "supervise a command of your own, such as `claude -p`"),
     "batch": ("batch", "run a file of jobs, restartably"),
     "land": ("land", "merge the jobs' work into your branch, tested together"),
     "worker": ("batch", "take batch jobs from a Temporal server"),

@@ -93,7 +93,9 @@ def request(
     target = launch.target
     is_trial = launch.rung == "trial"
     has_more_than_the_task = not is_trial and (handoff or asks_for_closing_line(job))
+    command = locate(job, target) or []
     asked = AttemptRequest(
+        program=os.path.realpath(command[0]) if len(command) == 1 else None,
         model=target.model,
         access=access_for(job, launch),
         trust=job.trust,

@@ -25,7 +25,7 @@ from .script import Model, Reply, Request
 
 # It notes its process id, which `exec` hands on to the CLI, and acts on the cue if there is one.
 _SHIM = """#!/bin/sh
-case " $* " in *" mcp list "*|" db "*|*" --version "*) exec {cli} "$@";; esac
+case " $* " in *" mcp list "*|" db "*|" api "*|*" --version "*) exec {cli} "$@";; esac
 echo $$ {name} > {notes}/pid; : > {notes}/launches/$$
 if [ -e {notes}/cue ]; then
   read cue < {notes}/cue; rm {notes}/cue

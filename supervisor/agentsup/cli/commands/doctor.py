@@ -132,7 +132,8 @@ async def _cli(harness: Harness) -> dict[str, str | None]:
     path = shutil.which(harness.programs[0])
     version = await _version_of([os.path.abspath(path)]) if path else None
     note = _note(harness, path, version)
-    return {"harness": harness.name, "path": path, "version": version, "tested": harness.tested, "note": note}
+    tested = version if version in harness.also_tested.values() else harness.tested
+    return {"harness": harness.name, "path": path, "version": version, "tested": tested, "note": note}
 
 
 def _note(harness: Harness, path: str | None, version: str | None) -> str:
@@ -142,7 +143,7 @@ def _note(harness: Harness, path: str | None, version: str | None) -> str:
         return "it did not answer --version"
     if not harness.tested:
         return "never tested against the real binary"
-    return "ok" if version == harness.tested else "not the tested version"
+    return "ok" if version in (harness.tested, *harness.also_tested.values()) else "not the tested version"
 
 
 def _print(cli: dict[str, str | None]) -> None:

@@ -37,7 +37,7 @@ from . import judgement
 from .settle import Settling
 from .watch import Watch
 
-PROBE_TIMEOUT = 10
+PROBE_TIMEOUT = 60  # A CLI may have to start a server to answer, while a batch keeps the machine busy.
 
 
 async def attempt(context: Context, launch: Launch) -> None:
@@ -143,10 +143,11 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     asked = replace(asked, folder=str(folder.absolute()), capped=context.is_capped)
     if history.attempts and not context.client and harness.has_own_budget(asked.args):
         asked = replace(asked, spent_usd=await trio.to_thread.run_sync(_spent_on, context, target))
-    question = harness.probe(asked)
-    if question and program:
+    while program and (question := harness.probe(asked)) and question not in asked.answers:
         argv, env = await trio.to_thread.run_sync(_confined, context, launch, [*program, *question])
-        asked = replace(asked, probed=await commands.ask(replace(context.command(argv, PROBE_TIMEOUT), env=env)))
+        env |= harness.probe_environment(asked)
+        answer = await commands.ask(replace(context.command(argv, PROBE_TIMEOUT), env=env))
+        asked = replace(asked, probed=answer, answers={**asked.answers, question: answer})
     invocation = harness.invoke(asked)
     for name, text in invocation.files.items():
         (folder / name).write_text(text, "utf-8")

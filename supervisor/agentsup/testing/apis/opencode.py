@@ -42,7 +42,7 @@ class Opencode(Claude):
         return Tool("write", {"filePath": str(path), "content": "x"})
 
     def reply(self, parts: Sequence[Part], body: Json) -> Raw:
-        return super().reply([_in_its_words(part) for part in parts], body)
+        return super().reply([_in_its_words(part, body) for part in parts], body)
 
     def refuse(self, refusal: Refusal) -> Raw:
         if isinstance(refusal, UsageLimit):
@@ -53,7 +53,17 @@ class Opencode(Claude):
         return super().refuse(refusal)
 
 
-def _in_its_words(part: Part) -> Part:
+def _in_its_words(part: Part, body: Json) -> Part:
+    if isinstance(part, Shell) and _is_version_2(body):
+        return Tool("shell", {"command": part.command})
+    if isinstance(part, Tool) and "filePath" in part.arguments and _is_version_2(body):
+        return Tool(part.name, {"path" if name == "filePath" else name: each for name, each in part.arguments.items()})
     if isinstance(part, Shell):
         return Tool("bash", {"command": part.command, "description": "Runs a scripted command"})
     return part
+
+
+def _is_version_2(body: Json) -> bool:
+    """Its shell may be hidden, so this goes by what its other tools call a file, too."""
+    tools = {tool["name"]: tool["input_schema"].get("properties", {}) for tool in body.get("tools", [])}
+    return "shell" in tools or "path" in tools.get("read", {})
