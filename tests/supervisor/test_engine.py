@@ -215,7 +215,7 @@ class ToyReader(Reader):
         return agentsup.Text(line.bye), agentsup.TurnEnded(ok=True)
 
 
-def test_a_fifth_cli_needs_only_a_harness_and_a_registry_line(stage, monkeypatch):
+def test_a_new_cli_needs_only_a_harness_and_a_registry_line(stage, monkeypatch):
     module = types.ModuleType("toy")
     module.HARNESS = Harness(
         name="toy",
