@@ -8,7 +8,8 @@ from agentsup import Policy, run_sync
 from agentsup.testing import Crash, Say, Shell, Tool
 from tests.helpers import classes, in_turn, rungs
 from tests.live.conftest import opencode_too
-from tests.live.test_permissions import merge, plan_escape
+from tests.live.test_access import plan_escape
+from tests.live.test_permissions import merge
 
 DONE = Say("All tests pass.")
 COUNT = {
