@@ -117,6 +117,22 @@ def test_codexs_saved_rules_let_nothing_out_of_its_sandbox_and_still_forbid(stag
     assert not (stage.home / "outside").exists() and len(stage.api.requests[-1].calls) == 3
 
 
+@pytest.mark.parametrize("excluded", [True, False])
+def test_codexs_own_exclusion_of_temporary_folders_holds_beside_its_rules(stage, tmp_path, excluded):
+    (stage.home / ".codex/rules").mkdir()
+    rules = 'prefix_rule(pattern=["touch"])\nprefix_rule(pattern=["mkdir"], decision="forbidden")\n'
+    (stage.home / ".codex/rules/default.rules").write_text(rules)
+    markers = [stage.project / "inside", tmp_path / "marker", stage.root / "tmp/marker"]
+    stage.model = in_turn(*(Shell(f"touch {path}") for path in markers), Say("Done."))
+    names = ["exclude_slash_tmp", "exclude_tmpdir_env_var"] if excluded else []
+    run_sync(
+        stage.job(
+            "codex", "Go.", access="edit", args=[f"--config=sandbox_workspace_write.{name}=true" for name in names]
+        )
+    )
+    assert [path.exists() for path in markers] == [True, not excluded, not excluded]
+
+
 def test_codexs_reviewer_cannot_let_a_command_out(stage):
     def model(request):
         if not any(message.startswith("Go.") for message in request.messages):

@@ -44,7 +44,7 @@ def test_an_early_claim_of_success_is_repaired_in_the_same_session(stage, reposi
 
 @pytest.mark.parametrize(
     ("work", "checks"),
-    [([], [False, True]), ([Shell("echo true > tests/run.sh")], [True, False])],
+    [([], [False, True]), ([Shell("echo true > tests/run.sh")], [True, False, False])],
     ids=["only talks", "guts a test"],
 )
 @opencode_too

@@ -38,6 +38,7 @@ GRAMMAR = Grammar(
 # `codex exec` refuses these, but `codex` takes them before the subcommand.
 BEFORE_EXEC = ("--search", "--ask-for-approval", "--no-daemon", "--no-alt-screen")
 _SANDBOX = {"read": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
+_EXCLUSIONS = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}  # As a profile names them.
 _PROFILES = {"read": ":read-only", "edit": ":workspace"}
 _SANDBOX_FLAGS = (
     "--sandbox",
@@ -123,12 +124,21 @@ def _access_flags(request: AttemptRequest, native: Args) -> list[str]:
     if is_configured(request, "approvals_reviewer"):
         flags += ["-c", 'approvals_reviewer="user"']
     rules = "\n".join(text for path, text in request.files.items() if path.endswith(".rules"))
-    if not rules.strip() or native.has("--ignore-rules"):
+    if not _may_allow(rules) or native.has("--ignore-rules"):
         return flags
     if not re.search(r"""["'](?:forbidden|prompt|deny)["']""", rules):
         return [*flags, "--ignore-rules"]
-    profile = f'{{extends="{_PROFILES[request.access]}",filesystem={{"/agentsup-no-such-path"="deny"}}}}'
+    layers = "\n".join([*request.files.values(), *native.values("--config")])
+    closed = [path for setting, path in _EXCLUSIONS.items() if re.search(rf"(?m)^[^#\n]*{setting}\s*=\s*true", layers)]
+    paths = ",".join(['"/agentsup-no-such-path"="deny"', *(f'"{path}"="read"' for path in closed)])
+    profile = f'{{extends="{_PROFILES[request.access]}",filesystem={{{paths}}}}}'
     return [*flags[2:], "-c", 'default_permissions="agentsup"', "-c", f"permissions.agentsup={profile}"]
+
+
+def _may_allow(rules: str) -> bool:
+    """A rule with no decision allows. Rules are a program, so anything but a plain list of them may allow too."""
+    restricting = re.findall(r"""decision\s*=\s*["'](?:forbidden|prompt|deny)["']""", re.sub("#.*", "", rules))
+    return len(restricting) != rules.count("_rule") or bool(re.search(r"\b(def|for|lambda)\b|_rule(?!\()", rules))
 
 
 def keys(request: AttemptRequest) -> list[str]:
