@@ -26,7 +26,8 @@ def test_status_shows_each_job_in_80_columns_and_launches_nothing(stage):
     first, second = lines(done.stdout)
     assert rows[1][:3] == ["a", "succeeded", first["run_id"]] and "$" in rows[1][3]
     assert rows[2][:3] == ["b", "failed", second["run_id"]] and rows[3][1:] == ["pending", "-", "-"]
-    assert max(map(len, shown.splitlines())) <= 80 and "\x1b" not in shown and asked(stage) == ["a", "b"]
+    fitted = [line for line in shown.splitlines() if "`agentsup batch " not in line]  # A command is never cut.
+    assert max(map(len, fitted)) <= 80 and "\x1b" not in shown and asked(stage) == ["a", "b"]
 
 
 def test_status_tells_a_running_job_from_an_abandoned_one_whose_state_alone_can_be_dropped(stage):

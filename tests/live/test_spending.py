@@ -108,7 +108,9 @@ def test_geminis_log_is_found_where_its_sandbox_on_macos_keeps_it(stage, steps):
 
 
 def test_claude_codes_own_budget_holds_over_a_crash(stage):
-    replies = [Shell("echo 1"), Shell("echo 2"), Crash()]
+    # Only its log names the model, so the second call waits until that has been written.
+    logged = "until grep -qs 'echo 1' ~/.claude/projects/*/*.jsonl; do sleep 0.05; done"
+    replies = [Shell("echo 1"), Shell(logged), Crash()]
     stage.model = lambda request: replies.pop(0) if replies else Shell(f"echo {len(stage.api.requests)}")
     budget = ["--max-budget-usd", "0.002"]
     crashed = run_sync(stage.job("claude", "Go.", args=budget))

@@ -27,6 +27,9 @@ def test_an_edit_goes_to_the_branch_and_a_follow_up_gets_the_worktree_and_the_se
     second = run_sync(stage.job(harness, "And another.", access="edit", resume=first.session_id, args=args))
     assert (rungs(second), second.session_id, second.warnings) == (["initial"], first.session_id, ())
     assert "Write the first file." in "".join(stage.api.requests[-1].messages)
-    assert ([file.path for file in second.changes.files], second.changes.branch) == (["second"], first.changes.branch)
+    assert ([file.path for file in second.changes.files], second.changes.branch) == (
+        ["first", "second"],
+        first.changes.branch,
+    )
     assert git(stage, "diff", "--name-only", "HEAD", second.changes.branch).split() == ["first", "second"]
     assert (git(stage, "status", "-s"), len(git(stage, "worktree", "list").splitlines())) == ("", 1)

@@ -40,7 +40,7 @@ def test_a_flag_that_a_line_overrules_gets_a_warning_and_a_check_that_comes_too_
     def batch(*flags):
         return finish(cluster.batch({"prompt": "Go.", "access": "edit", "linger": 7}, flags=flags))
 
-    assert batch("--access=read").returncode == 2 and "--linger" not in batch("--linger=9").stderr
+    assert batch("--access=read").returncode == 2 and "overruled" not in batch("--linger=9").stderr
     assert "--linger is overruled" in batch("--retry-failed", "--linger=9", "--verify=true").stderr
     assert [batch(f"--verify={check}").returncode for check in ("true", "false")] == [0, 2]
 

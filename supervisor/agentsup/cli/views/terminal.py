@@ -143,19 +143,19 @@ def out_json(*values: object) -> None:
 def table(*rows: Sequence[str], fit: int | None = None, indent: int = 0) -> list[str]:
     """Plain columns, which stay easy to grep and to cut. The column `fit` is cut so that a row fits the terminal."""
     from rich.cells import cell_len
-    from rich.console import Console
-    from rich.table import Column, Table
     from rich.text import Text
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     if fit is not None:
         too_many = sum(widths) + _GAP * (len(widths) - 1) + indent - width()
         widths[fit] = min(widths[fit], max(widths[fit] - too_many, _NARROWEST))
-    grid = Table.grid(*(Column(width=each, no_wrap=True) for each in widths), padding=(0, _GAP))
-    for row in rows:
-        grid.add_row(*map(Text, row))
-    lines = Console(width=sum(widths) + _GAP * len(widths)).render_lines(grid)
-    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+    def fitted(cell: str, its_width: int) -> str:
+        text = Text(cell)
+        text.truncate(its_width, overflow="ellipsis", pad=True)
+        return text.plain
+
+    return [(" " * _GAP).join(map(fitted, row, widths)).rstrip() for row in rows]
 
 
 def print_table(*rows: Sequence[str], fit: int | None = None) -> None:
