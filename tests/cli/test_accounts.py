@@ -53,11 +53,10 @@ def test_claudes_own_budget_is_lowered_by_what_earlier_attempts_spent(stage):
 @pytest.mark.parametrize("env", [{}, {"AGENTSUP_NO_SUBREAPER": "1"}])
 @pytest.mark.parametrize("how", [signal.SIGSTOP, signal.SIGTSTP])
 def test_under_a_cap_the_agent_is_suspended_with_its_supervisor(stage, env, how):
-    stage.model = in_turn(Shell("touch busy; until [ -e go ]; do sleep 0.05; done"), DONE)
+    stage.model = in_turn(Shell("echo $PPID > cli; touch busy; until [ -e go ]; do sleep 0.05; done"), DONE)
     process = start(stage, "run", "codex", "Go.", "--max-tokens=1M", env=env, process_group=0)
     until_busy(stage)
-    (keeper,) = psutil.Process(process.pid).children()
-    (cli,) = keeper.children()
+    cli = psutil.Process(int((stage.project / "cli").read_text()))
     process.send_signal(how)
     wait_for(lambda: cli.status() == "stopped")
     (stage.project / "go").touch()
