@@ -5,9 +5,10 @@ tell those from an answer. So the prompt asks the agent to end with one of three
 last message counts, and nobody but agentsup gets to see it.
 """
 
+from collections.abc import Iterable
 from typing import Literal, get_args
 
-from .events import Text
+from .events import CallStarted, Event, Text, TurnEnded
 
 Declared = Literal["done", "question", "blocked"]
 
@@ -29,15 +30,26 @@ class Concealer:
 
     def __init__(self) -> None:
         self._held = ""
+        self._is_within_a_message = False
         self._is_within_a_line = False
 
-    def take(self, event: Text) -> list[Text]:
-        if not event.delta and not self._held and "</status>" not in event.text:  # As nearly every message is.
-            self._is_within_a_line = False
-            return [event]
+    def conceal(self, events: Iterable[Event]) -> list[Event]:
+        shown: list[Event] = []
+        for event in events:
+            if type(event) is Text:
+                if event.delta or self._is_within_a_message or "</status>" in event.text:
+                    shown += self._take(event)
+                    continue
+            elif self._is_within_a_message and type(event) in (CallStarted, TurnEnded):
+                shown += self.release()
+            shown.append(event)
+        return shown
+
+    def _take(self, event: Text) -> list[Text]:
         if not event.delta:
             text, declared = split(event.text)
             return [*self.release(), *([Text(text)] if text or not declared else [])]
+        self._is_within_a_message = True
         text = self._held + event.text
         rest, newline, last = text.rstrip().rpartition("\n")
         may_begin_it = any(line.startswith(last.strip(_MARKUP)) for line in _WORDS)
@@ -53,5 +65,6 @@ class Concealer:
         """The message has ended."""
         text = self._held and split(self._held)[0]
         self._held = ""
+        self._is_within_a_message = False
         self._is_within_a_line = False
         return [Text(text, delta=True)] if text else []

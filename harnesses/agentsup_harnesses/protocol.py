@@ -189,10 +189,7 @@ class Protocol:
                     self._advance()
                     continue
                 for event in events:
-                    if isinstance(event, Hint):
-                        self._take_hint(event)
-                    else:
-                        self._apply(event)
+                    self._apply(event)
                 batch += events
         return batch
 
@@ -218,11 +215,6 @@ class Protocol:
             self._answered = False
 
     def _apply(self, event: ev.Event) -> None:
-        if type(event) is ev.Retrying:
-            self._latest = "retry notice"
-            return
-        if self.state == "not_started":
-            self.state = "running"
         # Exact types, the most frequent first: this runs for every event, and `match` is far slower.
         if type(event) is ev.Text:
             self._say(event)
@@ -230,23 +222,36 @@ class Protocol:
             self._start_call(event.call)
         elif type(event) is ev.CallEnded:
             self._end_call(event)
-        elif type(event) is ev.SessionOpened:
-            # It goes on a command line later, where it must not pass for a flag.
-            if re.fullmatch(r"\w[\w.:-]{0,199}", event.session_id):
-                self.session_id = event.session_id
-        elif type(event) is ev.TurnStarted:
+        elif isinstance(event, Hint):
+            self._take_hint(event)
+            return
+        elif type(event) is ev.Retrying:
+            self._latest = "retry notice"
+            return
+        else:
+            self._follow_turn(event)
+        if self.state == "not_started":
             self.state = "running"
-            self._open_turns += 1
-        elif type(event) is ev.TurnEnded:
-            self.state = "completed" if event.ok else "failed"
-            self._open_turns -= 1
-            self._turn_promised = self.background > 0
-            self._insisting = False
-        elif type(event) is ev.BackgroundChanged:
-            self.background = event.tasks
-        elif type(event) is ev.UsageReported:
-            self.usage = event.usage
         self._advance()
+
+    def _follow_turn(self, event: ev.Event) -> None:
+        match event:
+            case ev.SessionOpened():
+                # It goes on a command line later, where it must not pass for a flag.
+                if re.fullmatch(r"\w[\w.:-]{0,199}", event.session_id):
+                    self.session_id = event.session_id
+            case ev.TurnStarted():
+                self.state = "running"
+                self._open_turns += 1
+            case ev.TurnEnded():
+                self.state = "completed" if event.ok else "failed"
+                self._open_turns -= 1
+                self._turn_promised = self.background > 0
+                self._insisting = False
+            case ev.BackgroundChanged():
+                self.background = event.tasks
+            case ev.UsageReported():
+                self.usage = event.usage
 
     def _start_call(self, call: ev.Call) -> None:
         self.has_calls = True

@@ -5,7 +5,7 @@ such as the CLI's own words on an error, which can hold secrets.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -69,7 +69,7 @@ class Reader(ABC):
 
     wire: ClassVar[Any]  # A union of tagged structs, in which every field has a default.
     filler: ClassVar[tuple[bytes, ...]] = ()  # The starts of lines that only show progress, and are not decoded.
-    chores: ClassVar[tuple[str, ...]] = ()  # The tools that only plan or delegate. Their success is no work.
+    chores: ClassVar[Set[str]] = frozenset()  # The tools that only plan or delegate. Their success is no work.
     noise: ClassVar[str] = "(?i:warn)"  # A pattern for the lines on stderr that never say why it ended.
     error_start: ClassVar[str] = "Error: "  # How its own error lines on stderr start.
 

@@ -34,5 +34,5 @@ def test_a_message_that_comes_in_pieces_loses_the_line_and_nothing_else(parts, s
     message = "".join(parts)
     concealer = closing.Concealer()
     pieces = [Text(message[at : at + size], delta=True) for at in range(0, len(message), size)]
-    shown = [text for piece in pieces for text in concealer.take(piece)] + concealer.release()
+    shown = concealer.conceal(pieces) + concealer.release()
     assert "".join(text.text for text in shown) == closing.split(message)[0]

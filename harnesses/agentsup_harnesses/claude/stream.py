@@ -68,7 +68,7 @@ def recognises(event: Json) -> bool:
 
 class ClaudeReader(Reader):
     wire = lines.Line
-    chores = _CHORES
+    chores = frozenset(_CHORES)
     filler = (b'{"type":"stream_event"',)
     noise = r"(?i:warn)|\[claude-code:"
     error_start = r"(?:API )?Error\b(?!.*\b(?:MCP|hook)\b)"
@@ -262,7 +262,9 @@ class ClaudeReader(Reader):
             return True
         if line.result and line.result == self._last_text:  # Results are held back while a subagent works.
             return False
-        return bool(self._error or re.match(_API_FAILURE, self._own_text)) or self._stands_in_for_the_model(line)
+        if self._error or (self._own_text and re.match(_API_FAILURE, self._own_text)):
+            return True
+        return self._stands_in_for_the_model(line)
 
     def _stands_in_for_the_model(self, line: lines.Result) -> bool:
         """Whether the turn's only message is the CLI's own. A local command's has no turn and no reason to stop."""
@@ -303,7 +305,7 @@ class ClaudeReader(Reader):
             sign = Sign.PROMPT_BLOCKED if denied else Sign.COMMAND_FAILED
             return Evidence(words=self._command_error, signs=frozenset({sign}))
         own_text = (line.result or "") if local else self._own_text
-        if re.match(_NO_COMMAND, own_text):
+        if own_text and re.match(_NO_COMMAND, own_text):
             return Evidence(words=own_text, signs=frozenset({Sign.COMMAND_FAILED}))
         return None
 

@@ -98,7 +98,7 @@ def recognises(event: Json) -> bool:
 
 class CopilotReader(Reader):
     wire = Line
-    chores = ("task", "task_complete", "report_intent", "sql", "skill", "read_agent", "list_agents")
+    chores = frozenset({"task", "task_complete", "report_intent", "sql", "skill", "read_agent", "list_agents"})
     noise = r"(?i:warn)|Package extraction took"
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:

@@ -94,7 +94,7 @@ def recognises(event: Json) -> bool:
 
 class CursorReader(Reader):
     wire = Line
-    chores = ("updateTodos",)
+    chores = frozenset({"updateTodos"})
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
         super().__init__(args, open_calls, shape_is_checked)

@@ -85,7 +85,7 @@ def recognises(event: Json) -> bool:
 
 class GeminiReader(Reader):
     wire = Line
-    chores = ("update_topic", "write_todos")
+    chores = frozenset({"update_topic", "write_todos"})
     noise = r"(?i:warn)|YOLO mode|Approval mode overridden|MCP issues|Ripgrep|Loaded cached|\[WARN"
     error_start = (
         r"Error when talking to Gemini API|An unexpected critical error|\[API Error: "

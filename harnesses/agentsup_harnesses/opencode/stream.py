@@ -28,7 +28,7 @@ def recognises(event: Json) -> bool:
 
 class OpencodeReader(Reader):
     wire = lines.Line
-    chores = ("todoread", "todowrite", "skill")
+    chores = frozenset({"todoread", "todowrite", "skill"})
 
     def __init__(self, args: Sequence[str], open_calls: Mapping[str, ev.Call], shape_is_checked: bool) -> None:
         super().__init__(args, open_calls, shape_is_checked)

@@ -56,4 +56,4 @@ def _after_cut(text: str) -> str:
 
 
 def _reach(text: str) -> int:
-    return min(_REACH, len(text) // 2)
+    return _REACH if len(text) >= 2 * _REACH else len(text) // 2

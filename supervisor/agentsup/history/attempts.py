@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agentsup_harnesses.calls import may_change_state
 from agentsup_harnesses.closing import Concealer
-from agentsup_harnesses.events import Call, CallEnded, CallStarted, Event, Text, TurnEnded, Usage, UsageReported
+from agentsup_harnesses.events import Call, CallEnded, CallStarted, Event, Text, Usage, UsageReported
 from agentsup_harnesses.protocol import Protocol, State
 from agentsup_harnesses.reader import Billed, CallTook, Hint
 from agentsup_harnesses.session_log import CommandFailed, LogEntry, RequestUsage, identity
@@ -129,7 +129,7 @@ class RunningAttempt:
             if type(event) is Billed:
                 self.meter.count(event.request)
         passed_on: list[Event] = []
-        for event in self._without_closing_line(events):
+        for event in self._concealer.conceal(events) if self._concealer else events:
             if type(event) is Text:
                 self._calls.say(event)
             elif type(event) is CallStarted:
@@ -151,19 +151,6 @@ class RunningAttempt:
             passed_on.append(event)
         return passed_on
 
-    def _without_closing_line(self, events: list[Event]) -> list[Event]:
-        if not self._concealer:
-            return events
-        shown: list[Event] = []
-        for event in events:
-            if type(event) is Text:
-                shown += self._concealer.take(event)
-                continue
-            if type(event) is CallStarted or type(event) is TurnEnded:
-                shown += self._concealer.release()
-            shown.append(event)
-        return shown
-
     def _end_call(self, event: CallEnded) -> None:
         if event.call.id in self._failed_early:
             event = replace(event, outcome="failed", exit_code=self._failed_early.pop(event.call.id))
@@ -175,7 +162,8 @@ class RunningAttempt:
         if is_new and event.outcome != "denied" and event.call.name not in self.protocol.harness.reader.chores:
             self.did_new_work = True
         self.calls_ended += 1
-        self.replies_open = max(self.replies_open - 1, 0)
+        if self.replies_open:
+            self.replies_open -= 1
         if not self.had_effects and event.outcome != "denied":
             self.had_effects = may_change_state(event.call)
 

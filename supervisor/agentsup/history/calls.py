@@ -38,7 +38,8 @@ class CallLog:
         self._others: deque[int] = deque()
         self._serials = count()
         self._said = ""
-        self._seen: set[int] = set()
+        self._results: dict[int, list[str]] = {}  # The outputs that recent calls have had, by call and outcome.
+        self._results_kept = 0
         for entry in earlier.calls:
             self._add(replace(entry, attempt=0))
         for call in earlier.open.values():
@@ -78,12 +79,15 @@ class CallLog:
     def is_new(self, ended: CallEnded) -> bool:
         """Whether the run has not had this very call with this very result. It counts as seen from now on."""
         call = ended.call
-        key = hash((call.name, call.detail, call.digest, ended.outcome, ended.output))
-        is_new = key not in self._seen or (call.kind == "write" and not call.digest)  # What it wrote is not known.
-        if len(self._seen) >= MAX_CALLS:
-            self._seen.clear()
-        self._seen.add(key)
-        return is_new
+        key = hash((call.name, call.detail, call.digest, ended.outcome))
+        if ended.output in self._results.get(key, ()):  # Most calls are made once, and their output is never read.
+            return call.kind == "write" and not call.digest  # What it wrote is not known.
+        if self._results_kept >= MAX_CALLS:
+            self._results.clear()
+            self._results_kept = 0
+        self._results.setdefault(key, []).append(ended.output)
+        self._results_kept += 1
+        return True
 
     def fail(self, attempt: int, call_id: str, exit_code: int) -> bool:
         """Corrects a call that has ended, and says whether there was one."""

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import trio
 from msgspec import Struct
@@ -44,11 +44,12 @@ class _Poller:
             self._seen_at = trio.current_time()
             trio.lowlevel.spawn_system_task(self._run)
 
-    def hurry(self, watch: _Watch) -> None:
+    @contextmanager
+    def hurrying(self, watch: _Watch) -> Iterator[None]:
         self._writes = self._writes or WriteWatcher(self._look_at_all)
-        for fd, _ in watch.sizes:
-            self._writes.expect_write(fd)
-        watch.look()
+        with self._writes.expecting([fd for fd, _ in watch.sizes]):
+            watch.look()
+            yield
 
     def _look_at_all(self) -> None:
         for watch in self.watches:
@@ -95,10 +96,9 @@ def watching(wake: Callable[[], None], *sizes: tuple[int, int], at_once: bool = 
     watch = _Watch(wake, sizes, poller.tick, at_once)
     poller.watches.add(watch)
     poller.start()
-    if at_once:
-        poller.hurry(watch)
     try:
-        yield
+        with poller.hurrying(watch) if at_once else nullcontext():
+            yield
     finally:
         poller.watches.remove(watch)
 
@@ -126,9 +126,18 @@ class WriteWatcher:
         if self._fd >= 0:
             trio.lowlevel.spawn_system_task(self._run, on_write)
 
-    def expect_write(self, fd: int) -> None:
-        if self._fd >= 0:
-            self._libc.inotify_add_watch(self._fd, b"/proc/self/fd/%d" % fd, _MODIFY | _ONE_SHOT)
+    @contextmanager
+    def expecting(self, fds: Sequence[int]) -> Iterator[None]:
+        """A watch must not stay behind: with one in place, the kernel takes some 15 ms to close our descriptor."""
+        if self._fd < 0:
+            yield
+            return
+        watches = [self._libc.inotify_add_watch(self._fd, b"/proc/self/fd/%d" % fd, _MODIFY | _ONE_SHOT) for fd in fds]
+        try:
+            yield
+        finally:
+            for watch in watches:
+                self._libc.inotify_rm_watch(self._fd, watch)
 
     async def _run(self, on_write: Callable[[], None]) -> None:
         try:
