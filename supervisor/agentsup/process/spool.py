@@ -18,7 +18,7 @@ from agentsup_harnesses.parsing.cuts import joined
 
 from .poller import size, watching
 
-CHUNK = 512 * 1024
+CHUNK = 256 * 1024
 _ANCHOR = 32
 
 

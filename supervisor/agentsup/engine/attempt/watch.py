@@ -9,7 +9,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentsup_harnesses.events import SessionOpened
+from agentsup_harnesses.events import Event, SessionOpened
 
 from ...decide.limits import Alarm, Limits
 from ...decide.next_step import has_fallback
@@ -18,6 +18,9 @@ from ...process.spool import ReservedSpace
 from ..context import Context, Watched
 from .session_log import LogFollower
 
+# Each report and each look at the limits has a cost, so a busy stream is read in longer strides, within bounded memory.
+_CHUNKS_AT_ONCE = 8
+_ENOUGH_EVENTS = 1000
 _DRAIN_BYTES = 2 * 2**20
 _DRAIN_SECONDS = 2
 
@@ -127,10 +130,15 @@ class Watch:
                 self._cut_off = True
 
     async def _read(self) -> bool:
-        """Reads one chunk, and says whether there may be more."""
-        data = self._stdout.read()
+        """Reads a few chunks, and says whether there may be more."""
         self._running.now = poller.awake_time()
-        events = self._context.history.read(data) if data else []
+        events: list[Event] = []
+        for _ in range(_CHUNKS_AT_ONCE):
+            data = self._stdout.read()
+            if data:
+                events += self._context.history.read(data)
+            if len(data) < spool.CHUNK or len(events) >= _ENOUGH_EVENTS:
+                break
         if SessionOpened in map(type, events):
             with suppress(OSError):
                 self._context.claim_session(self._running.started.harness, str(self._running.protocol.session_id))
