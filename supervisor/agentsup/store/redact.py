@@ -75,16 +75,18 @@ _SHAPES = {
     ".netrc": (r"\blogin\s{1,9}\S{1,100}+\s{1,9}password ", _WORD),
 }
 
+# A name that ends so is about a secret, as `token_file` is, and holds none.
+_ABOUT_A_SECRET = (
+    *("_file", "_path", "_dir", "_id", "_ids", "_name", "_names", "_url", "_uri", "_type", "_kind", "_source"),
+    *("_count", "_usage", "_limit", "_length", "_size", "_mode", "_method", "_env", "_var", "_sock", "_stdin"),
+    *("_helper", "_command", "_policy", "_prompt", "_field", "_error", "_status", "_at", "_ttl", "_rate", "_budget"),
+    *("_endpoint", "_provider", "_required", "_enabled"),
+)
 # Names are matched in snake case. The first row that fits says what the value must look like to be a secret.
 _RANDOM = r"(?![0-9a-f]{40}\Z|[0-9a-f]{8}-)(?=\D*+\d)(?=[^A-Za-z]*+[A-Za-z])[\w+/=-]{20,}"
 _NEVER = r"(?!)"
 _NAMES = (
-    (
-        r"_(file|path|dir|ids?|names?|url|uri|type|kind|source|count|usage|limit|length|size|mode|method|env|var|sock|"
-        r"stdin|helper|command|policy|prompt|field|error|status|at|ttl|rate|budget|endpoint|provider|required|enabled)$|"
-        r"^(no|has|is|use|max|min|num)_|(public|primary|foreign|sort|partition|cache|idempotency)_key",
-        _NEVER,
-    ),
+    (r"^(no|has|is|use|max|min|num)_|(public|primary|foreign|sort|partition|cache|idempotency)_key", _NEVER),
     (r"(^|_)(old)?pwd$", r"[^/~].*"),
     (r"pass(word|wd|phrase|code)(_|\d|$)|secret(_|\d|$)|_(pass|pw)$|^(ssh|db|pg)pass$", r".+"),
     (r"(api|access|secret|private|auth|signing|encryption|master|license|account|app|subscription)_?key", r".{4,}"),
@@ -121,6 +123,8 @@ def _shapes() -> list[re.Pattern[str]]:
 def _secret_values(name: str) -> str:
     """The pattern of the values that are secret under this name."""
     snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[. -]+", "_", name).lower().strip("_")
+    if snake.endswith(_ABOUT_A_SECRET):
+        return _NEVER
     values = next((values for names, values in _NAMES if re.search(names, snake)), None)
     if values in (None, _RANDOM) and re.fullmatch(_KEY_VARIABLE, name):
         return r"(?![A-Z]+-\d+\Z).{6,}"

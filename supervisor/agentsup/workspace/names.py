@@ -10,7 +10,7 @@ _CACHES = (
     r"|node_modules|\.next|\.nuxt|\.svelte-kit|\.turbo|\.parcel-cache|\.eslintcache|\.nyc_output"
     r"|\.gradle|\.terraform|\.dart_tool|\.stack-work|\.zig-cache"
 )
-_IN_A_CACHE = re.compile(rf"(?:.*?/)??(?:{_CACHES})(?=/|\Z)", re.DOTALL)
+_IN_A_CACHE = rf"(?s)(?:.*?/)??(?:{_CACHES})(?=/|\Z)"
 # Other folders are a tool's only if they have one of these files in them, or beside them.
 _MARKS_INSIDE = ("CACHEDIR.TAG", "pyvenv.cfg", "conda-meta")
 _MARKS_BESIDE = {
@@ -43,7 +43,7 @@ _PRODUCT = r"(^|/)(src|lib|app|bin)/|(^|/)(app|main|cli|server|program|hello)(\.
 
 def cache_around(path: str) -> str | None:
     """The start of the path, up to the dependency or cache that it is in."""
-    found = _IN_A_CACHE.match(path)
+    found = re.match(_IN_A_CACHE, path)
     return found[0] if found else None
 
 
