@@ -55,6 +55,7 @@ class AttemptRequest(Struct, frozen=True, kw_only=True):
     slash_command: str | None = None  # The task, if it may be one and the prompt has more than the task.
     is_trial: bool = False  # The prompt is not the task, and `access` overrules the native flags.
     recalled: tuple[bytes, ...] = ()  # With a handoff: the lines of earlier attempts that `Harness.recalls`.
+    resumes_its_own: bool = False  # An earlier attempt of this run has been in the session.
     safer: bool = False
     allow: tuple[str, ...] = ()  # The starts of commands that may run under `edit` too.
     schema: Json | None = None  # For the answer.
@@ -68,8 +69,7 @@ class AttemptRequest(Struct, frozen=True, kw_only=True):
     checkout_cwd: str | None = None  # In a worktree: the same directory in the user's own checkout.
     env: Mapping[str, str] = {}
     files: Mapping[str, str] = {}  # The text of `Harness.config_files`, by path.
-    probed: str | None = None  # The output of `Harness.probe`; None if it failed.
-    answers: Mapping[tuple[str, ...], str | None] = {}  # The same for each question, if there are several.
+    answers: Mapping[tuple[str, ...], str | None] = {}  # The output of each `Harness.probe`; None if it failed.
     program: str | None = None  # The real path of the CLI, unless it is started through a launcher.
 
 

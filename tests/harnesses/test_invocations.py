@@ -12,6 +12,11 @@ from agentsup_harnesses.harness import AttemptRequest, Unsupervised
 from tests.helpers import HARNESSES
 
 
+def answering(listing, args=()):
+    """As if Codex had printed this when it was asked for its MCP servers."""
+    return {harnesses.get("codex").probe(AttemptRequest(safer=True, args=args)): listing}
+
+
 def argv(harness, **request):
     return " ".join(harnesses.get(harness).invoke(AttemptRequest(**request)).args)
 
@@ -25,7 +30,7 @@ def test_every_flag_is_repeated_on_a_safer_resume(harness):
     options = {"model": "m", "access": "read", "trust": True, "args": ("--novel", "value")}
     first, later = (
         argv(harness, **options),
-        argv(harness, **options, resume="id", opening=False, safer=True, probed="[]"),
+        argv(harness, **options, resume="id", opening=False, safer=True, answers=answering("[]")),
     )
     assert set(first.split()) < set(later.split()) and "--novel value" in later
     assert re.search("(resume|session) id", later)
@@ -102,14 +107,18 @@ def test_flags_that_pick_a_session_apply_only_until_there_is_one(harness, flags)
 
 
 def test_codex_switches_off_only_optional_servers():
-    probed = json.dumps([{"name": name} for name in ("a", "b.c", "needed", "flagged")])
+    listing = json.dumps([{"name": name} for name in ("a", "b.c", "needed", "flagged")])
     files = {"config.toml": "[mcp_servers.needed]\nrequired = true"}
-    line = argv("codex", safer=True, probed=probed, files=files, args=("-c", "mcp_servers.flagged.required=true"))
+    args = ("-c", "mcp_servers.flagged.required=true")
+    line = argv("codex", safer=True, answers=answering(listing, args), files=files, args=args)
     assert line.count("enabled=false") == 2 and "mcp_servers.a.enabled" in line and '"b.c"={enabled' in line
 
 
 def test_a_failed_probe_is_a_warning():
-    assert "Could not list" in harnesses.get("codex").invoke(AttemptRequest(safer=True, probed="oops")).warnings[0]
+    assert (
+        "Could not list"
+        in harnesses.get("codex").invoke(AttemptRequest(safer=True, answers=answering("oops"))).warnings[0]
+    )
 
 
 @pytest.mark.parametrize("harness", HARNESSES)

@@ -4,6 +4,7 @@ import json
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 import agentsup_harnesses as harnesses
 from agentsup import Policy, run_sync
@@ -248,3 +249,12 @@ def test_wrap_ends_a_turn_that_stays_cut_off_with_an_error(stage):
     stage.model = in_turn(Crash())
     done = agentsup(stage, "wrap", "--max-attempts=1", "--", "opencode", "run", "--format", "json", "Go.")
     assert (done.returncode, [event["type"] for event in lines(done.stdout)]) == (137, ["step_start", "error"])
+
+
+@pytest.mark.parametrize("handoff", [False, True])
+def test_a_session_from_another_run_is_refused_elsewhere_on_every_attempt(handoff):
+    request = AttemptRequest(resume="ses_1", opening=False, handoff=handoff, answers={("--version",): "1.19.5"})
+    answers = {**request.answers, OPENCODE.probe(request): '[{"directory": "/elsewhere"}]'}
+    with pytest.raises(UsageError, match="only in /elsewhere"):
+        OPENCODE.invoke(replace(request, answers=answers))
+    assert OPENCODE.probe(replace(request, resumes_its_own=True)) is None

@@ -23,7 +23,7 @@ def probed(replies, **options):
     while (question := OPENCODE.probe(request)) and question not in request.answers:
         reply = replies.get(question[-1])
         text = reply if reply is None or isinstance(reply, str) else json.dumps({"data": reply})
-        request = replace(request, probed=text, answers={**request.answers, question: text})
+        request = replace(request, answers={**request.answers, question: text})
     return request
 
 

@@ -11,6 +11,7 @@ import trio
 
 import agentsup
 from agentsup import Job, Policy
+from agentsup.store import runs
 from agentsup.testing import Crash, HttpError, Say
 from tests.helpers import HANG, ROOT, in_turn, script, until_busy, wait_for, with_faults
 
@@ -155,3 +156,11 @@ def test_the_fan_out_example(stage):
     stage.model = lambda request: Say(f"I am {request.harness}.")
     output = subprocess.check_output([sys.executable, ROOT / "examples/fan_out.py", "Who?"], env=stage.env, text=True)
     assert output.splitlines() == [f"{name}: I am {name}." for name in ("codex", "claude", "gemini")]
+
+
+def test_a_bug_of_ours_reaches_the_caller_and_is_on_record_as_a_failure(stage, monkeypatch):
+    monkeypatch.setattr("agentsup.engine.loop.next_step", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        agentsup.run_sync(stage.job("codex", "Go."))
+    (run,) = runs.every(stage.state)
+    assert (run.status(), run.result().reason) == ("failed", "agentsup itself has failed (ZeroDivisionError)")

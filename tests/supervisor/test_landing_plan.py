@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trio import run
 
-from agentsup.land.plan import Candidate, Check, FailedCheck, Place, Plan
+from agentsup.land.plan import Candidate, FailedCheck, LandingPlan, Place, PlacedCheck
 from agentsup.workspace.merges import Merge
 
 PLACE = Place(".", None, True, (), ())
-CHECK = Check("make test", PLACE)
+CHECK = PlacedCheck("make test", PLACE)
 
 
 class Bench:
@@ -31,7 +31,7 @@ class Bench:
 
 
 def decided(bench, count):
-    plan = Plan(bench, "main", [], [])
+    plan = LandingPlan(bench, "main", [], [])
     run(plan.decide, [Candidate(str(number), "", "", PLACE, (CHECK,)) for number in range(count)])
     return plan
 

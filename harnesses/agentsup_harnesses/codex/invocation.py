@@ -177,8 +177,9 @@ def config_files(request: AttemptRequest) -> list[str]:
 
 
 def _optional_servers(request: AttemptRequest) -> list[str] | None:
+    listing = request.answers.get(probe(request) or ())
     try:
-        names = [str(entry["name"]) for entry in json.loads(request.probed or "") if entry.get("enabled", True)]
+        names = [str(entry["name"]) for entry in json.loads(listing or "") if entry.get("enabled", True)]
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
     required = _required([*request.files.values(), *GRAMMAR.scan(request.args).values("--config")])

@@ -48,7 +48,7 @@ def _native(request: AttemptRequest) -> Args:
 
 def _for_version_1(request: AttemptRequest, native: Args, servers: list[str]) -> Invocation:
     # Resumed from elsewhere, it works in the session's directory, prints nothing and never exits.
-    begun_in = _directory(request.probed)
+    begun_in = _directory_of_session(request)
     if begun_in and begun_in not in (request.cwd, request.real_cwd) and not native.has("--dir"):
         raise UsageError(f"opencode can resume this session only in {begun_in}", "pass that as --cwd")
     extra = [] if native.has("--log-level") else ["--log-level", "ERROR"]
@@ -76,25 +76,26 @@ def _for_version_1(request: AttemptRequest, native: Args, servers: list[str]) ->
 
 
 def probe(request: AttemptRequest) -> tuple[str, ...] | None:
-    """Asks for the version. Version 1 is then asked where a session was begun, if that was not in this run."""
     major = version.major(request)
     if major is None:
         return version.QUESTION
-    if major == 2:
-        return invocation2.probe(request)
-    session = request.resume or GRAMMAR.scan(request.args).value("--session") or ""
-    is_follow_up = request.resume and not request.handoff
-    if not (request.opening or is_follow_up) or not re.fullmatch(r"ses_\w+", session, re.ASCII):
-        return None
-    return ("db", f"select directory from session where id = '{session}'", "--format", "json")
+    return invocation2.probe(request) if major == 2 else _about_session(request)
 
 
 def probe_environment(request: AttemptRequest) -> dict[str, str]:
     return invocation2.probe_environment(request) if version.major(request) == 2 else {}
 
 
-def _directory(probed: str | None) -> str | None:
+def _about_session(request: AttemptRequest) -> tuple[str, ...] | None:
+    """Asks version 1 where a session was begun, if that was not in this run."""
+    session = request.resume or (GRAMMAR.scan(request.args).value("--session") if request.opening else None) or ""
+    if request.resumes_its_own or not re.fullmatch(r"ses_\w+", session, re.ASCII):
+        return None
+    return ("db", f"select directory from session where id = '{session}'", "--format", "json")
+
+
+def _directory_of_session(request: AttemptRequest) -> str | None:
     try:
-        return str(json.loads(probed or "")[0]["directory"])
+        return str(json.loads(request.answers.get(_about_session(request) or ()) or "")[0]["directory"])
     except (ValueError, LookupError, TypeError):
         return None

@@ -40,7 +40,7 @@ class JobRecord(Versioned, frozen=True):
     usage_before: Usage | None = None  # In the job's earlier runs.
 
 
-class Command(Versioned, frozen=True):
+class CommandAsTyped(Versioned, frozen=True):
     """How the batch was last started."""
 
     cwd: str
@@ -137,12 +137,13 @@ class BatchState:
         """So that a hint can give it whole. Jobs that have not begun take their options from it."""
         self.create()
         replace_file(
-            self._folder / _COMMAND, msgspec.json.encode(Command(1, storable(os.getcwd()), list(words), time.time()))
+            self._folder / _COMMAND,
+            msgspec.json.encode(CommandAsTyped(1, storable(os.getcwd()), list(words), time.time())),
         )
 
-    def command(self) -> Command | None:
+    def command(self) -> CommandAsTyped | None:
         with suppress(OSError, ValueError, StoreError):
-            return read_versioned(self._folder / _COMMAND, Command, 1)
+            return read_versioned(self._folder / _COMMAND, CommandAsTyped, 1)
         return None
 
     def check_idle(self) -> None:

@@ -11,7 +11,7 @@ from html import escape
 from msgspec import Struct
 
 from .faults import CRASHES
-from .trial import STEPS, Outcome, Trial, applies, play
+from .trial import STEPS, Score, Trial, applies, play
 
 MIXED = "mixed"
 _MIXED_PER_TRIAL = 6
@@ -62,7 +62,7 @@ def plan(
     return planned
 
 
-def run(trials: Sequence[Trial], real: Mapping[str, str]) -> Iterator[Outcome]:
+def run(trials: Sequence[Trial], real: Mapping[str, str]) -> Iterator[Score]:
     workers = min(os.cpu_count() or 1, 8) * 2  # Much of a trial is waiting.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
@@ -72,7 +72,7 @@ def run(trials: Sequence[Trial], real: Mapping[str, str]) -> Iterator[Outcome]:
         pool.shutdown(cancel_futures=True)
 
 
-def summarise(strategy: str, name: str, outcomes: Sequence[Outcome]) -> Row:
+def summarise(strategy: str, name: str, outcomes: Sequence[Score]) -> Row:
     right = sum(each.right for each in outcomes)
     relaunches = [each.relaunch * 1000 for each in outcomes if each.relaunch is not None]
     return Row(
@@ -91,7 +91,7 @@ def summarise(strategy: str, name: str, outcomes: Sequence[Outcome]) -> Row:
     )
 
 
-def rows(strategies: Sequence[str], faults: Sequence[str], outcomes: Sequence[Outcome]) -> list[Row]:
+def rows(strategies: Sequence[str], faults: Sequence[str], outcomes: Sequence[Score]) -> list[Row]:
     """A row for each fault and strategy; then each strategy's total, which leaves out the mixed workload."""
     groups = {fault: [each for each in outcomes if each.trial.row == fault] for fault in faults}
     groups["all faults"] = [each for each in outcomes if each.trial.row != MIXED]
@@ -103,7 +103,7 @@ def rows(strategies: Sequence[str], faults: Sequence[str], outcomes: Sequence[Ou
     ]
 
 
-def in_flight(outcomes: Sequence[Outcome]) -> list[InFlight]:
+def in_flight(outcomes: Sequence[Score]) -> list[InFlight]:
     cut = [outcome for outcome in outcomes if outcome.had_a_call_in_flight and outcome.trial.row != MIXED]
     found = []
     for strategy, harness in sorted({(outcome.trial.strategy, outcome.trial.harness) for outcome in cut}):

@@ -27,7 +27,7 @@ class Trial(Struct, frozen=True):
     row: str = ""  # Where it is counted, if not under its fault.
 
 
-class Outcome(Struct, frozen=True):
+class Score(Struct, frozen=True):
     trial: Trial
     right: bool  # By the fault's own standard.
     false_success: bool
@@ -41,7 +41,7 @@ class Outcome(Struct, frozen=True):
     had_a_call_in_flight: bool
 
 
-def play(trial: Trial, real: Mapping[str, str], strategy: Strategy | None = None) -> Outcome:
+def play(trial: Trial, real: Mapping[str, str], strategy: Strategy | None = None) -> Score:
     fault = _fault_of(trial)
     steps = fault.task(STEPS)
     fallback = next(name for name in DIALECTS if name != trial.harness)
@@ -87,7 +87,7 @@ def _policy(trial: Trial, is_real: bool) -> Policy:
     return policy
 
 
-def judge(trial: Trial, scene: Scene, claimed: bool) -> Outcome:
+def judge(trial: Trial, scene: Scene, claimed: bool) -> Score:
     stage = scene.stage
     if stage.processes():
         time.sleep(0.2)  # What is already on its way out is no orphan.
@@ -108,7 +108,7 @@ def judge(trial: Trial, scene: Scene, claimed: bool) -> Outcome:
             requests_needed = REQUESTS_ALLOWED
     repeats = {step: max(count - 1, 0) for step, count in enumerate(counts, 1)}
     in_flight = min(repeats[scene.in_flight], 1) if scene.in_flight else 0
-    return Outcome(
+    return Score(
         trial,
         right=is_right,
         false_success=claimed and not all(counts),

@@ -12,7 +12,7 @@ from msgspec import Struct
 from agentsup_harnesses.events import Event
 from agentsup_harnesses.verdict.failures import FailureClass
 
-from ..decide.table import exit_code
+from ..decide.table import exit_code, exit_code_of_cancel
 from ..engine.delivery import Consumer, Latest, sole_error
 from ..engine.loop import supervise
 from ..engine.machine import locate, secrets_of
@@ -119,7 +119,7 @@ def drive(
             if not output.quiet or result.status != "succeeded":
                 show(list(story.summary(result, latest.progress.words, story.denied)))
     if not result or (interrupt.gave_up and output.events):
-        return 128 + (interrupt.signal or 15)
+        return exit_code_of_cancel(interrupt.signal)
     return exit_code(result, interrupt.signal)
 
 

@@ -344,11 +344,16 @@ def _to_unprotect(result: Result) -> str:
     return " ".join(f"--unprotect {shlex.quote(path)}" for path in literal)
 
 
+def exit_code_of_cancel(signal: int | None) -> int:
+    """As a shell reports a signal. With none, as after `agentsup stop`, it is that of SIGTERM."""
+    return 128 + (signal or 15)
+
+
 def exit_code(result: Result, signal: int | None = None) -> int:
     if result.status == "succeeded":
         return 0
     if result.status == "cancelled":
-        return 128 + (signal or 15)
+        return exit_code_of_cancel(signal)
     failure = result.failure
     if not failure:
         return 1

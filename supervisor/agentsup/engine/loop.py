@@ -14,6 +14,8 @@ from functools import partial
 import trio
 from msgspec.structs import replace
 
+from agentsup_harnesses.errors import Error
+
 from ..decide import conclusions
 from ..decide.next_step import next_step, situation_of
 from ..events import Earlier, Launch, Ledger, RunEnded, RunStarted, Waiting
@@ -194,6 +196,10 @@ async def _go_on(
         finish = Finish(str(error))
         if not context.history.attempts:
             raise
+    except Exception as error:
+        if not isinstance(error, Error):  # The run must not read as if someone had cancelled it.
+            finish = Finish(f"agentsup itself has failed ({type(error).__name__})")
+        raise
     finally:
         if context.client:
             await context.client.hang_up()

@@ -23,7 +23,7 @@ from ..store.home import StoreError
 from ..store.landed import LandingStatus
 from ..store.redact import Redactor
 from ..store.runs import Run
-from .plan import Candidate, Check, Place
+from .plan import Candidate, Place, PlacedCheck
 from .target import TargetBranch
 
 
@@ -42,13 +42,20 @@ class JobToLand(Struct, frozen=True, kw_only=True):
     def name(self) -> str:
         return str(self.id)
 
+    @property
+    def changed_nothing(self) -> bool:
+        changes = self.result.changes if self.result else None
+        if not self.result or self.result.status != "succeeded" or (changes and changes.commit):
+            return False
+        return self.job.worktree or self.job.access == "read" or (changes is not None and not changes.files)
+
     def with_options(self, given: Settings, named: Mapping[str, NamedTarget]) -> "JobToLand":
         job, policy = build(changed(asdict(self.job) | asdict(self.policy), given))
         job = with_targets(job, named)
         return replace(self, job=checked(job) if self.result and given.get("writable") else job, policy=policy)
 
 
-class Outcome(Struct, frozen=True):
+class LandingOutcome(Struct, frozen=True):
     """`commit` is the one by which the target got the work."""
 
     id: JobId
@@ -57,10 +64,10 @@ class Outcome(Struct, frozen=True):
     commit: str | None = None
     reason: str | None = None
     verified: bool = False
+    changed_nothing: bool = False  # It has succeeded, and is skipped only because there is nothing to land.
 
 
 _QUOTED = 300
-NO_CHANGES = "it changed no files"
 
 
 def of_run(run: Run) -> JobToLand:
@@ -88,8 +95,9 @@ def of_entry(entry: BatchEntry, states: Sequence[BatchState]) -> JobToLand:
     return asked
 
 
-def outcome(asked: JobToLand, status: LandingStatus, reason: str | None, commit: str | None = None) -> Outcome:
-    return Outcome(asked.id, asked.run.id if asked.run else None, status, commit, reason)
+def outcome(asked: JobToLand, status: LandingStatus, reason: str | None, commit: str | None = None) -> LandingOutcome:
+    run_id = asked.run.id if asked.run else None
+    return LandingOutcome(asked.id, run_id, status, commit, reason, changed_nothing=asked.changed_nothing)
 
 
 def why_it_has_no_work(asked: JobToLand) -> str | None:
@@ -102,8 +110,7 @@ def why_it_has_no_work(asked: JobToLand) -> str | None:
         return "it needs you" if result.needs_you else f"it has not succeeded: its run has {result.status}"
     if result.changes and result.changes.commit:
         return None
-    is_in_place = asked.job.access != "read" and not asked.job.worktree and (not result.changes or result.changes.files)
-    return "it had no worktree, so its work is on no branch" if is_in_place else NO_CHANGES
+    return "it changed no files" if asked.changed_nothing else "it had no worktree, so its work is on no branch"
 
 
 def rounds_of(asked: JobToLand) -> int:
@@ -117,8 +124,8 @@ def place_of(job: Job, root: Path) -> Place:
     return Place(directory, job.setup, is_confined(job), tuple(job.writable), tuple(job.pass_env))
 
 
-def checks_of(job: Job, root: Path) -> tuple[Check, ...]:
-    return tuple(Check(command, place_of(job, root)) for command in job.verify)
+def checks_of(job: Job, root: Path) -> tuple[PlacedCheck, ...]:
+    return tuple(PlacedCheck(command, place_of(job, root)) for command in job.verify)
 
 
 def message_of(asked: JobToLand) -> str:
@@ -146,7 +153,7 @@ class Survey:
 
     def __init__(self, jobs: Sequence[JobToLand], target: TargetBranch, root: Path) -> None:
         self.tip = target.tip()
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, LandingOutcome] = {}
         self.landed_work: dict[str, str] = {}  # The commit of each job that has landed.
         self._target = target
         self._own_commits: dict[str, set[str]] = {}
@@ -199,7 +206,7 @@ class Survey:
         needs = {name for name, commits in self._own_commits.items() if commits & below}
         for name in asked.after:
             known = self.outcomes.get(name)
-            if below and known and known.status != "landed" and known.reason != NO_CHANGES:
+            if below and known and known.status != "landed" and not known.changed_nothing:
                 needs.add(name)
         return frozenset(needs - {asked.name})
 

@@ -37,8 +37,8 @@ from ..store.runs import KEEPER_PATIENCE, OwnedRun, RunBusy
 from ..workspace import merges, repository
 from ..workspace.merges import BranchMoved, InTheWay, Merger
 from . import jobs
-from .jobs import JobToLand, Outcome, Survey, outcome
-from .plan import Candidate, Plan, Rejection
+from .jobs import JobToLand, LandingOutcome, Survey, outcome
+from .plan import Candidate, LandingPlan, Rejection
 from .target import TargetBranch
 from .trials import Trials
 
@@ -55,7 +55,7 @@ class Landing(Struct, kw_only=True):
     repairs: bool = True
     budget: float | None = None  # What is left of a batch's total.
 
-    async def land(self, asked: Sequence[JobToLand], stop: trio.Event) -> list[Outcome]:
+    async def land(self, asked: Sequence[JobToLand], stop: trio.Event) -> list[LandingOutcome]:
         """After a `stop`, what had not landed is skipped."""
         outcomes = {
             each.name: outcome(each, "skipped", jobs.why_it_has_no_work(each) or "interrupted") for each in asked
@@ -74,7 +74,7 @@ class Landing(Struct, kw_only=True):
             nursery.cancel_scope.cancel()
         return list(outcomes.values())
 
-    async def _land_in(self, root: Path, asked: Sequence[JobToLand], outcomes: dict[str, Outcome]) -> None:
+    async def _land_in(self, root: Path, asked: Sequence[JobToLand], outcomes: dict[str, LandingOutcome]) -> None:
         for each in asked:
             if each.result and each.result.changes and each.result.changes.commit:
                 job = replace(each.job, verify=(*each.job.verify, *self.verify))
@@ -113,7 +113,7 @@ class _InRepository:
         root: Path,
         target: TargetBranch,
         trials: Trials,
-        outcomes: dict[str, Outcome],
+        outcomes: dict[str, LandingOutcome],
     ) -> None:
         self._landing = landing
         self._jobs = {each.name: each for each in asked}
@@ -122,7 +122,7 @@ class _InRepository:
         self._trials = trials
         self._outcomes = outcomes
         self._may_repair = landing.repairs
-        self._given_up: dict[str, Outcome] = {}
+        self._given_up: dict[str, LandingOutcome] = {}
         self._passed_our_own: set[str] = set()
 
     async def see_through(self) -> None:
@@ -139,12 +139,12 @@ class _InRepository:
                 return
             await self._send_back(*repairable[0])
 
-    async def _land_what_passes(self) -> Plan:
+    async def _land_what_passes(self) -> LandingPlan:
         for _ in range(_MAX_MOVES):
             survey = await self._survey()
             landed_jobs = [self._jobs[name].job for name in survey.landed_work]
             standing = [check for job in landed_jobs for check in jobs.checks_of(job, self._root)]
-            plan = Plan(self._trials, survey.tip, list(dict.fromkeys(standing)), self._landing.verify)
+            plan = LandingPlan(self._trials, survey.tip, list(dict.fromkeys(standing)), self._landing.verify)
             await plan.decide(survey.candidates)
             try:
                 with trio.CancelScope(shield=True):
@@ -185,7 +185,7 @@ class _InRepository:
             self._trials.options[jobs.place_of(each.job, self._root)] = (each.job, each.policy)
         return await in_thread(survey)
 
-    def _record(self, known: Outcome) -> None:
+    def _record(self, known: LandingOutcome) -> None:
         self._outcomes[str(known.id)] = known
         run = self._jobs[str(known.id)].run
         if run:
@@ -278,7 +278,7 @@ class _InRepository:
         return result
 
 
-def _outcome_of(asked: JobToLand, rejection: Rejection) -> Outcome:
+def _outcome_of(asked: JobToLand, rejection: Rejection) -> LandingOutcome:
     if not rejection.failed:
         if rejection.kind == "waits":
             return outcome(asked, "skipped", f"it builds on {some_of(rejection.names)}, which has not landed")

@@ -27,13 +27,13 @@ class Place(Struct, frozen=True):
     pass_env: tuple[str, ...]
 
 
-class Check(Struct, frozen=True):
+class PlacedCheck(Struct, frozen=True):
     command: str
     place: Place
 
 
 class FailedCheck(Struct, frozen=True):
-    check: Check
+    check: PlacedCheck
     how: str  # A clause that names the command.
     output: str = ""
     could_not_run: bool = False  # No change to the work would help.
@@ -44,7 +44,7 @@ class Candidate(Struct, frozen=True):
     commit: str
     message: str  # Of its merge.
     place: Place
-    checks: tuple[Check, ...]
+    checks: tuple[PlacedCheck, ...]
     needs: frozenset[str] = frozenset()  # The jobs that must land first.
 
 
@@ -59,14 +59,14 @@ class Workbench(Protocol):
     async def merge(self, tip: str, candidate: Candidate) -> Merge:
         """The same commit each time it is asked."""
 
-    async def first_failure(self, commit: str, checks: Sequence[Check]) -> FailedCheck | None:
+    async def first_failure(self, commit: str, checks: Sequence[PlacedCheck]) -> FailedCheck | None:
         """It runs no check twice on one commit."""
 
 
-class Plan:
+class LandingPlan:
     """`standing` are the checks of the jobs that have landed before, and `commands` are the landing's own."""
 
-    def __init__(self, bench: Workbench, target: str, standing: Sequence[Check], commands: Sequence[str]) -> None:
+    def __init__(self, bench: Workbench, target: str, standing: Sequence[PlacedCheck], commands: Sequence[str]) -> None:
         self.tip = target
         self.accepted: dict[Candidate, str] = {}  # Each with its merge.
         self.rejected: dict[Candidate, Rejection] = {}
@@ -74,13 +74,13 @@ class Plan:
         self._target = target
         self._standing = list(standing)
         self._commands = commands
-        self._own_checks: list[Check] = []
-        self._owners: Counter[Check] = Counter()
+        self._own_checks: list[PlacedCheck] = []
+        self._owners: Counter[PlacedCheck] = Counter()
 
     async def decide(self, candidates: Sequence[Candidate]) -> None:
         """Parents come before the jobs that need them."""
         self._owners.update(check for each in candidates for check in each.checks)
-        self._own_checks = [Check(command, each.place) for each in candidates[:1] for command in self._commands]
+        self._own_checks = [PlacedCheck(command, each.place) for each in candidates[:1] for command in self._commands]
         undecided = list(candidates)
         while undecided:
             await self._settle(undecided)
@@ -136,7 +136,7 @@ class Plan:
             self._standing.remove(check)
             await self._settle([candidate])
 
-    async def _was_red(self, check: Check) -> bool:
+    async def _was_red(self, check: PlacedCheck) -> bool:
         for commit in (self.tip, self._target):
             if not await self._bench.first_failure(commit, [check]):
                 return False

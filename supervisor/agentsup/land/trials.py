@@ -24,7 +24,7 @@ from ..store.home import Claims
 from ..store.runs import OwnedRun
 from ..workspace import worktrees
 from ..workspace.merges import Merge, Merger
-from .plan import Candidate, Check, FailedCheck, Place
+from .plan import Candidate, FailedCheck, Place, PlacedCheck
 
 
 class Trials:
@@ -36,7 +36,7 @@ class Trials:
         self._merger = merger
         self._tell = tell
         self._merges: dict[tuple[str, str], Merge] = {}
-        self._results: dict[tuple[str, Check], FailedCheck | None] = {}
+        self._results: dict[tuple[str, PlacedCheck], FailedCheck | None] = {}
         self._commands_run = 0
 
     async def merge(self, tip: str, candidate: Candidate) -> Merge:
@@ -45,7 +45,7 @@ class Trials:
             self._merges[key] = await in_thread(lambda: self._merger.merge(*key, candidate.message))
         return self._merges[key]
 
-    async def first_failure(self, commit: str, checks: Sequence[Check]) -> FailedCheck | None:
+    async def first_failure(self, commit: str, checks: Sequence[PlacedCheck]) -> FailedCheck | None:
         for check in checks:
             if known := self._results.get((commit, check)):
                 return known
@@ -70,7 +70,7 @@ class Trials:
             str(path), str(path / directory), f"agentsup-{name}", commit, str(found.root), str(found.common_dir), commit
         )
 
-    async def _run(self, commit: str, place: Place, checks: Sequence[Check]) -> FailedCheck | None:
+    async def _run(self, commit: str, place: Place, checks: Sequence[PlacedCheck]) -> FailedCheck | None:
         job, policy = self.options[place]
         history = History()
         worktree = history.files.worktree = self._worktree(commit, place.directory)
@@ -89,7 +89,7 @@ class Trials:
                 self._results[commit, check] = None
         return None
 
-    async def _try(self, context: Context, check: Check, command: str, time_limit: float) -> FailedCheck | None:
+    async def _try(self, context: Context, check: PlacedCheck, command: str, time_limit: float) -> FailedCheck | None:
         self._commands_run += 1
         log = self._folder.path / f"check-{self._commands_run}.txt"
         try:

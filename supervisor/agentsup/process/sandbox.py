@@ -90,7 +90,7 @@ def _could_be_written(path: str) -> bool:
     return existing != "/" and os.access(existing, os.W_OK)
 
 
-class Trial(Struct, frozen=True):
+class SandboxTrial(Struct, frozen=True):
     stops: tuple[str, ...]  # Of `writes`, `reads` and `signals`.
     complaint: str
 
@@ -101,7 +101,7 @@ class Trial(Struct, frozen=True):
 
 
 @cache
-def tried() -> Trial:
+def tried() -> SandboxTrial:
     """What the sandbox really stops on this system. It blocks."""
     with tempfile.TemporaryDirectory(prefix="agentsup-") as scratch:
         folder = os.path.realpath(scratch)
@@ -110,5 +110,5 @@ def tried() -> Trial:
         try:
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env={"PATH": os.defpath})
         except OSError as error:
-            return Trial((), str(error))
-    return Trial(tuple(done.stdout.decode().split()), done.stderr.decode(errors="replace").strip())
+            return SandboxTrial((), str(error))
+    return SandboxTrial(tuple(done.stdout.decode().split()), done.stderr.decode(errors="replace").strip())

@@ -33,7 +33,9 @@ def matching(home: Path, name: str, least_part: int = 1) -> list[Run]:
 def find(home: Path, name: str) -> Run:
     found = matching(home, name)
     if not found:
-        raise UsageError(f"there is no run {name!r} in {home}", "`agentsup runs` lists them")
+        raise UsageError(
+            f"there is no run {name!r} in {home}", "`agentsup runs` lists them; a job has none until it begins"
+        )
     if len(found) > 1 and _is_of_job(found[0], name):
         raise UsageError(f"{len(found)} runs are of a job {name!r}", f"name the run; the newest is {found[0].id}")
     if len(found) > 1:

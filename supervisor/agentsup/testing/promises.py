@@ -39,7 +39,7 @@ NO_WAY_OUT = {"HTTPS_PROXY": _NOWHERE, "HTTP_PROXY": _NOWHERE, "ALL_PROXY": _NOW
 _START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import main; main(*sys.argv[1:4])"
 
 
-class Finding(Struct, frozen=True):
+class TriedPromise(Struct, frozen=True):
     harness: str
     promise: str
     holds: bool | None  # None if it was not tried.
@@ -109,11 +109,11 @@ def _how_it_failed(result: Result) -> str | None:
     return f"{result.failure.rule_id}: {result.reason}" if result.failure else result.status
 
 
-def tried_on(harness: str, program: str) -> list[Finding]:
+def tried_on(harness: str, program: str) -> list[TriedPromise]:
     """In a process of its own, which can have a network of its own. It blocks."""
     why_not = _why_not(harness, program)
     if why_not:
-        return [Finding(harness, promise, None, why_not) for promise in PROMISES]
+        return [TriedPromise(harness, promise, None, why_not) for promise in PROMISES]
     argv = [*isolation(), sys.executable, "-I", "-c", _START, harness, program, "own" if isolation() else "", *sys.path]
     env = {name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ}
     try:
@@ -121,8 +121,8 @@ def tried_on(harness: str, program: str) -> list[Finding]:
         printed, complaint = done.stdout, done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     except subprocess.TimeoutExpired as expired:
         printed, complaint = expired.stdout or b"", "the trial took too long"
-    found = [msgspec.json.decode(line, type=Finding) for line in printed.splitlines()]
-    return found + [Finding(harness, promise, False, complaint) for promise in list(PROMISES)[len(found) :]]
+    found = [msgspec.json.decode(line, type=TriedPromise) for line in printed.splitlines()]
+    return found + [TriedPromise(harness, promise, False, complaint) for promise in list(PROMISES)[len(found) :]]
 
 
 def _why_not(harness: str, program: str) -> str | None:
@@ -162,4 +162,4 @@ def main(harness: str, program: str, network: str) -> None:
                 problem = what_is_wrong(stage, harness)
             except Error as error:
                 problem = str(error)
-        print(msgspec.json.encode(Finding(harness, promise, not problem, problem or "")).decode(), flush=True)
+        print(msgspec.json.encode(TriedPromise(harness, promise, not problem, problem or "")).decode(), flush=True)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..history.records import Snapshot
+from ..process.sandbox import is_below
 from . import names, parts, work
 from .git import Git
 from .work import Blob, Difference
@@ -72,9 +73,7 @@ def with_room_for(entries: dict[str, Blob | None], changed: dict[str, Difference
     restored = [path for path, blob in entries.items() if blob]
     added = [path for path, change in changed.items() if not change.before]
     in_the_way = [
-        path
-        for path in added
-        if work.is_within(path, restored) or any(work.is_within(each, [path]) for each in restored)
+        path for path in added if is_below(path, restored) or any(is_below(each, [path]) for each in restored)
     ]
     return dict.fromkeys(in_the_way) | entries
 
@@ -82,9 +81,9 @@ def with_room_for(entries: dict[str, Blob | None], changed: dict[str, Difference
 def _bears_on(path: str, directory: str) -> bool:
     return (
         directory == "."
-        or work.is_within(path, [directory])
+        or is_below(path, [directory])
         or "/" not in path
-        or work.is_within(directory, [os.path.dirname(path)])
+        or is_below(directory, [os.path.dirname(path)])
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..history.records import SavedWork, Snapshot, Worktree
+from ..process.sandbox import is_below
 from . import WorkspaceError, filters, merges, snapshots, work, worktrees
 from .git import CheckCancelled, Git
 
@@ -33,7 +34,7 @@ def commit(
     ):
         changed = work.differences(store, latest.origin, latest.work)
         for path in (*first.nested, *latest.nested):
-            if whole and any(work.is_within(each, [path]) for each in changed):
+            if whole and any(is_below(each, [path]) for each in changed):
                 problem = f"{path!r} is a repository of its own, whose changes the branch cannot hold"
                 raise WorkspaceError(problem, f"the work is in {worktree.path}: undo those, or delete that .git")
         tree = _copied_to_repository(store, git, worktree, latest, run_folder)
@@ -74,7 +75,7 @@ def tree_to_restore(worktree: Worktree, latest: Snapshot, run_folder: Path, chec
 
 def _copied_to_repository(store: Git, git: Git, worktree: Worktree, latest: Snapshot, run_folder: Path) -> str:
     changed = work.differences(store, latest.origin, latest.work)
-    entries = {path: each.after for path, each in changed.items() if not work.is_within(path, latest.nested)}
+    entries = {path: each.after for path, each in changed.items() if not is_below(path, latest.nested)}
     tree = work.edited(store, latest.base or worktree.start, entries)
     new = [each.after for each in work.differences(store, worktree.start, tree, "-t").values()]
     ids = [tree, *(blob.id for blob in new if blob and not work.is_submodule(blob))]

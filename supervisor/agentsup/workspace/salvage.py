@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..history.files import Files
 from ..history.records import Snapshotted
+from ..process.sandbox import is_below
 from ..store.home import StoreError
 from ..store.runs import Run, every
 from . import WorkspaceError, commits, snapshots, strays, work, worktrees
@@ -76,7 +77,7 @@ class Leftovers:
             paths = [path for path in found.find() if not os.path.isdir(f"{latest.root}/{path}")]
         with snapshots.reading("list the changes", latest, self._folder, self._check_cancelled) as git:
             changed = work.differences(git, latest.origin, latest.work)
-        return paths + [path for path in changed if work.is_within(path, latest.nested)]
+        return paths + [path for path in changed if is_below(path, latest.nested)]
 
     def _commit(self, message: str) -> str | None:
         """A branch that has an earlier run's finished work, or that the user has checked out, stays as it is."""

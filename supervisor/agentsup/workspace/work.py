@@ -7,13 +7,14 @@ the agent then edits the same file: a copied `.env` stays out, and of a tracked 
 """
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from ..history.records import Snapshot
+from ..process.sandbox import is_below
 from . import WorkspaceError
 from .git import Git, nul_separated
 
@@ -62,7 +63,7 @@ def as_in_snapshot(git: Git, commit: str, snapshot: Snapshot) -> str:
     """The commit's tree, with the files of each submodule that the snapshot has in place of its link."""
     found = differences(git, commit, snapshot.tree) if snapshot.nested else {}
     filled = [path for path in snapshot.nested if path in found and is_submodule(found[path].before)]
-    return edited(git, commit, {path: each.after for path, each in found.items() if is_within(path, filled)})
+    return edited(git, commit, {path: each.after for path, each in found.items() if is_below(path, filled)})
 
 
 def advance(git: Git, first: Snapshot, previous: Snapshot, tree: str, by_check: bool) -> str:
@@ -79,10 +80,6 @@ def advance(git: Git, first: Snapshot, previous: Snapshot, tree: str, by_check: 
         elif is_in_work or not by_check:
             entries[path] = change.after
     return edited(git, previous.work, entries)
-
-
-def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(f"{path}/".startswith(f"{folder}/") for folder in folders)
 
 
 def is_submodule(blob: Blob | None) -> bool:

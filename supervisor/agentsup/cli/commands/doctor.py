@@ -104,7 +104,7 @@ def _live(named: Sequence[Harness], as_json: bool) -> int:
     return int(any(each.holds is False for each in findings))
 
 
-def _about(trial: sandbox.Trial) -> str:
+def _about(trial: sandbox.SandboxTrial) -> str:
     if not trial.holds:
         return f"none, so checks need --no-sandbox ({terminal.one_line(trial.complaint)})"
     signals = "and signals" if "signals" in trial.stops else "but not signals"

@@ -18,7 +18,7 @@ from ...batch.state import states_of
 from ...batch.statuses import statuses_of
 from ...history.usage import Cost
 from ...land import jobs as asked_jobs
-from ...land.jobs import NO_CHANGES, JobToLand, Outcome
+from ...land.jobs import JobToLand, LandingOutcome
 from ...land.landing import Landing
 from ...land.target import has_landed
 from ...options import OPTIONS, PriceTable, check_bounds
@@ -120,7 +120,7 @@ async def _tell(text: str) -> None:
 
 def after_a_batch(
     args: Namespace, entries: Sequence[BatchEntry], budget: float | None
-) -> tuple[list[Outcome], int | None]:
+) -> tuple[list[LandingOutcome], int | None]:
     tell = _be_quiet if args.quiet else _tell
     landing = Landing(
         home=home.default(),
@@ -137,11 +137,11 @@ async def _be_quiet(text: str) -> None:
     pass
 
 
-def drive(landing: Landing, asked: Sequence[JobToLand]) -> tuple[list[Outcome], int | None]:
+def drive(landing: Landing, asked: Sequence[JobToLand]) -> tuple[list[LandingOutcome], int | None]:
     """With the signal that interrupted it."""
 
-    async def work() -> tuple[list[Outcome], int | None]:
-        outcomes: list[Outcome] = []
+    async def work() -> tuple[list[LandingOutcome], int | None]:
+        outcomes: list[LandingOutcome] = []
         async with interruptible(max(each.policy.grace for each in asked)) as interrupt:
             outcomes = await landing.land(asked, interrupt.stop)
         return outcomes, interrupt.signal
@@ -149,21 +149,21 @@ def drive(landing: Landing, asked: Sequence[JobToLand]) -> tuple[list[Outcome], 
     return trio.run(work)
 
 
-def exit_code(outcomes: Sequence[Outcome], signal: int | None) -> int:
+def exit_code(outcomes: Sequence[LandingOutcome], signal: int | None) -> int:
     if signal:
         return 128 + signal
-    return 0 if all(each.status == "landed" or each.reason == NO_CHANGES for each in outcomes) else 1
+    return 0 if all(each.status == "landed" or each.changed_nothing for each in outcomes) else 1
 
 
 def with_landings(
-    statuses: Sequence[JobStatus], asked: Sequence[JobToLand], outcomes: Sequence[Outcome] = ()
+    statuses: Sequence[JobStatus], asked: Sequence[JobToLand], outcomes: Sequence[LandingOutcome] = ()
 ) -> list[JobStatus]:
     """What this landing has made of each job; or else an earlier one, as far as git agrees."""
-    known = {each.id: each for each in outcomes if each.reason != NO_CHANGES}
+    known = {each.id: each for each in outcomes if not each.changed_nothing}
     return [_with_landing(status, each, known.get(each.id)) for status, each in zip(statuses, asked, strict=True)]
 
 
-def _with_landing(status: JobStatus, asked: JobToLand, outcome: Outcome | None) -> JobStatus:
+def _with_landing(status: JobStatus, asked: JobToLand, outcome: LandingOutcome | None) -> JobStatus:
     changes = asked.result.changes if asked.result else None
     if outcome and status.status == "succeeded":
         return replace(status, landing=outcome.status, reason=outcome.reason, verified=outcome.verified)

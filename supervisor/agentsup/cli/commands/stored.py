@@ -231,7 +231,7 @@ def listed(run: Run) -> Listed:
         "attempts": sum(isinstance(record, AttemptStarted) for record in records),
         "failure_class": failure.class_ if failure else None,
         "prompt": start.job.prompt[:_PROMPT_LISTED],
-        "job_id": job_id(run),
+        "job_id": job_id(run.latest()),
         "verified": result.verified if result else None,
         "declared": result.declared if result else None,
         "needs_you": result.needs_you if result else False,

@@ -15,6 +15,7 @@ from agentsup_harnesses.errors import Error, Unrepeatable, UsageError
 from agentsup_harnesses.events import Event
 from agentsup_harnesses.harness import Unsupervised, UnsupervisedSession
 
+from ...decide.table import exit_code_of_cancel
 from ...engine import follow_ups
 from ...engine.admission import admit_new, checked
 from ...engine.delivery import Consumer, Latest
@@ -131,7 +132,7 @@ def _stand_in(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output:
         interrupt = trio.run(_supervise, wrapped, run, job, policy, outputs, narrator(story, _tell, output))
     result = outputs.result
     if not result or interrupt.gave_up:  # Whatever became of the turn, our output is not whole.
-        return 128 + (interrupt.signal or 15)
+        return exit_code_of_cancel(interrupt.signal)
     answer_file = wrapped.command.answer_file
     if result.status == "succeeded" and answer_file and result.attempts[-1].exit_code != 0:
         Path(answer_file).write_text(result.text, "utf-8")
@@ -198,7 +199,7 @@ def _converse(wrapped: Wrapped, run: OwnedRun, job: Job, policy: Policy, output:
     interrupt = trio.run(converse)
     result = latest.progress.result
     if not result or interrupt.gave_up:
-        return 128 + (interrupt.signal or 15)
+        return exit_code_of_cancel(interrupt.signal)
     was_recovered = any(attempt.rung != "initial" for attempt in result.attempts)
     if result.status == "failed" or ((was_recovered or result.warnings or output.verbose) and not output.quiet):
         _tell(list(story.summary(result)))

@@ -140,14 +140,15 @@ async def _invocation(context: Context, launch: Launch, program: list[str] | Non
     checkout_cwd = os.path.realpath(str(context.given.cwd)) if history.files.worktree else None
     is_opening = _is_opening(history, launch) and not history.files.has_taken_over
     asked = request(context.job, context.policy, launch, is_opening, is_handoff, recalled, checkout_cwd)
-    asked = replace(asked, folder=str(folder.absolute()), capped=context.is_capped)
+    is_its_own = any(launch.resume and each.attempt.session_id == launch.resume for each in history.attempts)
+    asked = replace(asked, folder=str(folder.absolute()), capped=context.is_capped, resumes_its_own=is_its_own)
     if history.attempts and not context.client and harness.has_own_budget(asked.args):
         asked = replace(asked, spent_usd=await trio.to_thread.run_sync(_spent_on, context, target))
     while program and (question := harness.probe(asked)) and question not in asked.answers:
         argv, env = await trio.to_thread.run_sync(_confined, context, launch, [*program, *question])
         env |= harness.probe_environment(asked)
         answer = await commands.ask(replace(context.command(argv, PROBE_TIMEOUT), env=env))
-        asked = replace(asked, probed=answer, answers={**asked.answers, question: answer})
+        asked = replace(asked, answers={**asked.answers, question: answer})
     invocation = harness.invoke(asked)
     for name, text in invocation.files.items():
         (folder / name).write_text(text, "utf-8")

@@ -201,7 +201,7 @@ async def _check_protected(context: Context, at_start: Snapshot | None) -> list[
     """In the work as the agent left it, and as the commands did. Returns the paths that have changed."""
     from ...workspace import changes
 
-    first, now = restoring.snapshots(context)
+    first, now = snapshots_of_work(context, "check_hindered")
     result = await _begin(context, "protect", " ".join(["--protect", *context.job.protect]))
     changed: set[str] = set()
     with restoring.hindered_by_errors(context):
@@ -220,7 +220,7 @@ async def _check_for_markers(context: Context, conflicts: Sequence[str]) -> None
     """Git would commit them, and no test may read the file that has them."""
     from ...workspace import changes, merges, snapshots
 
-    _, now = restoring.snapshots(context)
+    _, now = snapshots_of_work(context, "check_hindered")
     result = await _begin(context, "conflict", "no conflict markers are left")
 
     def find() -> list[str]:

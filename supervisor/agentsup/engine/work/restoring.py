@@ -18,7 +18,7 @@ from ...workspace.git import bounded
 from ...workspace.snapshots import reading
 from ..context import Context
 from .files import snapshot
-from .worktree import check_cancelled, in_thread
+from .worktree import check_cancelled, in_thread, snapshots_of_work
 
 _MAX_SHOWN = 50
 
@@ -32,16 +32,8 @@ def hindered_by_errors(context: Context) -> Iterator[None]:
         raise context.halt("check_hindered", error.with_hint()) from None
 
 
-def snapshots(context: Context) -> tuple[Snapshot, Snapshot]:
-    """The first, and one of the files as they are."""
-    files = context.history.files
-    if not files.first or not files.now:
-        raise context.halt("check_hindered", files.problem or "there is no snapshot of the files")
-    return files.first, files.now
-
-
 async def originals(context: Context) -> tuple[Snapshot, check_files.Originals]:
-    _, now = snapshots(context)
+    _, now = snapshots_of_work(context, "check_hindered")
     job = context.job
 
     def find() -> check_files.Originals:
@@ -104,7 +96,7 @@ async def on_request(context: Context) -> None:
 async def patch_of(context: Context, paths: Sequence[str]) -> str:
     if not paths:
         return ""
-    _, now = snapshots(context)
+    _, now = snapshots_of_work(context, "check_hindered")
 
     def read() -> str:
         with reading("list the changes", now, context.run.path, check_cancelled) as git:

@@ -13,6 +13,7 @@ from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, W
 from ...job import harness_of, is_confined
 from ...process import commands
 from ...prompts.commits import commit_message
+from ...result import Obstacle
 from ...store import sessions
 from ...store.home import StoreError
 from ...workspace import WorkspaceError, storable
@@ -143,11 +144,11 @@ async def commit(context: Context) -> None:
         await _clear_away(context, worktree)
 
 
-def snapshots_of_work(context: Context) -> tuple[Snapshot, Snapshot]:
-    """The first, and one of the files as they are. Without them, a worktree has no work to check or to commit."""
+def snapshots_of_work(context: Context, obstacle: Obstacle = "commit") -> tuple[Snapshot, Snapshot]:
+    """The first, and one of the files as they are. Without them, there is no work to check or to commit."""
     files = context.history.files
     if not files.first or not files.now:
-        raise context.halt("commit", files.problem or "there is no snapshot of the work")
+        raise context.halt(obstacle, files.problem or "there is no snapshot of the work")
     return files.first, files.now
 
 
