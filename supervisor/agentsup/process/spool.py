@@ -1,6 +1,7 @@
 """Output goes straight to files, since a pipe loses data when either end dies. This is how they are made and read.
 
-We cannot see a write of the CLI's fail, so we see to it that none does, by reserving disk space ahead of the file.
+We cannot see a write of the CLI's fail, so we see to it that none does, by reserving disk space ahead of the file. A
+loss then goes unseen only if the disk fills, that space is used up and the disk is freed, all between two of our looks.
 """
 
 import errno

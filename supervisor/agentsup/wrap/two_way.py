@@ -1,4 +1,8 @@
-"""The I/O of a two-way session. What each line means is for the harness's `Conversation` to say."""
+"""The I/O of a two-way session. What each line means is for the harness's `Conversation` to say.
+
+Here an attempt is one try at one turn, with a folder and a verdict like any other, and the same loop runs it. This is
+the engine's `Client`: it keeps the process from turn to turn, and copies each turn's lines into its attempt.
+"""
 
 import os
 import select

@@ -1,5 +1,13 @@
 """The keeper: a small process that owns one CLI's whole tree, and outlives the supervisor to end it.
 
+A process group is not enough, since every one of these CLIs starts its tools in new sessions. So on Linux the keeper is
+a subreaper, and each orphan of the tree becomes its child. When the CLI exits, a stop is asked for or the supervisor
+dies, it signals its children until it has none. That proves the tree empty, and never risks a reused process id. Other
+systems have no subreaper, so there it notes the tree's sessions as they appear, and signals their groups in the end.
+
+It holds the run's lock until then, and keeps the deadline even while the supervisor is suspended. A signal to the
+keeper alone ends the attempt as a crash. If it is killed, `sweep` finds what it kept.
+
 There is one for every attempt, so it imports nothing else of agentsup, and little of the standard library.
 It talks with the supervisor over a socket:
 
