@@ -59,6 +59,16 @@ def clear_leftovers(stage):
     wait_for(none_was_left)
 
 
+def keeper_of(supervisor):
+    """The supervisor may have other children for a moment, such as git."""
+    children = psutil.Process(supervisor.pid).children()
+    for child in children:
+        with suppress(psutil.Error):
+            if child.cmdline()[:1] == ["agentsup-keeper"]:
+                return child
+    raise AssertionError(f"there is no keeper among {children}")
+
+
 def signal_all(processes, number):
     for process in processes:
         with suppress(psutil.NoSuchProcess):

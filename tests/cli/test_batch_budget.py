@@ -8,7 +8,7 @@ import pytest
 
 from agentsup.testing import Say, Shell
 from tests.cli.test_batch import batch, write
-from tests.helpers import NO_MODEL, agentsup, finish, lines, start, task, wait_for
+from tests.helpers import NO_MODEL, agentsup, finish, keeper_of, lines, signal_all, start, task, wait_for
 
 
 @pytest.fixture
@@ -88,11 +88,14 @@ def test_a_total_that_is_not_reached_holds_back_no_job(stage, steps, priced):
 
 def kill_before_the_log_is_read(stage, *flags):
     """The turn's tokens are then in the stream, and its model is named only in the session log."""
-    batches = SimpleQueue()
+    batches, keepers = SimpleQueue(), []
 
     def model(request):
         stage.model = lambda request: Say("Done.")
-        batches.get().send_signal(signal.SIGSTOP)
+        supervisor = batches.get()
+        keepers.append(keeper_of(supervisor))
+        keepers[0].suspend()  # Or it would suspend the agent with its supervisor, as it does under any cap.
+        supervisor.send_signal(signal.SIGSTOP)
         return Say("Done.")
 
     def has_turn_ended():
@@ -105,6 +108,7 @@ def kill_before_the_log_is_read(stage, *flags):
         wait_for(has_turn_ended)
     finally:
         process.kill()
+        signal_all(keepers, signal.SIGCONT)
     finish(process)
     wait_for(lambda: not stage.processes())
 

@@ -7,11 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from agentsup_harnesses.parsing.lines import MAX_LINE
-from tests.helpers import agentsup, console_script, finish, lines, script, start, wait_for
+from tests.helpers import agentsup, console_script, finish, keeper_of, lines, script, start, wait_for
 
 FLAGS = ["--output-format", "stream-json", "--verbose", "--input-format", "stream-json"]
 
@@ -167,7 +166,7 @@ def test_a_keeper_that_is_killed_is_a_crash_and_a_supervisor_leaves_no_process(s
     client = Client(stage)
     client.say("hang-once")
     wait_for((stage.project / "hang-once").exists)
-    psutil.Process(client.process.pid).children()[0].kill()
+    keeper_of(client.process).kill()
     assert not client.until("result")["is_error"]
     client.process.kill()
     client.close()

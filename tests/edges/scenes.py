@@ -3,9 +3,7 @@
 import json
 import subprocess
 
-import psutil
-
-from tests.helpers import finish, script, start, until_busy
+from tests.helpers import finish, keeper_of, script, start, until_busy
 
 # For a stand-in CLI: `call N` prints a finished call, and `launch` is the number of this launch.
 PRELUDE = """
@@ -38,11 +36,6 @@ def stored(stage, name):
 def job_file(stage, *jobs):
     (stage.project / "jobs.jsonl").write_text("".join(json.dumps(job) + "\n" for job in jobs))
     return "jobs.jsonl"
-
-
-def keeper_of(supervisor):
-    (keeper,) = psutil.Process(supervisor.pid).children()
-    return keeper
 
 
 def kill_with_its_keeper(stage, *words):

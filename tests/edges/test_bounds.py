@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.edges.scenes import cli, keeper_of, launches, stored
-from tests.helpers import agentsup, finish, script, signal_all, start, until_busy, wait_for
+from tests.edges.scenes import cli, launches, stored
+from tests.helpers import agentsup, finish, keeper_of, script, signal_all, start, until_busy, wait_for
 
 
 def outcomes(done):

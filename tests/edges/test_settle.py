@@ -11,8 +11,7 @@ import pytest
 from agentsup.process import sweep
 from agentsup_harnesses.calls import describe
 from agentsup_harnesses.claude import invocation
-from tests.edges.scenes import keeper_of
-from tests.helpers import agentsup, finish, lines, script, start, until_busy, wait_for
+from tests.helpers import agentsup, finish, keeper_of, lines, script, start, until_busy, wait_for
 
 # At its first launch it starts a server and its calls, and waits to be killed. SIGTERM makes it kill its calls.
 CLAUDE = """

@@ -1,9 +1,8 @@
 """The real CLIs' tools end with their attempt, on the path of the systems that have no subreaper too."""
 
-import psutil
 import pytest
 
-from tests.helpers import HANG, agentsup, finish, start, until_busy, wait_for, with_faults
+from tests.helpers import HANG, agentsup, finish, keeper_of, start, until_busy, wait_for, with_faults
 
 
 @pytest.mark.parametrize("keeper_too", [False, True], ids=["supervisor", "supervisor and keeper"])
@@ -12,7 +11,7 @@ def test_without_a_subreaper_no_tool_outlives_a_killed_supervisor(stage, steps, 
     stage.model = with_faults(steps, step_3=[HANG])
     process = start(stage, "run", harness, steps.task, "--access=full", "--trust")
     until_busy(stage)
-    (keeper,) = psutil.Process(process.pid).children()
+    keeper = keeper_of(process)
     if keeper_too:
         keeper.suspend()
         process.kill()

@@ -6,13 +6,12 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 
 from agentsup import Policy, run_sync
 from agentsup.process import tree
 from agentsup.store import runs
-from tests.helpers import agentsup, classes, finish, script, start, until_busy, wait_for
+from tests.helpers import agentsup, classes, finish, keeper_of, script, start, until_busy, wait_for
 
 STRAYS = """
 setsid sleep 300 &
@@ -95,7 +94,7 @@ def test_resume_sweeps_up_after_a_supervisor_and_keeper_killed_together(stage):
     cli = script(stage, "begin; [ -e busy ] && end && exit; touch busy; sleep 300")
     process = start(stage, "run", "codex", "Go.", "--executable", cli)
     until_busy(stage)
-    (keeper,) = psutil.Process(process.pid).children()
+    keeper = keeper_of(process)
     keeper.suspend()
     process.kill()
     keeper.kill()
