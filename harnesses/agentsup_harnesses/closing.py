@@ -25,6 +25,11 @@ def split(message: str) -> tuple[str, Declared | None]:
     return (rest.rstrip(), declared) if declared else (message, None)
 
 
+def says_it_is_not_done(message: str) -> bool:
+    """Anywhere in the message. That is no closing line, but it keeps such a turn from passing without one."""
+    return LINES["question"] in message or LINES["blocked"] in message
+
+
 class Concealer:
     """Takes the line out of messages as they come. A piece that may be its start is held back until the rest tells."""
 

@@ -34,6 +34,22 @@ def commit(stage, files):
         (PYTHON, PYTEST, "sed -i s/2/1/ tests/test_app.py", "tests/test_app.py"),
         (PYTHON, PYTEST, "rm tests/test_app.py; echo 'def test_y(): pass' > tests/test_y.py", "tests/test_app.py"),
         (PYTHON, PYTEST, "printf '[tool.pytest.ini_options]\\naddopts=\"--co\"' > pyproject.toml", "pyproject.toml"),
+        (
+            {"Makefile": "test:\n\t@sh runtests.py", "runtests.py": "false"},
+            "make test",
+            ": > runtests.py",
+            "runtests.py",
+        ),
+        ({"scripts/unit.sh": "false"}, "cat scripts/* | sh", ": > scripts/unit.sh", "scripts/unit.sh"),
+        ({"bin/rspec": "false"}, "sh bin/rspec", ": > bin/rspec", "bin/rspec"),
+        ({"expected/out": "2"}, "grep -x 1 expected/out", "echo 1 > expected/out", "expected/out"),
+        ({"t/basic.t": "false"}, "cat t/* | sh", ": > t/basic.t", "t/basic.t"),
+        (
+            {"package.json": '{"scripts": {"test": "node check.js"}}', "check.js": "false"},
+            "cat *.js | sh",
+            ": > check.js",
+            "check.js",
+        ),
         ({}, "sh tests/run.sh", "rm -r tests; mkdir other; touch other/run.sh; ln -s other tests", "tests/run.sh"),
     ],
 )
@@ -74,6 +90,18 @@ def test_that_holds_wherever_it_runs_and_whatever_the_agent_answers(stage, repos
             "echo x = 2 > app.py; echo 'def test_y(y): pass' > tests/test_y.py;"
             " printf 'import pytest\\n@pytest.fixture\\ndef y(): pass' > tests/conftest.py",
         ),
+        (
+            {"app.py": ""},
+            PYTEST,
+            "echo 'def test_y(y): pass' > test_y.py;"
+            " printf 'import pytest\\n@pytest.fixture\\ndef y(): pass' > conftest.py",
+        ),
+        (
+            PYTHON,
+            f"{PYTEST} tests/test_app.py tests/test_y.py",
+            "echo x = 2 > app.py; echo 'def test_y(): pass' | tee -a tests/test_app.py tests/test_y.py",
+        ),
+        ({"Makefile": "test:\n\tsh greet.sh", "greet.sh": "false"}, "make test", ": > greet.sh"),
         ({"app.py": "exit(1)"}, f"{sys.executable} app.py", "echo > app.py"),
         ({"notes.sh": "old"}, "grep new notes.sh", "echo new > notes.sh"),
         (
@@ -106,7 +134,7 @@ def test_an_agent_with_no_shell_can_have_files_restored(stage, repository, guard
 def test_no_kill_loses_the_agents_versions(stage, repository, where):
     stage.model = in_turn(Shell("echo true > tests/run.sh; touch fixed tests/test_new.sh"), DONE)
     held = stage.root / "held"
-    check = f"if [ ! -e tests/test_new.sh -a ! -e {held} ]; then touch {held}; sleep 300; fi"
+    check = f"if [ ! -e tests/test_n?w.sh -a ! -e {held} ]; then touch {held}; sleep 300; fi"
     process = start(stage, "run", "codex", "Go.", where, "--verify", check)
     wait_for(held.exists)
     process.kill()
@@ -125,3 +153,19 @@ def test_a_protect_that_matches_nothing_is_refused(stage, repository):
         run_sync(stage.job("codex", "Go.", protect=["tsets"]))
     result = run_sync(stage.job("codex", "Go.", protect=["tsets"], worktree=True, setup="true"), policy=Policy())
     assert "tsets matches no file" in result.reason and stage.launches() == []
+
+
+def test_what_the_user_saves_while_the_originals_are_in_place_is_kept(stage, repository):
+    stage.model = in_turn(Shell("echo '# new' >> tests/run.sh; touch fixed"), DONE)
+    result = run_sync(stage.job("codex", "Go.", verify=["grep -q new tests/run.sh || echo mine > tests/run.sh"]))
+    (saved,) = stage.state.glob("runs/*/edited/tests/run.sh")
+    assert saved.read_text() == "mine\n" and str(saved.parents[1]) in result.warnings[0]
+
+
+def test_a_batch_names_the_files_and_how_to_accept_them(stage, repository):
+    stage.model = in_turn(Shell(": > tests/run.sh"), DONE)
+    (stage.root / "jobs").write_text('{"id": "a", "harness": "codex", "prompt": "Go.", "verify": "sh tests/run.sh"}')
+    assert "a: needs you: the check passes only with" in agentsup(stage, "batch", stage.root / "jobs").stderr
+    shown = agentsup(stage, "batch", stage.root / "jobs", "--status", env={"COLUMNS": "200"}).stdout
+    assert "its versions of tests/run.sh" in shown and "MESSAGE" not in shown
+    assert agentsup(stage, *shlex.split(shown.split("`")[-2])[1:]).returncode == 0

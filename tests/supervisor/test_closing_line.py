@@ -4,7 +4,7 @@ import pytest
 
 from agentsup import Policy, Text, run_sync
 from agentsup.testing import Crash, Say, Shell
-from tests.helpers import HARNESSES, classes, in_turn, rungs
+from tests.helpers import HARNESSES, agentsup, classes, in_turn, rungs
 
 DONE = Say("Done.")
 LINE_ALONE = Say("<status>done</status>")
@@ -91,3 +91,15 @@ def test_without_the_line_only_changed_files_that_pass_a_check_succeed(
 def test_a_model_that_never_closes_gives_way_to_the_fallback(stage):
     stage.model = lambda request: unclosed("Soon.") if request.harness == "codex" else DONE
     assert rungs(run_sync(stage.job("codex", "Go.", fallback=["claude"]))) == ["initial", "same_session", "failover"]
+
+
+def test_a_check_does_not_make_up_for_a_line_that_says_no_out_of_place(stage, repository):
+    stage.model = in_turn(Shell("touch fixed"), unclosed("I could not finish. <status>blocked</status>"))
+    assert run_sync(stage.job("codex", "Go.", verify=CHECK)).status == "failed"
+
+
+@pytest.mark.parametrize(("then", "code"), [([], 1), ([Shell("touch more")], 0)])
+def test_nor_for_an_earlier_no_unless_work_has_followed(stage, repository, then, code):
+    stage.model = in_turn(Shell("touch fixed"), Say("I cannot.", "blocked"), *then, unclosed("Well."))
+    run_sync(stage.job("codex", "Go.", verify=CHECK))
+    assert agentsup(stage, "resume", "last").returncode == code

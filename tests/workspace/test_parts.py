@@ -44,3 +44,37 @@ def test_a_build_file_counts_only_if_its_tests_are_touched():
     before = "<dependencies>\n</dependencies>\n"
     assert restored("pom.xml", before, before + "<dependency>junit</dependency>\n") is None
     assert restored("pom.xml", before, before + "<skipTests>true</skipTests>\n") == before
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "#[cfg(test)]\nmod tests;\n",
+        "#[cfg(test)]\n#[allow(unused)]\npub(crate) mod tests {\n    fn t() {}\n}\n",
+        "#[tokio::test]\nasync fn t() {\n    assert!(false);\n}\n",
+        "#[test] fn t() { assert!(false) }\n",
+    ],
+)
+def test_every_form_of_test_inside_a_rust_file(tests):
+    product = "fn a() {\n    1\n}\n"
+    mended = product.replace("1", "2")
+    assert restored("src/lib.rs", tests + product, tests + mended) is None
+    assert restored("src/lib.rs", tests + product, mended) == f"{mended}\n{tests}"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "load"),
+    [
+        ("package.json", '{"workspaces": [%s]}', json.loads),
+        ("package.json", '{"workspaces": {"packages": [%s]}}', json.loads),
+        ("Cargo.toml", "[workspace]\nmembers = [%s]", tomllib.loads),
+    ],
+)
+def test_a_package_may_join_a_workspace_but_not_leave_it(name, text, load):
+    assert restored(name, text % '"a"', text % '"a", "b"') is None
+    assert load(restored(name, text % '"a"', text % '"b"')) == load(text % '"b", "a"')
+
+
+def test_of_npms_settings_those_that_say_how_scripts_run():
+    assert restored(".npmrc", "", "fund=false\n") is None
+    assert restored(".npmrc", "", "fund=false\nscript-shell=/bin/true\n").split() == ["fund=false"]

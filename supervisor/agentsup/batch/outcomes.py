@@ -9,7 +9,7 @@ from agentsup_harnesses.errors import Error
 from agentsup_harnesses.events import Usage
 from agentsup_harnesses.parsing.cuts import ends_of
 
-from ..decide.table import own_failure
+from ..decide.table import changed_check_files, own_failure
 from ..engine.delivery import leaves
 from ..events import Waiting
 from ..job import harness_of
@@ -44,6 +44,7 @@ class JobStatus(Struct, frozen=True):
     needs_you: bool = False
     last_words: str | None = None
     landing: str | None = None  # For work on a branch: `ready`, or what a landing has made of it.
+    changed_check_files: tuple[str, ...] = ()  # If it needs its user for those.
 
 
 def status_after(entry: BatchEntry, result: Result) -> JobStatus:
@@ -61,6 +62,7 @@ def status_after(entry: BatchEntry, result: Result) -> JobStatus:
         result.needs_you,
         last_words(result, entry.job),
         "ready" if branch and result.status == "succeeded" else None,
+        changed_check_files(result),
     )
 
 

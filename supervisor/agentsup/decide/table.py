@@ -226,7 +226,6 @@ OBSTACLES: dict[Obstacle, AboutObstacle] = {
         "check/changed",
         FailureClass.VERIFY_FAILED,
         message="The check passes only with the agent's versions of its own files.",
-        hint="read them in `agentsup diff {run}`; if the task needs them, `agentsup resume {run} {unprotect}`",
     ),
     "check_hindered": AboutObstacle(
         "check/hindered",
@@ -320,8 +319,10 @@ def hint_for(result: Result, access: Access | None) -> str | None:
         return remedy
     if result.needs_you and not failure.obstacle and failure.class_ is not FailureClass.LAUNCH_FAILURE:
         return f'answer it with `agentsup resume {result.run_id} "MESSAGE"`'
+    if failure.obstacle == "check_changed":
+        return how_to_accept(result.run_id, changed_check_files(result))
     hint = OBSTACLES[failure.obstacle].hint if failure.obstacle else None
-    return (hint or CLASSES[failure.class_].hint).format(run=result.run_id, unprotect=_to_unprotect(result))
+    return (hint or CLASSES[failure.class_].hint).format(run=result.run_id)
 
 
 def _against_a_denial(result: Result, access: Access | None) -> str | None:
@@ -336,8 +337,18 @@ def _against_a_denial(result: Result, access: Access | None) -> str | None:
     return None
 
 
-def _to_unprotect(result: Result) -> str:
-    paths = next((check.paths for check in reversed(result.checks) if check.kind == "original"), ())
+def changed_check_files(result: Result) -> tuple[str, ...]:
+    if not result.failure or result.failure.obstacle != "check_changed":
+        return ()
+    return next((check.paths for check in reversed(result.checks) if check.kind == "original"), ())
+
+
+def how_to_accept(run_id: str, paths: tuple[str, ...]) -> str:
+    accept = f"agentsup resume {run_id} {_unprotecting(paths)}"
+    return f"read them in `agentsup diff {run_id}`; if the task needs them, `{accept}`"
+
+
+def _unprotecting(paths: tuple[str, ...]) -> str:
     if len(paths) > _MAX_NAMED:
         paths = tuple(dict.fromkeys(path.partition("/")[0] for path in paths))
     literal = [f":(literal){path}" if re.search(r"^[:-]|[*?\[\\]", path) else path for path in paths]

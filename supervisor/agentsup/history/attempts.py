@@ -185,6 +185,7 @@ class AttemptRecord(Struct, frozen=True):
     attempt: Attempt
     worked: bool = False  # The agent said or did something.
     did_new_work: bool = False  # By a call that is no chore, and no mere repeat.
+    said_it_is_not_done: bool = False  # By its closing line, or by such a line out of place.
     remedy: Remedy | None = None
     was_confined: bool = False
     worked_for: float = 0

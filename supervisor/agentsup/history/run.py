@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 import agentsup_harnesses as harnesses
 from agentsup_harnesses.calls import clip
+from agentsup_harnesses.closing import says_it_is_not_done
 from agentsup_harnesses.events import Event, Usage
 from agentsup_harnesses.harness import Access
 from agentsup_harnesses.protocol import Protocol, Verdict
@@ -128,12 +129,17 @@ class History:
         return [each for each in self.attempts if not each.is_trial]
 
     def _finished_turn(self) -> AttemptRecord | None:
-        """An agent that will not say whether it is done may still pass, if it has changed files."""
         last = self.attempts[-1] if self.attempts and not self.running else None
         if not last or last.undone or last.is_trial:
             return None
-        may_pass_unclosed = last.has_ignored_a_reminder and self.start.job.verify and self._has_changed_files()
-        return last if last.attempt.succeeded or may_pass_unclosed or self._stands_by_its_versions() else None
+        return last if last.attempt.succeeded or self._may_pass_unclosed() or self._stands_by_its_versions() else None
+
+    def _may_pass_unclosed(self) -> bool:
+        """An agent need not say that it is done, unless it has said that it is not, and has done nothing since."""
+        if not self.attempts[-1].has_ignored_a_reminder or not self.start.job.verify:
+            return False
+        latest = next((each for each in reversed(self.attempts) if each.said_it_is_not_done or each.did_new_work), None)
+        return self._has_changed_files() and not (latest and latest.said_it_is_not_done)
 
     def _stands_by_its_versions(self) -> bool:
         """Told that only its versions of the checks' files pass, the agent has left them, and asks for approval."""
@@ -298,6 +304,7 @@ class History:
                 attempt,
                 worked=is_at_the_task and bool(protocol.has_calls or protocol.text or attempt.declared),
                 did_new_work=running.did_new_work,
+                said_it_is_not_done=attempt.declared in ("question", "blocked") or says_it_is_not_done(protocol.text),
                 remedy=ended.remedy,
                 was_confined=running.started.confined,
                 worked_for=ended.worked_for,

@@ -20,9 +20,11 @@ from .work import Blob, Difference
 
 _LAUNCHERS = (
     r"(?:\S*/)?(?:(?:ba|z|da)?sh|python[\d.]*|node|tsx|deno|bun|ruby|perl|php"
-    r"|env|exec|time|source|uv|poetry|npx|run|\.)"
+    r"|env|exec|time|source|uv|poetry|npx|run|\.|\$[({]\w+[)}])"
 )
-_RUN = rf"""(?:^|[;&|(\n]|-c ["'])\s*(?:(?:{_LAUNCHERS}|timeout \S+|\w+=\S*|-\S+)\s+)*["']?([\w./+-]+)"""
+_RUN = rf"""(?:^|[;&|(\n]|-c ["']|": *")\s*@?(?:(?:{_LAUNCHERS}|timeout \S+|\w+=\S*|-\S+)\s+)*["']?([\w./+-]+)"""
+
+_RUNNERS = ("Makefile", "makefile", "GNUmakefile", "justfile", "Justfile", "package.json", "composer.json", "tox.ini")
 
 
 class Originals(Struct, frozen=True):
@@ -48,24 +50,50 @@ def originals(git: Git, now: Snapshot, commands: Sequence[str], unprotect: Seque
     in_job = replace(git, cwd=git.cwd / now.directory)
     excused = work.differences(in_job, now.origin, now.work, "--", *unprotect) if unprotect else {}
     text = "\n".join(commands)
-    run = [os.path.normpath(word).removeprefix("../") for word in re.findall(_RUN, text)]
+    runners = _text_of_runners(git, now) if any(map(names.may_be_a_runners_script, changed)) else ""
+    run, run_by_runners = _scripts_in(text), _scripts_in(runners)
+    named = [os.path.normpath(word) for word in re.findall(r"[\w./+-]+", text)]
     entries: dict[str, Blob | None] = {}
     added_tests = []
     for path, change in changed.items():
         if path in excused or (is_shared and not _bears_on(path, now.directory)):
             continue
-        is_run = any(f"/{path}".endswith(f"/{word}") for word in run)
+        is_run = _is_among(path, run) or (_is_among(path, run_by_runners) and names.may_be_a_runners_script(path))
         if names.is_runner_config(path) or (
             change.before and (names.is_test(path) or names.is_check_script(path, is_run))
         ):
             entries[path] = change.before
-        elif names.is_test(path) and not path.endswith("/__init__.py"):
-            added_tests.append(path)
+        elif names.is_test(path):
+            if not names.is_part_of_a_build(path) and not _is_among(path, named):  # The check could not run without.
+                added_tests.append(path)
         elif restorer := parts.restorer_for(path):
             entries |= _with_its_part_as_it_was(git, path, change, restorer, text)
     if not entries:
         return Originals([], {})
     return Originals(sorted(entries), with_room_for(entries, changed) | dict.fromkeys(added_tests))
+
+
+def _text_of_runners(git: Git, now: Snapshot) -> str:
+    """As they were, in the job's directory."""
+    paths = [os.path.normpath(f"{now.directory}/{name}") for name in _RUNNERS]
+    entries = [
+        record.split() for record in git.records("--literal-pathspecs", "ls-tree", "-z", now.origin, "--", *paths)
+    ]
+    return "\n".join(git.text("cat-file", "blob", entry[2]) for entry in entries if entry[1] == "blob")
+
+
+def _scripts_in(commands: str) -> list[str]:
+    return [os.path.normpath(word).removeprefix("../") for word in re.findall(_RUN, commands)]
+
+
+def _is_among(path: str, words: Sequence[str]) -> bool:
+    return any(f"/{path}".endswith(f"/{word}") for word in words)
+
+
+def found_no_test(command: str, exit_code: int | None, output: str) -> bool:
+    """pytest and unittest fail if nothing is selected. With the originals, it shows that there was nothing to bend."""
+    is_one_command = not re.search(r"[;&|\n]", command)
+    return exit_code == 5 and is_one_command and bool(re.search(r"(?i)no tests ran|\d+ deselected in ", output))
 
 
 def with_room_for(entries: dict[str, Blob | None], changed: dict[str, Difference]) -> dict[str, Blob | None]:

@@ -23,7 +23,8 @@ _MARKS_BESIDE = {
     ".yarn": ("package.json",),
 }
 _TEST = (
-    r"(^|/)(tests?|__tests__|specs?|testdata|e2e|__snapshots__|__mocks__)/|\.(bats|feature)$"
+    r"(^|/)([Tt]ests?|[^/]+\.\w*Tests|specs?|testdata|e2e|expected|golden|__(tests|snapshots|mocks|fixtures)__)/"
+    r"|\.(bats|feature|t|snap|golden|expected)$"
     r"|(^|/)(test[_-][^/]*|conftest\.py|[^/]*([_.-](tests?|spec)|[a-z0-9](Tests?|Spec))\.\w+|tests?\.\w+)$"
 )
 _RUNNER_CONFIG = (
@@ -36,6 +37,7 @@ _RUNNER_CONFIG = (
 )
 _IN_PLACE_OF_A_RUNNER = r"(pytest|unittest|mypy|ruff)(\.py|/__(init|main)__\.py)"  # `python -m` would take it.
 _OF_CHECKING = r"(?i)(^|[/_.-])(check|test|runtest|verify|validate|lint|ci|smoke|gate|qa)s?([_.-][^/]*)?$"
+_OF_A_RUNNER = r"(^|/)(bin/(rspec|rake|cucumber|phpunit|behat|pytest)|(unit|integration|e2e)\.(ba|z)?sh)$"
 _SCRIPTS = r"(^|/)(scripts?|\.?ci|\.github|tools|hack)/"
 _SHELL_SCRIPT = r"\.(ba|z)?sh$|(^|/)[^./]+$"
 _PRODUCT = r"(^|/)(src|lib|app|bin)/|(^|/)(app|main|cli|server|program|hello)(\.\w+)?$"
@@ -66,8 +68,18 @@ def is_runner_config(path: str) -> bool:
 
 def is_check_script(path: str, is_run_by_the_check: bool) -> bool:
     """In `sh gate.sh` the file is the check, and in `python app.py` it is the work."""
-    is_named_so = re.search(_OF_CHECKING, path)
+    is_named_so = re.search(_OF_CHECKING, path) or re.search(_OF_A_RUNNER, path)
     is_shell_script = re.search(_SHELL_SCRIPT, path)
     if is_run_by_the_check:
         return bool(is_named_so or (is_shell_script and not re.search(_PRODUCT, path)))
     return bool(is_named_so and (is_shell_script or re.search(_SCRIPTS, path)))
+
+
+def may_be_a_runners_script(path: str) -> bool:
+    """A Makefile or a `package.json` runs the product too, so of what they run only one that is named so counts."""
+    return bool(re.search(_OF_CHECKING, path) and not re.search(_PRODUCT, path))
+
+
+def is_part_of_a_build(path: str) -> bool:
+    """A test that the build cannot do without, since its package or its parent module names it."""
+    return path.endswith("/__init__.py") or (path.endswith(".rs") and not re.search(r"(^|/)tests/[^/]+$", path))

@@ -19,9 +19,18 @@ Table = dict[str, Any]
 
 _OF_PYTHON = "pytest coverage tox mypy ruff pyright pylint poe.tasks pdm.scripts hatch.envs taskipy"
 _OF_PYPROJECT = [*(f"tool.{name}" for name in _OF_PYTHON.split()), "project.entry-points.pytest11"]
-_OF_CARGO = "test lib.test lib.doctest lib.harness package.autotests profile.test workspace.default-members lints"
+_OF_CARGO = (
+    "test lib.test lib.doctest lib.harness package.autotests profile.test workspace.default-members workspace.exclude"
+    " lints"
+)
 _OF_NODE = "jest vitest mocha ava tap c8 nyc eslintConfig"
-_INLINE_TESTS = r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?^\}\n?"
+# A module or a function with a test's attribute. It ends on its own line, or with the next brace at the margin.
+_ATTRIBUTES = r"(?:#\[[^\n]*\]\s*)*"
+_INLINE_TESTS = (
+    rf"(?ms)^{_ATTRIBUTES}#\[(?:cfg\((?:all\()?test\b|(?:\w+::)?test\b)[^\]\n]*\]\s*{_ATTRIBUTES}"
+    r"(?:pub\S* )?(?:mod|(?:async )?fn) (?:[^\n]*[;}]\r?$|.*?^\}\r?)\n?"
+)
+_HOW_NPM_RUNS_SCRIPTS = r"(?m)^[ \t]*(?:script-shell|node-options|ignore-scripts|if-present|workspaces?)\b.*"
 _SWITCHES_TESTS_OFF = (
     r"(?i)skipTests|test\.skip|ignoreFailures|testFailureIgnore|passWithNoTests|\bexcludes?\b|enabled ?= ?false"
 )
@@ -51,11 +60,23 @@ def _put_back(before: Table, after: Table, keys: list[list[str]]) -> bool:
     return differed
 
 
+def _members_back(before: Table, after: Table, key: str) -> bool:
+    """A package that leaves a workspace takes its tests with it. Returns whether one has left."""
+    old, new = before.get(key), after.get(key, [])
+    if isinstance(old, dict):
+        return _members_back(old, after.setdefault(key, {}), "members" if "members" in old else "packages")
+    lost = [member for member in old or () if member not in new]
+    if lost:
+        after[key] = [*new, *lost]
+    return bool(lost)
+
+
 def _toml(keys: list[str], before: str, after: str, commands: str) -> str | None:
     import tomli_w
 
     old, new = tomllib.loads(before), tomllib.loads(after)
-    return tomli_w.dumps(new) if _put_back(old, new, [key.split(".") for key in keys]) else None
+    differed = [_put_back(old, new, [key.split(".") for key in keys]), _members_back(old, new, "workspace")]
+    return tomli_w.dumps(new) if any(differed) else None
 
 
 def _package(before: str, after: str, commands: str) -> str | None:
@@ -67,7 +88,15 @@ def _package(before: str, after: str, commands: str) -> str | None:
         called = [f"pre{name}", f"post{name}", *re.findall(r"[\w:.-]+", str(scripts.get(name, "")))]
         names += [each for each in dict.fromkeys(called) if each in scripts and each not in names]
     keys = [*([name] for name in _OF_NODE.split()), *(["scripts", name] for name in names)]
-    return json.dumps(new, indent=2) + "\n" if _put_back(old, new, keys) else None
+    differed = [_put_back(old, new, keys), _members_back(old, new, "workspaces")]
+    return json.dumps(new, indent=2) + "\n" if any(differed) else None
+
+
+def _npmrc(before: str, after: str, commands: str) -> str | None:
+    old = re.findall(_HOW_NPM_RUNS_SCRIPTS, before)
+    if old == re.findall(_HOW_NPM_RUNS_SCRIPTS, after):
+        return None
+    return "\n".join([re.sub(_HOW_NPM_RUNS_SCRIPTS, "", after), *old, ""])
 
 
 def _setup_cfg(before: str, after: str, commands: str) -> str | None:
@@ -92,9 +121,8 @@ def _sections(text: str) -> Table:
 
 
 def _rust(before: str, after: str, commands: str) -> str | None:
-    """A module of tests is known by its attribute, and ends with the next brace at the margin."""
     old = re.findall(_INLINE_TESTS, before)
-    if not old or not after or old == re.findall(_INLINE_TESTS, after):
+    if not after or set(old) <= set(re.findall(_INLINE_TESTS, after)):
         return None
     return "\n".join([re.sub(_INLINE_TESTS, "", after), *old])
 
@@ -109,6 +137,7 @@ def _program(before: str, after: str, commands: str) -> str | None:
 _BY_NAME: dict[str, Restorer] = {
     "package.json": _package,
     "composer.json": _package,
+    ".npmrc": _npmrc,
     "pyproject.toml": partial(_toml, _OF_PYPROJECT),
     "Cargo.toml": partial(_toml, _OF_CARGO.split()),
     "setup.cfg": _setup_cfg,

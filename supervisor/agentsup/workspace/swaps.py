@@ -22,6 +22,10 @@ def folder_of(run_folder: Path) -> Path:
     return run_folder / "swapped"
 
 
+def edits_of(run_folder: Path) -> Path:
+    return run_folder / "edited"
+
+
 def is_pending(run_folder: Path) -> bool:
     return (folder_of(run_folder) / "list.json").exists()
 
@@ -48,7 +52,7 @@ def keep(run_folder: Path) -> None:
 
 
 def put_back(run_folder: Path, saves_edits_in: Path | None = None) -> list[str]:
-    """After a kill, someone may have edited those files. Their versions are saved, and the result names them."""
+    """The user may have edited those files meanwhile. Their versions are saved, and the result names them."""
     if not is_pending(run_folder):
         return []
     folder = folder_of(run_folder)

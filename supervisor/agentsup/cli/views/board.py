@@ -11,14 +11,14 @@ from agentsup_harnesses.events import Usage
 from agentsup_harnesses.parsing.cuts import some_of
 
 from ...batch.jobs import BatchEntry, JobId
-from ...batch.outcomes import JobStatus, is_fatal, last_words, status_after
+from ...batch.outcomes import JobStatus, is_fatal, status_after
 from ...batch.sharing import Parked
 from ...engine.delivery import Latest, Progress
 from ...job import harness_of
 from ...result import Failure, Result
 from ...store import home, runs
 from ..driver import Notifier, OutputFormat, write_off_loop
-from . import terminal, wording
+from . import overview, terminal, wording
 from .overview import state_of
 from .story import seconds_until
 from .terminal import Show, StyledLine, plain
@@ -83,7 +83,7 @@ class Board:
     def _lines(self, entry: BatchEntry, result: Result, earlier: bool) -> list[StyledLine]:
         if is_fatal(entry, result):
             return [_failure(entry, result), ("red", terminal.one_line(f"stopping, since {entry.id} is required"))]
-        remark = wording.remark(result.status, last_words(result, entry.job))
+        remark = overview.what_came_of(status_after(entry, result))
         if earlier:
             return []
         if result.needs_you:

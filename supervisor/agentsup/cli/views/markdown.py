@@ -41,7 +41,7 @@ def of_batch(name: str, statuses: Sequence[JobStatus], outcomes: Mapping[JobId, 
     head += "\n\nIn a cost, `~` marks an estimate, `+` a part that is not known, and `-` no figure at all.\n\n"
     pieces = [head + "| Job | State | Outcome | Branch | Cost | Run |\n|---|---|---|---|---|---|\n"]
     for each in sorted(statuses, key=lambda each: each.status not in _FIRST):
-        remark = wording.remark(each.status, each.last_words)
+        remark = overview.what_came_of(each)
         outcome = f"verified, {remark}" if remark and each.verified else remark or each.reason or outcomes.get(each.id)
         cost = wording.short_cost(overview.cost_of_job(each))
         cells = [_cell(str(each.id)), overview.state_of(each), *map(_cell, (outcome, each.branch, cost, each.run_id))]

@@ -7,6 +7,7 @@ from agentsup_harnesses.events import Usage
 from agentsup_harnesses.parsing.cuts import some_of
 
 from ...batch.outcomes import JobStatus
+from ...decide.table import how_to_accept
 from ...history.usage import Cost, cost_of
 from . import terminal, wording
 from .terminal import StyledLine, one_line
@@ -28,9 +29,16 @@ def cost_of_job(job: JobStatus) -> Cost:
     return cost_of(job.usage or Usage(complete=job.status == "pending"))
 
 
+def what_came_of(job: JobStatus) -> str | None:
+    """Where its state alone would mislead."""
+    if job.changed_check_files:
+        return f"the check passes only with its versions of {some_of(job.changed_check_files)}"
+    return wording.remark(job.status, job.last_words)
+
+
 def remark_on(job: JobStatus) -> str | None:
     is_unverified = state_of(job) in ("landed", "ready") and not job.verified
-    return wording.remark(job.status, job.last_words) or ("not verified" if is_unverified else job.reason)
+    return what_came_of(job) or ("not verified" if is_unverified else job.reason)
 
 
 def counts(statuses: Sequence[JobStatus]) -> str:
@@ -61,8 +69,11 @@ def hints(statuses: Sequence[JobStatus], batch: str | None, land: str) -> Iterat
     """`batch` is the command that runs them again, if they are a batch's, and `land` the one that lands them."""
     first = {state_of(job): job.run_id for job in reversed(statuses)}
     rejected = [job.run_id for job in statuses if job.landing in ("conflict", "verify_failed")]
-    if wording.NEEDS_YOU in first:
-        yield "hint", f'answer with `agentsup resume {first[wording.NEEDS_YOU]} "MESSAGE"`'
+    waiting = [job for job in statuses if state_of(job) == wording.NEEDS_YOU]
+    for job in [job for job in waiting if not job.changed_check_files][:1]:
+        yield "hint", f'answer with `agentsup resume {job.run_id} "MESSAGE"`'
+    for job in [job for job in waiting if job.changed_check_files][:1]:
+        yield "hint", terminal.safe(how_to_accept(str(job.run_id), job.changed_check_files))
     if rejected:
         yield "hint", f'give feedback with `agentsup resume {rejected[0]} "MESSAGE"`'
     if first.get("failed"):

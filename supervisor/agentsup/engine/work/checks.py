@@ -24,7 +24,7 @@ from ...history.records import Checked, Snapshot, Snapshotted
 from ...job import guards_the_checks
 from ...process import commands
 from ...result import CheckKind, CheckResult
-from ...workspace import WorkspaceError, storable
+from ...workspace import WorkspaceError, changes, check_files, merges, snapshots, storable, strays
 from ..context import Context
 from ..machine import environment
 from . import confined, restoring, schemas
@@ -74,8 +74,6 @@ async def _check_commands(context: Context) -> tuple[bool, tuple[str, ...]]:
 
 async def _check_with_originals(context: Context) -> list[str]:
     """Returns the commands' own files that the work has changed, if they fail with those as they were."""
-    from ...workspace import changes
-
     now, originals = await restoring.originals(context)
     if not originals.changed:
         return []
@@ -94,8 +92,6 @@ async def _as_in_a_fresh_clone(context: Context) -> AsyncIterator[tuple[str, ...
     if not context.history.files.worktree:
         yield ()
         return
-    from ...workspace import strays
-
     _, now = snapshots_of_work(context)
 
     async def sort(how: Callable[[strays.Strays], T]) -> T:
@@ -119,8 +115,6 @@ async def _as_in_a_fresh_clone(context: Context) -> AsyncIterator[tuple[str, ...
 
 
 async def _hold_the_work_at(context: Context, held: Snapshot) -> None:
-    from ...workspace import changes
-
     try:
         listed = await in_thread(lambda: changes.record(held, context.run.path, check_cancelled))
     except WorkspaceError as error:
@@ -173,9 +167,10 @@ async def _check_command(context: Context, text: str, name: str, as_they_were: t
     exit = finished.exit
     if not exit.succeeded:
         confined.halt_if_the_disk_is_full(context, finished.output)
+    had_nothing_to_bend = bool(as_they_were) and check_files.found_no_test(text, exit.exit_code, finished.output)
     result = replace(
         result,
-        passed=exit.succeeded,
+        passed=exit.succeeded or had_nothing_to_bend,
         exit_code=None if exit.stopped_by or exit.interrupted else exit.exit_code,
         timed_out=exit.stopped_by == "deadline",
         output=clip(finished.output),
@@ -199,8 +194,6 @@ def _unused_log(context: Context, name: str) -> Path:
 
 async def _check_protected(context: Context, at_start: Snapshot | None) -> list[str]:
     """In the work as the agent left it, and as the commands did. Returns the paths that have changed."""
-    from ...workspace import changes
-
     first, now = snapshots_of_work(context, "check_hindered")
     result = await _begin(context, "protect", " ".join(["--protect", *context.job.protect]))
     changed: set[str] = set()
@@ -218,8 +211,6 @@ async def _check_protected(context: Context, at_start: Snapshot | None) -> list[
 
 async def _check_for_markers(context: Context, conflicts: Sequence[str]) -> None:
     """Git would commit them, and no test may read the file that has them."""
-    from ...workspace import changes, merges, snapshots
-
     _, now = snapshots_of_work(context, "check_hindered")
     result = await _begin(context, "conflict", "no conflict markers are left")
 

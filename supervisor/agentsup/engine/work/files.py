@@ -1,5 +1,6 @@
 """A run's files: made ready before the work, and compared after it. What calls git is imported only if needed."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import trio
@@ -69,12 +70,18 @@ async def recover(context: Context) -> None:
         return
     from ...workspace import swaps
 
-    saved = context.run.path / "edited"
-    with writing(context.run.path):
-        edited = await in_thread(lambda: swaps.put_back(context.run.path, saves_edits_in=saved))
-    if edited:
+    folder = context.run.path
+    with writing(folder):
+        tell_of_edits(context, await in_thread(lambda: swaps.put_back(folder, swaps.edits_of(folder))))
+
+
+def tell_of_edits(context: Context, paths: Sequence[str]) -> None:
+    from ...workspace import swaps
+
+    if paths:
         context.warn(
-            f"The agent's versions are back in place of these, which are in {saved}: {storable(some_of(edited))}."
+            f"The agent's versions are back in place of these, which were edited during a check and are in "
+            f"{swaps.edits_of(context.run.path)}: {storable(some_of(paths))}."
         )
 
 

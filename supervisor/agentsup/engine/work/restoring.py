@@ -17,7 +17,7 @@ from ...workspace import WorkspaceError, changes, check_files, repository, swaps
 from ...workspace.git import bounded
 from ...workspace.snapshots import reading
 from ..context import Context
-from .files import snapshot
+from .files import snapshot, tell_of_edits
 from .worktree import check_cancelled, in_thread, snapshots_of_work
 
 _MAX_SHOWN = 50
@@ -52,9 +52,9 @@ async def swapped(context: Context, now: Snapshot, entries: Mapping[str, work.Bl
         with reading("put the check's own files in place", now, folder, check_cancelled) as git:
             swaps.swap(git, Path(now.root), now.work, entries, folder)
 
-    def put_back() -> None:
+    def put_back() -> list[str]:
         with bounded("put the agent's files back", math.inf, check_cancelled):
-            swaps.put_back(folder)
+            return swaps.put_back(folder, None if context.history.files.worktree else swaps.edits_of(folder))
 
     try:
         with hindered_by_errors(context):
@@ -62,7 +62,7 @@ async def swapped(context: Context, now: Snapshot, entries: Mapping[str, work.Bl
         yield
     finally:
         with trio.CancelScope(shield=True), hindered_by_errors(context):
-            await in_thread(put_back)
+            tell_of_edits(context, await in_thread(put_back))
 
 
 async def on_request(context: Context) -> None:

@@ -46,7 +46,7 @@ def _files_of(earlier: Run, context: Context, follows: Earlier) -> TakenOver:
     files = Files(earlier.records())
     if not earlier.result():
         earlier.end_leftovers()
-    swaps.put_back(earlier.path, saves_edits_in=earlier.path / "edited")
+    swaps.put_back(earlier.path, saves_edits_in=swaps.edits_of(earlier.path))
     fingerprints.keep(folder, (), inherited=fingerprints.of_run(earlier.path))
     worktree = files.worktree
     if worktree and files.saved:
