@@ -53,6 +53,7 @@ def shell(stage, repository):
     (stage.project / "Makefile").write_text("test:\n\tsh tests/run.sh\n")
     git(stage, "add", ".")
     git(stage, "commit", "-qm", "Add a Makefile")
+    git(stage, "branch", "-M", "main")
     env = stage.env | {"GITHUB_STEP_SUMMARY": str(stage.root / "summary.md")}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return lambda code: subprocess.run(["sh", "-ec", code], env=env, cwd=stage.project, input="", **output)

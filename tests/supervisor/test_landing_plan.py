@@ -29,6 +29,9 @@ class Bench:
         self.tried.add(commit)
         return FailedCheck(CHECK, "fails") if self.has_any(commit, self.bad) else None
 
+    async def check_files(self, candidate, checks):
+        return ()
+
 
 def decided(bench, count):
     plan = LandingPlan(bench, "main", [], [])

@@ -75,6 +75,10 @@ class Dependencies:
                 is_missing = changes and changes.commit and changes.commit not in here
                 if changes and is_missing and merger.git.resolve(f"{changes.base}^{{commit}}"):
                     raise ParentsConflict(f"this repository lacks the branch {changes.branch}; fetch it")
+            tips = {
+                each.commit: merger.git.resolve(f"refs/heads/{each.branch}") for each in work if each and each.branch
+            }
+            here = [tips.get(commit) or commit for commit in here]  # With what the user has added to a branch.
             message = f"Merge the work of {some_of(entry.after)}"
             merge = merger.joined([*here, entry.job.base or "HEAD"], message)
             if merge.conflicts:

@@ -1,14 +1,13 @@
-"""The jobs that a landing is asked for, and what it makes of each before any merge. All of this blocks."""
+"""The jobs that a landing is asked for, as their runs and their batch have left them. All of this blocks."""
 
 import os
 from collections.abc import Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from agentsup_harnesses.parsing.cuts import some_of, start_of
+from agentsup_harnesses.parsing.cuts import start_of
 
 from ..batch.jobs import BatchEntry, JobId
 from ..batch.state import BatchState, past_of
@@ -23,8 +22,7 @@ from ..store.home import StoreError
 from ..store.landed import LandingStatus
 from ..store.redact import Redactor
 from ..store.runs import Run
-from .plan import Candidate, Place, PlacedCheck
-from .target import TargetBranch
+from .plan import Place, PlacedCheck
 
 
 class JobToLand(Struct, frozen=True, kw_only=True):
@@ -41,6 +39,16 @@ class JobToLand(Struct, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return str(self.id)
+
+    def as_last_verified(self) -> "JobToLand":
+        """Before the repairs that a landing asked for, if those have failed. The target may have changed since."""
+        run = self.run
+        while run and run.begun() and run.status() == "failed" and (follows := run.start().follows):
+            if not follows.landing_rounds:
+                break
+            run = runs.by_id(run.home, follows.run_id)
+        result = run.result() if run else None
+        return replace(self, result=result) if result and result.status == "succeeded" else self
 
     @property
     def changed_nothing(self) -> bool:
@@ -146,78 +154,3 @@ def message_of(asked: JobToLand) -> str:
     lead = "" if asked.run and asked.id == asked.run.id else f"{asked.id}: "
     account = "\n\n".join(filter(None, answers))
     return commit_message(task, account, asked.result.run_id, redactor.secrets, lead)
-
-
-class Survey:
-    """Sorts the jobs into those that have landed, those that cannot, and the candidates, with parents first."""
-
-    def __init__(self, jobs: Sequence[JobToLand], target: TargetBranch, root: Path) -> None:
-        self.tip = target.tip()
-        self.outcomes: dict[str, LandingOutcome] = {}
-        self.landed_work: dict[str, str] = {}  # The commit of each job that has landed.
-        self._target = target
-        self._own_commits: dict[str, set[str]] = {}
-        self._uncommitted = target.uncommitted()
-        self._tracked = target.tracked(self.tip)
-        self._merges: dict[str, dict[str, str]] = {}
-        found = {each.name: commit for each in jobs if (commit := self._look_at(each))}
-        candidates = {
-            each.name: Candidate(
-                each.name,
-                found[each.name],
-                message_of(each),
-                place_of(each.job, root),
-                checks_of(each.job, root),
-                self._needs_of(each),
-            )
-            for each in jobs
-            if each.name in found
-        }
-        self.candidates = _parents_first(candidates)
-
-    def _look_at(self, asked: JobToLand) -> str | None:
-        """Its commit, if it is a candidate."""
-        why = why_it_has_no_work(asked)
-        changes = asked.result.changes if asked.result else None
-        commit = self._target.work_of(changes) if changes and not why else None
-        if not commit or not changes or not changes.base:
-            self.outcomes[asked.name] = outcome(asked, "skipped", why or "the repository no longer has its work")
-            return None
-        if not self._target.lacks(self.tip, commit):
-            if changes.base not in self._merges:
-                self._merges[changes.base] = self._target.merges_since(self.tip, changes.base)
-            self.outcomes[asked.name] = outcome(asked, "landed", None, self._merges[changes.base].get(commit, commit))
-            self.landed_work[asked.name] = commit
-            return None
-        self._own_commits[asked.name] = self._target.lacks(self.tip, commit, changes.base)
-        for root, edited in self._uncommitted.items():
-            paths = [file.path for file in changes.files]
-            is_there = [path for path in paths if path not in self._tracked and os.path.lexists(root / path)]
-            if in_the_way := sorted({*edited.intersection(paths), *is_there}):
-                why = f"it would overwrite what is not committed in {root}: {some_of(in_the_way)}; commit or stash that"
-                self.outcomes[asked.name] = outcome(asked, "skipped", why)
-                return None
-        return commit
-
-    def _needs_of(self, asked: JobToLand) -> frozenset[str]:
-        """The jobs whose work its branch has too."""
-        assert asked.result and asked.result.changes and asked.result.changes.base
-        below = self._target.lacks(self.tip, asked.result.changes.base)
-        needs = {name for name, commits in self._own_commits.items() if commits & below}
-        for name in asked.after:
-            known = self.outcomes.get(name)
-            if below and known and known.status != "landed" and not known.changed_nothing:
-                needs.add(name)
-        return frozenset(needs - {asked.name})
-
-
-def _parents_first(candidates: dict[str, Candidate]) -> list[Candidate]:
-    """Apart from that, the jobs keep the order in which they were given."""
-    depth: dict[str, int] = {}
-    try:
-        for name in TopologicalSorter({name: each.needs for name, each in candidates.items()}).static_order():
-            needs = candidates[name].needs if name in candidates else ()
-            depth[name] = max((depth[parent] + 1 for parent in needs), default=0)
-    except CycleError:  # Branches that were merged into each other by hand. Each then waits for the other.
-        return list(candidates.values())
-    return sorted(candidates.values(), key=lambda each: depth[each.name])

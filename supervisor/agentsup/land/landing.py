@@ -4,7 +4,7 @@ Jobs are sent back one at a time, since each must be mended against a target tha
 """
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from hashlib import sha256
@@ -26,7 +26,7 @@ from ..engine.loop import supervise
 from ..engine.work.worktree import in_thread
 from ..events import Earlier
 from ..history.usage import cost_of
-from ..options import NamedTarget, Settings
+from ..options import Job, NamedTarget, Settings
 from ..prompts import landing as prompts
 from ..prompts.handoff import Quoter
 from ..result import Result
@@ -37,18 +37,30 @@ from ..store.runs import KEEPER_PATIENCE, OwnedRun, RunBusy
 from ..workspace import merges, repository
 from ..workspace.merges import BranchMoved, InTheWay, Merger
 from . import jobs
-from .jobs import JobToLand, LandingOutcome, Survey, outcome
-from .plan import Candidate, LandingPlan, Rejection
-from .target import TargetBranch
+from .jobs import JobToLand, LandingOutcome, outcome
+from .plan import Candidate, LandingPlan, PlacedCheck, Rejection
+from .survey import Survey
+from .target import TargetBranch, branch_to_land_on
 from .trials import Trials
 
 _MAX_MOVES = 10  # Of the target, by someone else, while the checks run.
 
 
+def branches_for(jobs: Iterable[Job], onto: str | None, chosen: Mapping[Path, str] = {}) -> dict[Path, str]:
+    """The target in each repository. It blocks. A batch asks before it begins, since the user may switch meanwhile."""
+    roots = dict.fromkeys(filter(None, map(_root_of, jobs)))
+    return {root: chosen.get(root) or branch_to_land_on(root, onto) for root in roots}
+
+
+def _root_of(job: Job) -> Path | None:
+    found = repository.around(Path(os.path.realpath(str(job.cwd))))
+    return found.root if found else None
+
+
 class Landing(Struct, kw_only=True):
     home: Path
     tell: Callable[[str], Awaitable[None]]
-    onto: str | None = None
+    onto: Mapping[Path, str]  # As `branches_for` has chosen them.
     verify: Sequence[str] = ()
     given: Settings = {}  # Options that come over each job's own.
     targets: Mapping[str, NamedTarget] = {}  # Of the config file.
@@ -62,9 +74,9 @@ class Landing(Struct, kw_only=True):
         }
         by_repository: dict[Path, list[JobToLand]] = {}
         for each in asked:
-            found = repository.around(Path(os.path.realpath(str(each.job.cwd))))
-            if found:
-                by_repository.setdefault(found.root, []).append(each.with_options(self.given, self.targets))
+            root = _root_of(each.job)
+            if root and root in self.onto:
+                by_repository.setdefault(root, []).append(each.with_options(self.given, self.targets))
             elif not jobs.why_it_has_no_work(each):
                 outcomes[each.name] = outcome(each, "skipped", "its repository is gone")
         async with trio.open_nursery() as nursery:
@@ -82,10 +94,10 @@ class Landing(Struct, kw_only=True):
         with ExitStack() as held:
             merger = await in_thread(lambda: held.enter_context(merges.in_repository(root, lambda: None)))
             own = await in_thread(lambda: held.enter_context(self._own_folder(merger)))
-            target = await in_thread(lambda: TargetBranch(merger, self.onto, own.path))
+            target = TargetBranch(merger, self.onto[root], own.path)
             trials = Trials(own, merger, self.tell)
             try:
-                await in_thread(target.finish_an_earlier_move)
+                await in_thread(target.take_back_an_unfinished_move)
                 await _InRepository(self, asked, root, target, trials, outcomes).see_through()
             finally:
                 await trials.clear_away()
@@ -144,7 +156,7 @@ class _InRepository:
             survey = await self._survey()
             landed_jobs = [self._jobs[name].job for name in survey.landed_work]
             standing = [check for job in landed_jobs for check in jobs.checks_of(job, self._root)]
-            plan = LandingPlan(self._trials, survey.tip, list(dict.fromkeys(standing)), self._landing.verify)
+            plan = LandingPlan(self._trials, survey.tip, list(dict.fromkeys(standing)), self._own_checks(survey))
             await plan.decide(survey.candidates)
             try:
                 with trio.CancelScope(shield=True):
@@ -152,6 +164,7 @@ class _InRepository:
                         await in_thread(partial(self._target.move, survey.tip, plan.tip))
                         self._passed_our_own |= {each.name for each in plan.accepted if self._landing.verify}
                         await self._survey()
+                        await self._landing.tell(f"{self._target.name} is now at {plan.tip[:12]}")
             except BranchMoved:
                 await self._landing.tell(f"{self._target.name} has moved, so the jobs are merged anew")
                 continue
@@ -165,12 +178,23 @@ class _InRepository:
             return plan
         raise BranchMoved(f"{self._target.name} keeps moving while the checks run", "land again when it is at rest")
 
+    def _own_checks(self, survey: Survey) -> list[PlacedCheck]:
+        """They get the first job's setup and sandbox, and run where the user stands, if the target has that."""
+        here = os.path.relpath(os.path.realpath(os.curdir), self._root)
+        directory = here if here == "." or survey.has(here) else None
+        return [
+            PlacedCheck(command, first.place, None if directory == first.place.directory else directory)
+            for first in survey.candidates[:1]
+            for command in self._landing.verify
+        ]
+
     async def _survey(self) -> Survey:
         def survey() -> Survey:
-            found = Survey(list(self._jobs.values()), self._target, self._root)
+            asked_for = {name: each.as_last_verified() for name, each in self._jobs.items()}
+            found = Survey(list(asked_for.values()), self._target, self._root, self._landing.home)
             for name, known in found.outcomes.items():
-                asked = self._jobs[name]
-                if name not in found.landed_work:
+                asked = asked_for[name]
+                if known.status != "landed":
                     self._outcomes[name] = self._given_up.get(name, known)
                     continue
                 assert asked.result and asked.result.changes and asked.result.changes.branch
@@ -178,12 +202,15 @@ class _InRepository:
                 was_verified = noted is not None and noted.commit == known.commit and not noted.reason
                 verified = bool(asked.job.verify) or name in self._passed_our_own or was_verified
                 self._record(replace(known, verified=verified, reason=None if verified else "not verified"))
-                self._target.drop(asked.result.changes.branch, found.landed_work[name])
+                if name in found.landed_work:
+                    self._target.drop(asked.result.changes.branch, found.landed_work[name])
             return found
 
-        for each in reversed(self._jobs.values()):
+        found = await in_thread(survey)
+        carried = [each.with_options(self._landing.given, {}) for each in found.carried]
+        for each in reversed([*self._jobs.values(), *carried]):
             self._trials.options[jobs.place_of(each.job, self._root)] = (each.job, each.policy)
-        return await in_thread(survey)
+        return found
 
     def _record(self, known: LandingOutcome) -> None:
         self._outcomes[str(known.id)] = known
@@ -192,12 +219,17 @@ class _InRepository:
             landed.note(run, landed.Landed(landed.VERSION, self._target.name, known.status, known.commit, known.reason))
 
     def _may_go_back(self, asked: JobToLand, rejection: Rejection) -> bool:
-        is_its_to_mend = rejection.kind in ("conflict", "check") and not (
+        is_its_to_mend = rejection.kind in ("conflict", "check", "bent") and not (
             rejection.failed and rejection.failed.could_not_run
         )
         if not self._may_repair or not is_its_to_mend or asked.name in self._given_up:
             return False
-        return bool(asked.run and asked.run.begun()) and jobs.rounds_of(asked) < asked.policy.verify_rounds
+        has_succeeded = asked.result is not None and asked.result.status == "succeeded"  # Or else a repair has failed.
+        return (
+            has_succeeded
+            and bool(asked.run and asked.run.begun())
+            and jobs.rounds_of(asked) < asked.policy.verify_rounds
+        )
 
     async def _send_back(self, candidate: Candidate, rejection: Rejection) -> None:
         asked = self._jobs[candidate.name]
@@ -207,11 +239,13 @@ class _InRepository:
         await self._landing.tell(f"{asked.id}: {told.reason}, so it goes back to its agent")
         failed = rejection.failed
         quote = Quoter(Redactor().secrets)
-        if failed:
+        if failed and rejection.kind == "bent":
+            message = prompts.after_bending(self._target.name, failed.check.command, rejection.names, quote)
+        elif failed:
             message = prompts.after_a_failure(self._target.name, failed.check.command, failed.output, quote)
         else:
             message = prompts.after_a_conflict(self._target.name, rejection.names, quote)
-        can_run_it = failed and failed.check.place == candidate.place
+        can_run_it = failed and failed.check.place == candidate.place and not failed.check.directory
         verify = list(dict.fromkeys([*asked.job.verify, *([failed.check.command] if failed and can_run_it else [])]))
         try:
             follow_up = await in_thread(
@@ -283,5 +317,8 @@ def _outcome_of(asked: JobToLand, rejection: Rejection) -> LandingOutcome:
         if rejection.kind == "waits":
             return outcome(asked, "skipped", f"it builds on {some_of(rejection.names)}, which has not landed")
         return outcome(asked, "conflict", f"it conflicts in {some_of(rejection.names)}")
+    if rejection.kind == "bent":
+        without = f"without its changes to {some_of(rejection.names)}, {rejection.failed.how}"
+        return outcome(asked, "verify_failed", f"{without}; if the task needs them, name them to --unprotect")
     also = ", as it does without this job" if rejection.kind == "red" else ""
     return outcome(asked, "verify_failed", f"once it is merged, {rejection.failed.how}{also}")

@@ -6,6 +6,9 @@ in. So any number of good branches costs one trial, and each bad one about twice
 
 A target may be red, since that is how "fix the failing tests" begins. But then a failure is not always the doing of
 the job that was merged last, and such a job is not sent back for it.
+
+A job's own run has shown that it does not pass its checks by bending their files. Nothing has shown that of the other
+jobs' checks, or of the landing's own. So those must also pass with such files as they were.
 """
 
 from collections import Counter
@@ -30,6 +33,7 @@ class Place(Struct, frozen=True):
 class PlacedCheck(Struct, frozen=True):
     command: str
     place: Place
+    directory: str | None = None  # If it runs elsewhere than the setup: for the landing's own, where the user stands.
 
 
 class FailedCheck(Struct, frozen=True):
@@ -46,11 +50,13 @@ class Candidate(Struct, frozen=True):
     place: Place
     checks: tuple[PlacedCheck, ...]
     needs: frozenset[str] = frozenset()  # The jobs that must land first.
+    base: str = ""  # Where its own work begins.
+    unprotect: tuple[str, ...] = ()
 
 
 class Rejection(Struct, frozen=True):
-    kind: Literal["conflict", "check", "red", "waits"]  # `red` is a check that fails without the job too.
-    names: tuple[str, ...] = ()  # The paths that conflict, or the jobs that it waits for.
+    kind: Literal["conflict", "check", "bent", "red", "waits"]  # `red` is a check that fails without the job too.
+    names: tuple[str, ...] = ()  # The paths that conflict or are bent, or the jobs that it waits for.
     failed: FailedCheck | None = None
     is_final: bool = True  # Or else it may go in once others have been decided.
 
@@ -62,25 +68,31 @@ class Workbench(Protocol):
     async def first_failure(self, commit: str, checks: Sequence[PlacedCheck]) -> FailedCheck | None:
         """It runs no check twice on one commit."""
 
+    async def check_files(self, candidate: Candidate, checks: Sequence[PlacedCheck]) -> tuple[str, ...]:
+        """Those of the checks' own files that the job has changed."""
+
+    async def with_originals(self, commit: str, candidates: Sequence[Candidate]) -> str:
+        """The commit, with these jobs' changes to those files undone."""
+
 
 class LandingPlan:
-    """`standing` are the checks of the jobs that have landed before, and `commands` are the landing's own."""
+    """`standing` are the checks of the jobs that have landed before, and `own` are the landing's."""
 
-    def __init__(self, bench: Workbench, target: str, standing: Sequence[PlacedCheck], commands: Sequence[str]) -> None:
+    def __init__(
+        self, bench: Workbench, target: str, standing: Sequence[PlacedCheck], own: Sequence[PlacedCheck]
+    ) -> None:
         self.tip = target
         self.accepted: dict[Candidate, str] = {}  # Each with its merge.
         self.rejected: dict[Candidate, Rejection] = {}
         self._bench = bench
         self._target = target
         self._standing = list(standing)
-        self._commands = commands
-        self._own_checks: list[PlacedCheck] = []
+        self._own_checks = own
         self._owners: Counter[PlacedCheck] = Counter()
 
     async def decide(self, candidates: Sequence[Candidate]) -> None:
         """Parents come before the jobs that need them."""
         self._owners.update(check for each in candidates for check in each.checks)
-        self._own_checks = [PlacedCheck(command, each.place) for each in candidates[:1] for command in self._commands]
         undecided = list(candidates)
         while undecided:
             await self._settle(undecided)
@@ -97,7 +109,11 @@ class LandingPlan:
         checks = [check for each in (*jobs, *self.accepted) for check in each.checks]
         checks = list(dict.fromkeys([*checks, *self._own_checks, *self._standing]))
         failed = await self._bench.first_failure(merged[jobs[-1]], checks)
-        if not failed:
+        bent = {} if failed else await self._bent(merged[jobs[-1]], jobs, checks)
+        if bent:
+            self.rejected |= bent
+            await self._settle([each for each in jobs if each not in bent])
+        elif not failed:
             self.accepted |= merged
             self.tip = merged[jobs[-1]]
         elif len(jobs) == 1:
@@ -105,6 +121,25 @@ class LandingPlan:
         else:
             await self._settle(jobs[: len(jobs) // 2])
             await self._settle(jobs[len(jobs) // 2 :])
+
+    async def _bent(
+        self, commit: str, jobs: Sequence[Candidate], checks: Sequence[PlacedCheck]
+    ) -> dict[Candidate, Rejection]:
+        """The jobs with whose versions alone the checks pass. They are tried all at once, and if that fails, each."""
+        not_its_own = {each: [check for check in checks if check not in each.checks] for each in jobs}
+        files = {each: await self._bench.check_files(each, its) for each, its in not_its_own.items() if its}
+        suspects = [each for each in files if files[each]]
+
+        async def failure_without(group: Sequence[Candidate]) -> FailedCheck | None:
+            theirs = list(dict.fromkeys(check for each in group for check in not_its_own[each]))
+            return await self._bench.first_failure(await self._bench.with_originals(commit, group), theirs)
+
+        together = await failure_without(suspects) if suspects else None
+        if not together:
+            return {}
+        alone = {each: failed for each in suspects if (failed := await failure_without([each]))}
+        guilty = alone or {suspects[-1]: together}
+        return {each: Rejection("bent", files[each], failed) for each, failed in guilty.items()}
 
     async def _merged(self, candidates: Sequence[Candidate]) -> dict[Candidate, str]:
         """One after another onto the tip, but for those that cannot be."""

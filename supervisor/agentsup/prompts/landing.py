@@ -24,5 +24,13 @@ def after_a_failure(target: str, command: str, output: str, quote: Quoter) -> st
     )
 
 
+def after_bending(target: str, command: str, paths: Sequence[str], quote: Quoter) -> str:
+    return (
+        f"{_merged(target, quote)} The check {quote(command, 2000)} passes only with your versions of these files of"
+        f" its own: {quote(some_of(paths, 50), 2000)}. Make it pass with them as they were, or say why the task needs"
+        " yours."
+    )
+
+
 def _merged(target: str, quote: Quoter) -> str:
     return f"The branch {quote(target, 200)} has other work by now, which has been merged into your files for you."

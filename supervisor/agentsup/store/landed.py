@@ -29,3 +29,9 @@ def of_run(run: Run) -> Landed | None:
     with suppress(OSError, ValueError, StoreError):
         return read_versioned(run.path / _FILE, Landed, VERSION)
     return None
+
+
+def has_ever(run: Run) -> bool:
+    """Then a landing has deleted its branch, and not the user."""
+    noted = of_run(run)
+    return bool(noted and noted.commit)

@@ -1,7 +1,7 @@
 """Merges commits with no working tree, and moves a branch that someone may have checked out.
 
 Both go through a stand-in, so no merge driver or hook runs. A checkout's files are moved before its branch is, and
-never over a file that is not committed. If that is cut short, the same call finishes it.
+never over a file that is not committed. If that is cut short, the same call finishes it, and `take_back` undoes it.
 """
 
 import math
@@ -9,11 +9,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentsup_harnesses.parsing.cuts import some_of
 
@@ -72,6 +73,24 @@ class Merger:
                 merge = self.merge(merge.commit, other, message)
         return merge
 
+    @contextmanager
+    def editing(self, directory: str = ".") -> Iterator[Git]:
+        """Git for comparing and editing trees, with an index of its own. Its working tree has only that folder."""
+        with tempfile.TemporaryDirectory(prefix="agentsup-") as scratch:
+            root = Path(scratch, "root")
+            (root / directory).mkdir(parents=True)
+            yield replace(self._standin, cwd=root).using(GIT_WORK_TREE=root, GIT_INDEX_FILE=Path(scratch, "index"))
+
+    def with_edits(self, commit: str, ancestor: str, entries: Mapping[str, work.Blob | None]) -> str:
+        """As if the ancestor had been edited so. Where that conflicts with later work, the edits win."""
+
+        def edited(parent: str) -> str:
+            with self.editing() as git:
+                return self.git.text("commit-tree", "-p", parent, work.edited(git, parent, entries), stdin=b"A trial\n")
+
+        merge = self.merge(commit, edited(ancestor), "A trial")
+        return edited(commit) if merge.conflicts else merge.commit
+
 
 @contextmanager
 def in_repository(cwd: Path, check_cancelled: CheckCancelled) -> Iterator[Merger]:
@@ -103,16 +122,34 @@ def checked_out_at(git: Git, branch: str) -> list[str]:
 def advance(git: Git, branch: str, old: str, new: str) -> None:
     """With the files of any checkout that has it. Raises `BranchMoved` if it is no longer at `old`."""
     ref = f"refs/heads/{branch}"
-    for path in checked_out_at(git, branch) if git.resolve(ref) == old else ():
-        found = repository.at(Path(path))
-        if found:
-            _move_files(found, git, old, new)
+    if _is_being_rebased(git, ref):
+        raise InTheWay(f"{branch} is being rebased", "finish that, or abort it")
+    for found in _checkouts_at(git, branch, old):
+        _move_files(found, git, old, new)
     try:
         git.using("core.fsync=reference").run("update-ref", "-m", "agentsup", ref, new, old)
     except WorkspaceError:
         if git.resolve(ref) == old:
             raise
         raise BranchMoved(f"{branch} has moved meanwhile") from None
+
+
+def take_back(git: Git, branch: str, old: str, new: str) -> None:
+    """The files of an `advance` that has not got as far as the branch."""
+    for found in _checkouts_at(git, branch, old) if git.resolve(f"{new}^{{commit}}") else ():
+        _move_files(found, git, new, old)
+
+
+def _checkouts_at(git: Git, branch: str, commit: str) -> list[Repository]:
+    paths = checked_out_at(git, branch) if git.resolve(f"refs/heads/{branch}") == commit else []
+    return [found for path in paths if (found := repository.at(Path(path)))]
+
+
+def _is_being_rebased(git: Git, ref: str) -> bool:
+    """That checkout is on no branch meanwhile, and in the end it sets this one, whatever it has become."""
+    common_dir = git.cwd / git.text("rev-parse", "--git-common-dir")
+    notes = [*common_dir.glob("rebase-*/head-name"), *common_dir.glob("worktrees/*/rebase-*/head-name")]
+    return any(repository.read_small(note).strip() == os.fsencode(ref) for note in notes)
 
 
 def _move_files(found: Repository, outer: Git, old: str, new: str) -> None:

@@ -1,7 +1,7 @@
 """`batch`, and the `worker` that takes its jobs from Temporal."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -22,6 +22,7 @@ from ...batch.sharing import Parked, reserve_descriptors, shared_by_writers
 from ...batch.state import ON_TEMPORAL, BatchState
 from ...batch.statuses import statuses_of
 from ...history.usage import Cost
+from ...land.landing import branches_for
 from ...store import home, runs
 from ...values import DOLLARS, TIME
 from ...workspace import storable
@@ -93,6 +94,7 @@ def _here(args: Namespace, summary: Summary) -> int:
     name = jobs.batch_id(args.file)
     batch = Batch(home.default(), name, args.jobs, args.stagger, args.retry_failed, args.total_cost)
     entries = _read(args, batch.prepare)
+    onto = _branches_to_land_on(args, entries)
     _keep_command(args, name)
     reserve_descriptors(min(args.jobs, len(entries)))
     board = Board(entries, OutputFormat(json=args.json and not args.land, quiet=args.quiet), batch.running)
@@ -106,7 +108,7 @@ def _here(args: Namespace, summary: Summary) -> int:
         board.close(batch.parked)
         if args.land and not signal:
             left = None if args.total_cost is None else args.total_cost - (batch.cost or Cost()).usd
-            return _land(args, entries, statuses, left)
+            return _land(args, entries, onto, statuses, left)
         _sum_up(args, entries, board, batch.cost, f"interrupted; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
 
@@ -132,16 +134,24 @@ def _with_landings(
     return land.with_landings(statuses, land.of_batch(args.file, entries)) if has_branches else statuses
 
 
+def _branches_to_land_on(args: Namespace, entries: Sequence[BatchEntry]) -> dict[Path, str]:
+    return branches_for((entry.job for entry in entries), args.onto) if args.land else {}
+
+
 def _land(
-    args: Namespace, entries: Sequence[BatchEntry], statuses: Callable[[], list[JobStatus]], budget: float | None
+    args: Namespace,
+    entries: Sequence[BatchEntry],
+    onto: Mapping[Path, str],
+    statuses: Callable[[], list[JobStatus]],
+    budget: float | None,
 ) -> int:
-    outcomes, signal = land.after_a_batch(args, entries, budget)
+    outcomes, signal = land.after_a_batch(args, entries, onto, budget)
     if args.json:
         terminal.out_json(*outcomes)
     code = land.exit_code(outcomes, signal)
     if code or not args.quiet:
         now = land.with_landings(statuses(), land.of_batch(args.file, entries), outcomes)
-        plain([*overview.groups(now), *land.ending(now, args.file, args.onto)])
+        plain([*overview.groups(now), *land.ending(now, args.file)])
     return code
 
 
@@ -165,6 +175,7 @@ def _on_temporal(args: Namespace, summary: Summary) -> int:
         problem = "--total-cost cannot be enforced on Temporal, which gets every job at once"
         raise UsageError(problem, "cap each job with --max-cost")
     entries = _read(args, jobs.admitted_for_a_worker)
+    onto = _branches_to_land_on(args, entries)
     _keep_command(args, jobs.batch_id(args.file) + ON_TEMPORAL)
     board = Board(entries, OutputFormat(json=args.json and not args.land, quiet=args.quiet), running={})
 
@@ -176,7 +187,7 @@ def _on_temporal(args: Namespace, summary: Summary) -> int:
         signal = _drive(args, entries, _submission(args).run, board)
         board.close(Parked())
         if args.land and not signal:
-            return _land(args, entries, statuses, None)
+            return _land(args, entries, onto, statuses, None)
         _sum_up(args, entries, board, None, f"the jobs go on in Temporal; {_AGAIN}" if signal else None)
     return _exit_code(board, signal)
 

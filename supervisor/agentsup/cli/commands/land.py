@@ -3,7 +3,8 @@
 import os
 import shlex
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import trio
@@ -19,8 +20,8 @@ from ...batch.statuses import statuses_of
 from ...history.usage import Cost
 from ...land import jobs as asked_jobs
 from ...land.jobs import JobToLand, LandingOutcome
-from ...land.landing import Landing
-from ...land.target import has_landed
+from ...land.landing import Landing, branches_for
+from ...land.target import has_landed, how_to_get_back, is_discarded
 from ...options import OPTIONS, PriceTable, check_bounds
 from ...store import home, landed
 from ...store.follow import usage_of
@@ -30,7 +31,7 @@ from ..flags import find_run
 from ..views import overview, terminal
 from ..views.terminal import StyledLine, plain
 
-_GIVEN_ANEW = ("verify_timeout", "sandbox", "writable", "pass_env")
+_GIVEN_ANEW = ("verify_timeout", "sandbox", "writable", "pass_env", "unprotect")
 
 
 def land_flags(parser: ArgumentParser) -> None:
@@ -72,7 +73,7 @@ def land_command(args: Namespace) -> int:
     landing = Landing(
         home=home.default(),
         tell=_tell,
-        onto=args.onto,
+        onto=branches_for((each.job for each in asked), args.onto),
         verify=args.commands,
         given=given,
         targets=config.get("targets", {}),
@@ -87,8 +88,13 @@ def land_command(args: Namespace) -> int:
     else:
         latest = [replace(asked_jobs.of_run(each.run), id=each.id) for each in asked if each.run]
         statuses = with_landings([_status_of(each, prices) for each in latest], latest, outcomes)
-    plain([*overview.groups(statuses), *ending(statuses, args.batch, args.onto)])
+    plain([*overview.groups(statuses), *ending(statuses, args.batch, _as_typed(args))])
     return exit_code(outcomes, signal)
+
+
+def _as_typed(args: Namespace) -> list[str]:
+    """For a hint. With fewer jobs or flags, it would run fewer checks, and land what this landing has refused."""
+    return [word for word in args.words if word not in ("--json", "--no-repair")]
 
 
 def _of_runs(names: Sequence[str]) -> list[JobToLand]:
@@ -119,18 +125,19 @@ async def _tell(text: str) -> None:
 
 
 def after_a_batch(
-    args: Namespace, entries: Sequence[BatchEntry], budget: float | None
+    args: Namespace, entries: Sequence[BatchEntry], onto: Mapping[Path, str], budget: float | None
 ) -> tuple[list[LandingOutcome], int | None]:
+    asked = of_batch(args.file, entries)
     tell = _be_quiet if args.quiet else _tell
     landing = Landing(
         home=home.default(),
         tell=tell,
-        onto=args.onto,
+        onto=branches_for((each.job for each in asked), args.onto, onto),
         targets=flags.read_config(args.config).get("targets", {}),
         repairs=not args.no_repair,
         budget=budget,
     )
-    return drive(landing, of_batch(args.file, entries))
+    return drive(landing, asked)
 
 
 async def _be_quiet(text: str) -> None:
@@ -164,30 +171,42 @@ def with_landings(
 
 
 def _with_landing(status: JobStatus, asked: JobToLand, outcome: LandingOutcome | None) -> JobStatus:
-    changes = asked.result.changes if asked.result else None
-    if outcome and status.status == "succeeded":
-        return replace(status, landing=outcome.status, reason=outcome.reason, verified=outcome.verified)
-    if status.status == "failed" and asked.run and asked.run.begun() and asked_jobs.rounds_of(asked):
+    if outcome and (status.status == "succeeded" or outcome.status == "landed"):
+        return _as_told(status, outcome.status, outcome.reason, outcome.verified)
+    run = asked.run
+    was_sent_back = status.status == "failed" and run and run.begun() and asked_jobs.rounds_of(asked)
+    result = asked.as_last_verified().result if was_sent_back else asked.result
+    changes = result.changes if result else None
+    noted = landed.of_run(run) if run else None
+    if run and changes and (status.landing or was_sent_back) and has_landed(run, changes, str(asked.job.cwd)):
+        is_verified = bool(result and result.verified) or bool(noted and noted.commit and not noted.reason)
+        return _as_told(status, "landed", None, is_verified)
+    if was_sent_back:
         reason = f"a landing sent it back, and its agent could not mend it: {status.reason}"
         return replace(status, reason=outcome.reason if outcome and outcome.status != "skipped" else reason)
-    if not status.landing or not changes or not asked.run:
+    if not status.landing or not changes or not run:
         return status
-    noted = landed.of_run(asked.run)
-    if has_landed(asked.run, changes, str(asked.job.cwd)):
-        return replace(
-            status, landing="landed", verified=status.verified or bool(noted and noted.commit and not noted.reason)
-        )
+    if is_discarded(run, changes, str(asked.job.cwd)):
+        return replace(status, landing="skipped", branch=None, reason=how_to_get_back(changes))
     return replace(status, landing=noted.status, reason=noted.reason) if noted and not noted.commit else status
 
 
+def _as_told(status: JobStatus, landing: str, reason: str | None, verified: bool) -> JobStatus:
+    """Its verified work may have landed after all, though a repair of it has failed."""
+    if status.status != "succeeded":
+        status = JobStatus(status.id, "succeeded", status.run_id, usage=status.usage)
+    return replace(status, landing=landing, reason=reason, verified=verified)
+
+
 def ending(
-    statuses: Sequence[JobStatus], file: Path | None, onto: str | None = None, note: str = "", cost: Cost | None = None
+    statuses: Sequence[JobStatus],
+    file: Path | None,
+    words: Sequence[str] = (),
+    note: str = "",
+    cost: Cost | None = None,
 ) -> list[StyledLine]:
-    """What to type next, and the totals."""
-    left = [job.run_id or "" for job in statuses if job.landing not in (None, "landed")]
-    land = shlex.join(
-        ["agentsup", "land", *(["--batch", str(file)] if file else left), *(["--onto", onto] if onto else [])]
-    )
+    """What to type next, and the totals. `words` are those of `land`, where that is the command."""
+    land = shlex.join(["agentsup", "land", *(words or (_to_land(file) if file else ()))])
     total = cost or sum(map(overview.cost_of_job, statuses), Cost())
     is_well = all(overview.state_of(job) in ("succeeded", "landed", "ready") for job in statuses)
     totals = overview.counts(statuses) + note + overview.in_all(total)
@@ -195,6 +214,14 @@ def ending(
         *overview.hints(statuses, _to_run_again(file) if file else None, land),
         ("green" if is_well else "red", totals),
     ]
+
+
+def _to_land(file: Path) -> list[str]:
+    """Onto the branch that the batch was last told to land on, if any."""
+    command = states_of(home.default(), file)[0].command()
+    words = command.words if command else []
+    onto = [word for before, word in pairwise(["", *words]) if "--onto" in (before, word.partition("=")[0])]
+    return ["--batch", str(file), *onto]
 
 
 def _to_run_again(file: Path) -> str:
