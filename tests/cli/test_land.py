@@ -288,11 +288,6 @@ def test_an_interrupted_repair_does_not_go_on_without_its_targets_account(stage)
     assert "is never stored" in lines(done.stdout)[0]["reason"] and len(stage.launches()) == 3
 
 
-def test_a_run_ends_with_the_command_that_lands_it(stage):
-    hint = agentsup(stage, "run", "codex", "touch a", "--worktree").stderr.splitlines()[-1]
-    assert agentsup(stage, *hint.split("`")[1].split()[1:]).returncode == 0 and (stage.project / "a").exists()
-
-
 def test_a_script_can_tell_a_job_with_nothing_to_land_from_one_that_failed(stage):
     night(stage, job("idle", "true"), job("red", "true", verify="false"))
     told = {each["id"]: (each["status"], each["changed_nothing"]) for each in lines(land(stage)[0].stdout)}

@@ -31,8 +31,6 @@ def closing_lines(result: Result, start: RunStarted | None, words: str, denied: 
     if result.status == "succeeded":
         yield from hints
         yield from _account(result, start)
-        if result.changes and result.changes.branch:
-            yield "hint", wording.how_to_land(result.run_id)
     elif missing and len(result.attempts) == 1:
         yield "red", one_line(f"error: {missing}", 400)
         yield from hints

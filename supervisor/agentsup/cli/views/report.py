@@ -235,7 +235,7 @@ def _next(stored: Run, history: History, result: Result, has_landed: bool) -> li
     if result.changes and result.changes.files:
         hints.append(f"`agentsup diff {run}` prints the patch")
     if status == "succeeded" and result.changes and result.changes.branch and not has_landed:
-        hints.append(wording.how_to_land(run))
+        hints.append(f"`agentsup land {run}` merges it into your branch")
     return [hint for hint in hints if hint] or [f"`agentsup show {run} -v` has every call"]
 
 

@@ -121,7 +121,3 @@ def spending(usage: Usage, attempts: Sequence[Attempt], unknown: str = "cost unk
         return "no usage reported"
     count = f"{tokens:,}" if usage.complete else f"{tokens:,}+"
     return f"{count} tokens, {cost(cost_of_run(usage, attempts)) or unknown}"
-
-
-def how_to_land(run_id: str) -> str:
-    return f"`agentsup land {run_id}` merges it into your branch"
