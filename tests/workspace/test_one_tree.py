@@ -118,9 +118,9 @@ def test_a_commit_that_fails_is_no_success_and_resume_makes_it_without_the_agent
     obstacle = (
         stage.project / ".git/objects" / subprocess.check_output(["git", "hash-object", "/dev/null"], text=True)[:2]
     )
-    shutil.rmtree(obstacle, ignore_errors=True)
+    git(stage, "repack", "-adq")  # So that the folder holds nothing of the base.
     stage.model = in_turn(Shell("touch fixed"), DONE)
-    done = agentsup(stage, "run", "codex", "Go.", "--worktree", f"--verify=touch {obstacle}")
+    done = agentsup(stage, "run", "codex", "Go.", "--worktree", f"--verify=rm -rf {obstacle}; touch {obstacle}")
     assert done.returncode == 78 and "agentsup resume" in done.stderr and "verified" not in done.stderr
     obstacle.unlink()
     result = json.loads(agentsup(stage, "resume", "last", "--json").stdout)

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from ..events import AttemptStarted, CheckStarted, RollingBack, RunEnded, RunStarted
 from ..job import new_checks
 from ..options import Job
-from ..result import Changes
+from ..result import Changes, CheckResult
 from .records import (
     Committed,
     Record,
@@ -27,6 +27,8 @@ class Files:
         self.worktree: Worktree | None = None
         self.setup: str | None = None
         self.is_set_up = False
+        self.is_for_checks = False  # The worktree was made anew, so that the setup would see the work.
+        self.failed_setup: CheckResult | None = None
         self.restores: str | None = None
         self.saved: SavedWork | None = None  # Once the branch has the work.
         self.is_cleared_away = False
@@ -87,6 +89,8 @@ class Files:
                 self.worktree = record.worktree
                 self.setup = record.setup
                 self.is_set_up = False
+                self.is_for_checks = record.is_for_checks
+                self.failed_setup = None
                 self.restores = record.restores
                 self.first = None
                 self.lacks_work = False
@@ -95,6 +99,7 @@ class Files:
                 self.has_taken_over = True
             case WorktreeSetUp():
                 self.is_set_up = True
+                self.failed_setup = record.failed
             case Committed() | WorktreeSaved():
                 self.saved = record.saved
                 self.is_cleared_away = isinstance(record, WorktreeSaved)

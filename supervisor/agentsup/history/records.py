@@ -24,7 +24,7 @@ from ..events import (
     Waiting,
 )
 from ..job import Target
-from ..result import Changes, Failure
+from ..result import Changes, CheckResult, Failure
 
 
 class SessionState(Struct, frozen=True, kw_only=True):
@@ -182,11 +182,15 @@ class SavedWork(Struct, frozen=True):
 
 
 class WorktreePlanned(Struct, frozen=True, tag="worktree_planned"):
-    """It comes again if the worktree was lost. `restores` is then the tree of the work that a snapshot has."""
+    """It comes again if the worktree was lost, or if the checks need the setup to run again.
+
+    `restores` is then the tree of the work that a snapshot has.
+    """
 
     worktree: Worktree
     setup: str | None
     restores: str | None = None
+    is_for_checks: bool = False
 
 
 class TakenOver(Struct, frozen=True, kw_only=True, tag="taken_over"):
@@ -195,6 +199,8 @@ class TakenOver(Struct, frozen=True, kw_only=True, tag="taken_over"):
     worktree: Worktree | None = None
     setup: str | None = None
     is_set_up: bool = False
+    is_for_checks: bool = False
+    failed_setup: CheckResult | None = None
     restores: str | None = None
     first: Snapshot | None = None
     latest: Snapshot | None = None
@@ -203,8 +209,8 @@ class TakenOver(Struct, frozen=True, kw_only=True, tag="taken_over"):
     is_checks_doing: bool = False
 
 
-class WorktreeSetUp(Struct, frozen=True, tag="worktree_set_up"):
-    pass
+class WorktreeSetUp(Struct, frozen=True, tag="worktree_set_up", omit_defaults=True):
+    failed: CheckResult | None = None  # Where the work is to blame, so that the agent can mend it.
 
 
 class Committed(Struct, frozen=True, tag="committed"):

@@ -212,7 +212,7 @@ class History:
                 self.previous_step = None
             case records.Snapshotted():
                 self._compare(record)
-            case records.WorktreePlanned() if self.start.inherited or self.attempts:
+            case records.WorktreePlanned(is_for_checks=False) if self.start.inherited or self.attempts:
                 self._begin_in_a_new_worktree()
             case records.TotalReached():
                 self.total_reached = record.reason

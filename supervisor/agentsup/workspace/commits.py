@@ -37,7 +37,7 @@ def commit(
             if whole and any(is_below(each, [path]) for each in changed):
                 problem = f"{path!r} is a repository of its own, whose changes the branch cannot hold"
                 raise WorkspaceError(problem, f"the work is in {worktree.path}: undo those, or delete that .git")
-        tree = _copied_to_repository(store, git, worktree, latest, run_folder)
+        tree = copied_to_repository(store, git, worktree, latest, run_folder)
 
         tip = git.resolve(f"refs/heads/{branch}")
         if worktree.follows and tip and not merges.has(git, worktree.start, tip):
@@ -70,10 +70,10 @@ def tree_to_restore(worktree: Worktree, latest: Snapshot, run_folder: Path, chec
         snapshots.reading("restore the work", latest, run_folder, check_cancelled) as store,
         worktrees.owning(worktree, store.bounds) as git,
     ):
-        return _copied_to_repository(store, git, worktree, latest, run_folder)
+        return copied_to_repository(store, git, worktree, latest, run_folder)
 
 
-def _copied_to_repository(store: Git, git: Git, worktree: Worktree, latest: Snapshot, run_folder: Path) -> str:
+def copied_to_repository(store: Git, git: Git, worktree: Worktree, latest: Snapshot, run_folder: Path) -> str:
     changed = work.differences(store, latest.origin, latest.work)
     entries = {path: each.after for path, each in changed.items() if not is_below(path, latest.nested)}
     tree = work.edited(store, latest.base or worktree.start, entries)
@@ -100,11 +100,8 @@ def _copy_lfs_objects(source: Path, target: Path) -> None:
 
 def _tips(worktree: Worktree, git: Git) -> list[str]:
     """The commits that the agent left, none of which is an ancestor of another."""
-    linked = worktrees.linked(worktree)
-    tips = [None if worktree.follows else git.resolve(f"refs/heads/{worktree.branch}"), worktree.start]
-    if (linked.git_dir / "HEAD").is_file():
-        inside = linked.git(git.bounds, git.search_path)
-        tips = [inside.resolve("HEAD"), *tips, inside.resolve("MERGE_HEAD")]
+    on_branch = None if worktree.follows else git.resolve(f"refs/heads/{worktree.branch}")
+    tips = [worktrees.head_of(worktree, git), on_branch, worktree.start, worktrees.head_of(worktree, git, "MERGE_HEAD")]
     known = [tip for tip in dict.fromkeys(tips) if tip]
     independent = git.text("merge-base", "--independent", *known).split() if len(known) > 1 else known
     return [tip for tip in known if tip in independent]

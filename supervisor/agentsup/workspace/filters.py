@@ -19,7 +19,7 @@ from .repository import Repository
 
 _OURS = "GIT_DIR GIT_WORK_TREE GIT_OBJECT_DIRECTORY GIT_INDEX_FILE GIT_CONFIG_GLOBAL GIT_CONFIG_NOSYSTEM"
 _ENCRYPTS = r"(?i)crypt|secret|sops|vault|seal|gpg|\bage\b"
-_NO_FILTER = ("unspecified", "unset", "set", "lfs")
+_NO_FILTER = ("unspecified", "unset", "set")
 
 Commands = dict[str, dict[str, str]]  # For each filter: its `clean`, `smudge` and `process`.
 
@@ -90,6 +90,15 @@ def refuse_plain_text(git: Git, first_index: Path, written: Sequence[str], gone:
 
 
 def filtered(git: Git, paths: Sequence[str], *flags: str) -> dict[str, str]:
-    """Those of the paths that have a filter, with its name."""
+    """Those of the paths that have a filter of the user's, with its name."""
+    return {path: name for path, name in _filters_of(git, paths, *flags).items() if name not in (*_NO_FILTER, "lfs")}
+
+
+def unfiltered(git: Git, paths: Sequence[str]) -> list[str]:
+    """By the attributes in the index."""
+    return [path for path, name in _filters_of(git, paths, "--cached").items() if name in _NO_FILTER]
+
+
+def _filters_of(git: Git, paths: Sequence[str], *flags: str) -> dict[str, str]:
     records = git.records("check-attr", *flags, "-z", "--stdin", "filter", stdin=nul_separated(paths)) if paths else []
-    return {path: name for path, name in zip(records[::3], records[2::3], strict=True) if name not in _NO_FILTER}
+    return dict(zip(records[::3], records[2::3], strict=True))

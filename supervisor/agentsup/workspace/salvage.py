@@ -10,7 +10,7 @@ from ..history.records import Snapshotted
 from ..process.sandbox import is_below
 from ..store.home import StoreError
 from ..store.runs import Run, every
-from . import WorkspaceError, commits, snapshots, strays, work, worktrees
+from . import WorkspaceError, as_cloned, commits, snapshots, strays, work, worktrees
 from .git import CheckCancelled
 
 
@@ -71,6 +71,7 @@ class Leftovers:
         if not strays.has_note_of_setup(self._folder):  # The run is from before the setup's files were told apart.
             first = snapshots.without_setup(files.first, self._folder, self._check_cancelled)
             files.apply(Snapshotted(first, is_first=True))
+        as_cloned.put_back(self._worktree, self._check_cancelled)
         latest = snapshots.again(files, self._folder, self._home, self._check_cancelled)
         files.apply(Snapshotted(latest))
         with strays.of(latest, self._folder, self._check_cancelled) as found:
@@ -81,8 +82,8 @@ class Leftovers:
 
     def _commit(self, message: str) -> str | None:
         """A branch that has an earlier run's finished work, or that the user has checked out, stays as it is."""
-        first = self._files.first
         latest = self._files.latest
+        first = self._files.first or (latest if self._files.is_for_checks else None)  # It ended in a second setup.
         if not first or not latest:
             return None
         save = partial(

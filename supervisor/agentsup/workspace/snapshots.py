@@ -147,6 +147,13 @@ def lfs_objects(run_folder: Path) -> Path:
     return store_of(run_folder) / "lfs/objects"
 
 
+def has_the_same_settings(found: Repository, checkout: Path, store: Git) -> bool:
+    """As at the first snapshot of a worktree. A new one would take a filter of the agent's for the user's."""
+    settings = found.settings(store.bounds, store.search_path)
+    config = standin.config(settings) + filters.in_checkout(filters.commands_in(settings), checkout, found.git_dir)
+    return (store.git_dir / "config").read_bytes() == os.fsencode(config)
+
+
 def _through_links(pathspec: str, cwd: Path, root: Path) -> str:
     """To git a link is a file, so a pathspec reaches nothing behind one."""
     real = Path(os.path.realpath(cwd / pathspec))
@@ -225,6 +232,8 @@ class _Snapshotter(Struct, frozen=True):
         staging.refuse_more_than(WORKTREE_MAX_BYTES if self.worktree else MAX_BYTES, git, pending)
         if not is_first:
             filters.refuse_plain_text(git, git.git_dir / "index", pending.written, pending.gone)
+        if self.worktree and not is_first:
+            _make_links_relative(root, pending.written, Path(self.start.root))
         tree = staging.stage(git, pending)
         if not (git.git_dir / "index").exists():
             git.run("read-tree", "--empty")
@@ -308,6 +317,15 @@ def _ignored_among(git: Git, paths: Sequence[str]) -> list[str]:
     asked = nul_separated(f"./{path}" for path in paths)  # So that a leading colon is no magic.
     found = git.records("check-ignore", "-z", "--stdin", "--no-index", stdin=asked, allow=1) if paths else []
     return [path.removeprefix("./") for path in found]
+
+
+def _make_links_relative(root: Path, paths: Sequence[str], worktree: Path) -> None:
+    """One that leads into the worktree by its whole path would lead nowhere on the branch."""
+    for link in (root / path for path in paths):
+        if link.is_symlink() and link.readlink().is_relative_to(worktree):
+            draft = link.with_name(f".agentsup-{os.getpid()}")
+            draft.symlink_to(os.path.relpath(link.readlink(), link.parent))
+            draft.replace(link)
 
 
 def _is_plainly_at(file: Path) -> bool:

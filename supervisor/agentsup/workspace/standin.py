@@ -41,7 +41,7 @@ def make(folder: Path, repository: Repository, settings: dict[str, str], filter_
     for name in ("info", "objects", "refs"):
         (folder / name).mkdir(parents=True)
     (folder / "HEAD").write_text("ref: refs/heads/none\n")
-    (folder / "config").write_bytes(os.fsencode(_config(settings) + filter_config))
+    (folder / "config").write_bytes(os.fsencode(config(settings) + filter_config))
     info = repository.common_dir / "info"
     ignored = _users_file(repository, settings.get("core.excludesfile"), "ignore")
     (folder / "info/exclude").write_bytes(ignored + b"\n" + read_small(info / "exclude"))
@@ -87,7 +87,7 @@ def writing_to(repository: Repository, folder: Path, outer: Git, checkout: Path 
     return shared.using(f"lfs.storage={repository.common_dir / settings.get('lfs.storage', 'lfs')}", *sparse)
 
 
-def _config(settings: dict[str, str]) -> str:
+def config(settings: dict[str, str]) -> str:
     lines = ["[core]", "repositoryformatversion = 1"]
     for name in _COPIED_SETTINGS:
         if re.fullmatch(r"\w+", settings.get(name, "")):

@@ -39,12 +39,12 @@ def kept(run_folder: Path) -> list[str]:
 
 
 def has_note_of_setup(run_folder: Path) -> bool:
-    return (_setup_folder(run_folder) / "stamps.json").exists()
+    return (setup_folder(run_folder) / "stamps.json").exists()
 
 
 def forget_setup(run_folder: Path) -> None:
     """Its copies may hold secrets."""
-    shutil.rmtree(_setup_folder(run_folder), ignore_errors=True)
+    shutil.rmtree(setup_folder(run_folder), ignore_errors=True)
 
 
 def bring_back(root: Path, run_folder: Path) -> None:
@@ -68,8 +68,8 @@ class Strays:
     def __init__(self, git: Git, snapshot: Snapshot, run_folder: Path) -> None:
         self._root = Path(snapshot.root)
         self._kept = kept_folder(run_folder)
-        self._copies = _setup_folder(run_folder) / "copies"
-        self._stamps = _setup_folder(run_folder) / "stamps.json"
+        self._copies = setup_folder(run_folder) / "copies"
+        self._stamps = setup_folder(run_folder) / "stamps.json"
         self._of_setup: dict[str, Stamp] = json.loads(self._stamps.read_text()) if self._stamps.exists() else {}
         self._of_work = set(git.records("ls-tree", "-r", "-t", "-z", "--name-only", snapshot.work))
         self._repositories = {".git", *(f"{path}/.git" for path in snapshot.nested)}
@@ -146,7 +146,7 @@ class Strays:
                     file.mkdir(parents=True)
 
 
-def _setup_folder(run_folder: Path) -> Path:
+def setup_folder(run_folder: Path) -> Path:
     return snapshots.store_of(run_folder) / "setup"
 
 

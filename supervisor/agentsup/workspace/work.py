@@ -19,6 +19,7 @@ from . import WorkspaceError
 from .git import Git, nul_separated
 
 SUBMODULE = "160000"
+FOLDER = "040000"
 _REGULAR = ("100644", "100755")
 
 

@@ -67,6 +67,7 @@ def create(worktree: Worktree, check_cancelled: CheckCancelled, restores: str | 
     Returns warnings.
     """
     with bounded("make a worktree", SECONDS, check_cancelled) as bounds, owning(worktree, bounds) as git:
+        agents_head = head_of(worktree, git) if restores and holds_work(worktree) else None
         _disposable(worktree).touch()
         _remove(worktree, git)
         with _alone_in_repository(worktree, git) as alone:
@@ -76,7 +77,9 @@ def create(worktree: Worktree, check_cancelled: CheckCancelled, restores: str | 
             # A branch that has finished work is kept from the agent, whose own commits would move it.
             has_landed = tip and tip != worktree.start and merges.has(git, worktree.start, tip)
             is_detached = worktree.follows or has_landed or checked_out_at(git, worktree.branch)
-            head = ["--detach", worktree.path, worktree.start] if is_detached else [worktree.path, worktree.branch]
+            head = [worktree.path, worktree.branch]
+            if is_detached or agents_head not in (None, tip):
+                head = ["--detach", worktree.path, agents_head or worktree.start]
             alone.run("worktree", "add", "--quiet", "--no-checkout", *head)
         files = restores or worktree.start
         empty = checkout.fill(linked(worktree), files, Path(worktree.checkout), _scratch(worktree), git)
@@ -138,6 +141,11 @@ def linked(worktree: Worktree) -> Repository:
     """From the record, never from the worktree's .git file, which the agent could have replaced."""
     path = Path(worktree.path)
     return Repository(path, Path(worktree.common_dir, "worktrees", path.name), Path(worktree.common_dir))
+
+
+def head_of(worktree: Worktree, git: Git, name: str = "HEAD") -> str | None:
+    inside = linked(worktree)
+    return inside.git(git.bounds, git.search_path).resolve(name) if (inside.git_dir / "HEAD").is_file() else None
 
 
 def _disposable(worktree: Worktree) -> Path:

@@ -6,8 +6,7 @@ those as they were, too.
 """
 
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +23,13 @@ from ...history.records import Checked, Snapshot, Snapshotted
 from ...job import guards_the_checks
 from ...process import commands
 from ...result import CheckKind, CheckResult
-from ...workspace import WorkspaceError, changes, check_files, merges, snapshots, storable, strays
+from ...workspace import WorkspaceError, changes, check_files, merges, snapshots
 from ..context import Context
 from ..machine import environment
 from . import confined, restoring, schemas
-from .files import bring_back_strays, snapshot
-from .worktree import T, check_cancelled, in_thread, snapshots_of_work
+from .files import prepare, snapshot
+from .fresh_clone import as_in_a_fresh_clone
+from .worktree import check_cancelled, in_thread, plan_for_checks, snapshots_of_work
 
 _MAX_NAMED = 200
 
@@ -39,6 +39,11 @@ async def check(context: Context) -> None:
     job = context.job
     files = context.history.files
     await restoring.on_request(context)
+    with restoring.hindered_by_errors(context):
+        if job.verify and await plan_for_checks(context):
+            await prepare(context)
+    if context.time_left <= 0:
+        return
     at_start = snapshots_of_work(context)[1] if files.worktree else files.now
     data = await _check_schema(context) if job.schema is not None else None
     passed, left_out = await _check_commands(context)
@@ -64,8 +69,13 @@ async def _check_commands(context: Context) -> tuple[bool, tuple[str, ...]]:
     """Whether all have passed, and the agent's files that they ran without."""
     if not context.job.verify:
         return True, ()
+    if failed := context.history.files.failed_setup:
+        begun = await _begin(context, "command", failed.command)
+        await context.record(CheckEnded(replace(failed, attempt=begun.attempt)))
+        await snapshot(context)
+        return False, ()
     passed = []
-    async with _as_in_a_fresh_clone(context) as left_out:
+    async with as_in_a_fresh_clone(context) as left_out:
         for number, command in enumerate(context.job.verify, 1):
             passed.append(context.time_left > 0 and await _check_command(context, command, str(number)))
     await snapshot(context)
@@ -79,39 +89,11 @@ async def _check_with_originals(context: Context) -> list[str]:
         return []
     paths = changes.from_job(originals.changed, now)[:_MAX_NAMED]
     passed = []
-    async with _as_in_a_fresh_clone(context), restoring.swapped(context, now, originals.entries):
+    async with as_in_a_fresh_clone(context, originals.entries):
         for number, command in enumerate(context.job.verify, 1):
             passed.append(context.time_left > 0 and await _check_command(context, command, f"{number}-original", paths))
     await snapshot(context)
     return [] if all(passed) else originals.changed
-
-
-@asynccontextmanager
-async def _as_in_a_fresh_clone(context: Context) -> AsyncIterator[tuple[str, ...]]:
-    """In a worktree. Elsewhere the files are the user's, and stay where they are."""
-    if not context.history.files.worktree:
-        yield ()
-        return
-    _, now = snapshots_of_work(context)
-
-    async def sort(how: Callable[[strays.Strays], T]) -> T:
-        def work() -> T:
-            with strays.of(now, context.run.path, check_cancelled) as found:
-                return how(found)
-
-        try:
-            return await in_thread(work)
-        except WorkspaceError as error:
-            raise context.halt("commit", error.with_hint()) from None
-
-    with trio.CancelScope(shield=True):
-        set_aside = await sort(strays.Strays.set_aside)
-    try:
-        yield tuple(map(storable, set_aside[:_MAX_NAMED]))
-    finally:
-        with trio.CancelScope(shield=True):
-            await sort(strays.Strays.clear)
-            await bring_back_strays(context)
 
 
 async def _hold_the_work_at(context: Context, held: Snapshot) -> None:

@@ -26,6 +26,7 @@ async def prepare(context: Context) -> None:
         try:
             await worktree.enter(context)
             if not context.history.files.saved:
+                await give_git_back(context)
                 await _first_snapshot(context)
                 await bring_back_strays(context)
         except WorkspaceError as error:
@@ -83,6 +84,15 @@ def tell_of_edits(context: Context, paths: Sequence[str]) -> None:
             f"The agent's versions are back in place of these, which were edited during a check and are in "
             f"{swaps.edits_of(context.run.path)}: {storable(some_of(paths))}."
         )
+
+
+async def give_git_back(context: Context) -> None:
+    """The agent's own HEAD and index, which were set aside for the checks."""
+    tree = context.history.files.worktree
+    if tree and context.history.files.first:
+        from ...workspace import as_cloned
+
+        await in_thread(lambda: as_cloned.put_back(tree, check_cancelled))
 
 
 async def bring_back_strays(context: Context) -> None:

@@ -7,15 +7,16 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
+from agentsup_harnesses.calls import clip
 from agentsup_harnesses.parsing.cuts import ends_of, some_of
 
 from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
 from ...job import harness_of, is_confined
 from ...process import commands
 from ...prompts.commits import commit_message
-from ...result import Obstacle
+from ...result import CheckResult, Obstacle
 from ...store import sessions
-from ...store.home import StoreError
+from ...store.home import StoreError, writing
 from ...workspace import WorkspaceError, storable
 from ..context import Context
 from . import confined
@@ -107,19 +108,58 @@ async def _plan_anew(context: Context, worktree: Worktree) -> None:
 
 
 async def _set_up(context: Context, text: str) -> None:
-    log = context.run.path / "setup.txt"
+    """If it fails on the agent's work, or on a merge, that is for the agent to mend."""
+    from ...workspace import setups
+
+    folder = context.run.path
+    log = folder / "setup.txt"
     files = context.history.files
-    assert files.worktree
-    has_agents_work = bool(files.restores or files.worktree.follows)
+    worktree = files.worktree
+    assert worktree
+    has_agents_work = bool(files.restores or worktree.follows)
+    with writing(folder):
+        await in_thread(lambda: setups.begin(folder))
     if has_agents_work:
         finished = await confined.run(context, text, context.policy.tool_timeout, log)
     else:
         finished = await context.execute(context.command(commands.shell(text), context.policy.tool_timeout), log)
-    if not finished.exit.succeeded:
+    if finished.exit.succeeded:
+        tree = files.restores or worktree.start
+        await in_thread(lambda: setups.note_what_it_read(worktree, tree, folder, check_cancelled))
+        await context.note_synced(WorktreeSetUp())
+    elif (files.is_for_checks or worktree.merged) and not finished.exit.stopped_by and not finished.exit.interrupted:
+        confined.halt_if_the_disk_is_full(context, finished.output)
+        failed = CheckResult(attempt=0, kind="command", command=text, passed=False, exit_code=finished.exit.exit_code)
+        await context.note_synced(WorktreeSetUp(replace(failed, output=clip(finished.output), output_file=str(log))))
+    else:
         where = " in a sandbox, which --no-sandbox lifts" if has_agents_work and is_confined(context.job) else ""
         context.warn(f"The setup printed: {' '.join(ends_of(finished.output, 600).split()) or 'nothing'}")
         raise context.halt("setup", f"the setup {finished.how}{where}; see {log}")
-    await context.note_synced(WorktreeSetUp())
+
+
+async def plan_for_checks(context: Context) -> bool:
+    """Gives the worktree up for a new one with the same work, if the setup must run again. Returns whether it has."""
+    from ...workspace import commits, setups, strays
+
+    files = context.history.files
+    worktree = files.worktree
+    if not worktree or not files.setup:
+        return False
+    first, now = snapshots_of_work(context)
+    folder = context.run.path
+
+    def tree_to_start_from() -> str | None:
+        is_stale = files.failed_setup or setups.is_stale(first, now, folder, check_cancelled)
+        if not is_stale or not setups.can_run_again(worktree, now, folder, check_cancelled):
+            return None
+        with strays.of(now, folder, check_cancelled) as found:
+            found.set_aside()
+        return commits.tree_to_restore(worktree, now, folder, check_cancelled)
+
+    restores = await in_thread(tree_to_start_from)
+    if restores:
+        await context.note_synced(WorktreePlanned(worktree, files.setup, restores, is_for_checks=True))
+    return bool(restores)
 
 
 async def commit(context: Context) -> None:
