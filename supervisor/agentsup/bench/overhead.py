@@ -72,7 +72,6 @@ class _Rig:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.cli = folder / "claude"
-        self.medians: dict[str, float] = {}  # Of each consumer, in the latest comparison.
         (folder / "init").write_text(_line(_INIT))
         (folder / "result").write_text(_line(_RESULT))
 
@@ -100,13 +99,23 @@ class _Rig:
         figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
         return figures | {"cpu": cpu}
 
-    def compare(self, what: str, pairs: int, sdk_target: float, floor_target: float | None = None) -> Iterator[Figure]:
+    def cpu(self, consumer: str, is_net: bool) -> float:
+        """Start-up is timed right beside the run, since a shared machine's speed drifts by more than the difference."""
+        seconds = self.measure(consumer)["cpu"]
+        if is_net:
+            self.serve("init", "result")
+            seconds -= self.measure(consumer)["cpu"]
+            self.serve("init", "body", "result")
+        return seconds
+
+    def compare(
+        self, what: str, pairs: int, sdk_target: float, floor_target: float | None = None, is_net: bool = False
+    ) -> Iterator[Figure]:
         """The consumers take turns, and each ratio is the median over rounds: noise hits a pair alike."""
         names = ["agentsup", "floor", *(["sdk"] if find_spec("claude_agent_sdk") else [])]
-        rounds = [{name: self.measure(name)["cpu"] for name in names} for _ in range(pairs)]
-        self.medians = {name: statistics.median(r[name] for r in rounds) for name in names}
+        rounds = [{name: self.cpu(name, is_net) for name in names} for _ in range(pairs)]
         for name in names:
-            yield Figure(f"{what}: {name}", round(self.medians[name], 3), "CPU s")
+            yield Figure(f"{what}: {name}", round(statistics.median(r[name] for r in rounds), 3), "CPU s")
         ratio = statistics.median(r["sdk"] / r["agentsup"] for r in rounds) if "sdk" in names else None
         yield judged(f"{what}: sdk / agentsup", ratio, "×", at_least=sdk_target)
         ratio = statistics.median(r["agentsup"] / r["floor"] for r in rounds)
@@ -122,14 +131,11 @@ def figures(pairs: int) -> Iterator[Figure]:
         rig.load([])
         rig.measure("agentsup")  # Warms the caches.
         yield from rig.compare("a trivial run", pairs, sdk_target=5)
-        start_up = rig.medians
         rig.load(islice(_deltas(), 300_000))
         yield from rig.compare("300,000 text deltas", pairs, sdk_target=20)
         rig.load(_work(big=True), 100 * MB)
         yield from rig.compare("100 MB of mixed events", pairs, sdk_target=3, floor_target=1.25)
-        net = {name: seconds - start_up[name] for name, seconds in rig.medians.items()}
-        ratio = net["sdk"] / net["agentsup"] if "sdk" in net else None
-        yield judged("100 MB, net of start-up: sdk / agentsup", ratio, "×", at_least=3)
+        yield from rig.compare("100 MB, net of start-up", pairs, sdk_target=3, is_net=True)
         yield rig.memory("100 MB")
         rig.serve("init", *["body"] * 10, "result")
         yield rig.memory("1 GB")
