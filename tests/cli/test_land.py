@@ -264,6 +264,7 @@ def test_a_conflict_that_its_agent_cannot_mend_is_told_as_one(stage):
     night(stage, *CLASH)
     stage.model = lambda request: Say("Done.")
     assert "b: it conflicts in a.txt" in land(stage)[0].stderr and "a landing sent it back" in status(stage)
+    assert f"[b] To land: {CLASH[1]['prompt']}" in agentsup(stage, "runs").stdout
 
 
 def test_a_record_that_cannot_be_read_holds_no_other_job_back(stage):

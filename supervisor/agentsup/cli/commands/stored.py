@@ -222,6 +222,9 @@ def listed(run: Run) -> Listed:
         return {"run_id": run.id, "status": "unreadable"}
     result = records[-1].result if isinstance(records[-1], RunEnded) else None
     failure = result.failure if result else None
+    prompt = start.job.prompt
+    if start.follows and start.follows.landing_rounds:
+        prompt = f"To land: {start.follows.conversation[0].prompt}"
     return {
         "run_id": run.id,
         "status": status,
@@ -230,7 +233,7 @@ def listed(run: Run) -> Listed:
         "cwd": start.job.cwd,
         "attempts": sum(isinstance(record, AttemptStarted) for record in records),
         "failure_class": failure.class_ if failure else None,
-        "prompt": start.job.prompt[:_PROMPT_LISTED],
+        "prompt": prompt[:_PROMPT_LISTED],
         "job_id": job_id(run.latest()),
         "verified": result.verified if result else None,
         "declared": result.declared if result else None,
