@@ -31,7 +31,7 @@ test-lowest: .tools/lowest/installed $(TEMPORAL)
 
 # The workspace tests again, with the newest git and with Git LFS.
 test-git: .venv/dev $(GIT_LFS)
-	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace
+	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace tests/cli/test_fresh_clone.py
 
 test-live: .venv/dev .venv/bench $(INSTALLED_CLIS)
 	$(BIN)/pytest -q -n 3 tests/live -k "$(ONLY)"

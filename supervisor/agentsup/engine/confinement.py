@@ -88,13 +88,14 @@ def require_a_sandbox(job: Job, is_wrapped: bool) -> None:
 
 def for_checks(job: Job, state: Path, worktree: Worktree | None, commands: Sequence[str]) -> Sandbox:
     """In a worktree, the tracked files of the user's checkout are hidden too, or a check could test those instead."""
+    from ..workspace import as_cloned, bases
+
     env = environment(job)
-    writable = [worktree.path if worktree else str(job.cwd), *_caches(job, env), *_SOCKETS]
+    own = [worktree.path, str(as_cloned.git_dir_of(worktree))] if worktree else [str(job.cwd)]
+    writable = [*own, *_caches(job, env), *_SOCKETS]
     confined = _sandbox(job, writable, [*_places(job, [*_CREDENTIALS, *_logins()]), str(state)], [str(PYTHON_PATH)])
     if not worktree or not os.path.isdir(worktree.checkout):
         return confined
-    from ..workspace import bases
-
     words = [
         os.path.expanduser(word) for word in re.findall(r"""(?<=["'])/[^"']+|[~/][^\s"';&|)]*""", " ".join(commands))
     ]

@@ -6,7 +6,7 @@ confined too, since the tree has the agents' work in it.
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 
 import trio
@@ -17,7 +17,7 @@ from agentsup_harnesses.calls import clip
 from ..engine.context import Context, Halt
 from ..engine.delivery import Reporter
 from ..engine.work import confined
-from ..engine.work.worktree import check_cancelled, in_thread
+from ..engine.work.worktree import as_a_clone, check_cancelled, in_thread
 from ..history.records import Snapshot, Worktree
 from ..history.run import History
 from ..options import Job, Policy
@@ -99,7 +99,8 @@ class Trials:
         history = History()
         worktree = history.files.worktree = self._worktree(commit, place.directory)
         await in_thread(lambda: worktrees.create(worktree, check_cancelled))
-        with closing(Claims(self._folder.home)) as claims:
+        async with as_a_clone(worktree, commit), AsyncExitStack() as held:
+            claims = held.enter_context(closing(Claims(self._folder.home)))
             reporter = Reporter(history, lambda events: None, None)
             context = Context(
                 run=self._folder, given=job, policy=policy, sessions=claims, history=history, reporter=reporter

@@ -1,27 +1,95 @@
-"""While the checks run, git sees a worktree as it would see a fresh clone of its branch.
+"""While a command runs on an agent's work, git sees the worktree as it would see a fresh clone of its branch.
 
-A check may ask git which files there are, or whether a generator has changed any. It would miss a new file that the
-agent has not added, and take each of its edits for the generator's. So the work is committed for that time, on no
-branch. The agent's own HEAD and index wait in the worktree's git directory, and `put_back` can always be called.
+A check may ask git which files there are, or whether a generator has changed any. A setup may install hooks, which the
+agent's code must not do in the user's repository. So for that time the worktree's `.git` leads to a git directory of
+its own, in which the work is committed, and which the command may write to. Once it has, we run no git there.
+
+What `.git` said before waits in a note, and `end` can always be called.
 """
 
 import filecmp
 import os
 import shutil
 import stat
-from collections.abc import Mapping
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from ..history.records import Snapshot, Worktree
 from ..process.sandbox import is_below
 from ..store.home import replace_file
-from . import commits, filters, repository, snapshots, work, worktrees
-from .git import CheckCancelled, Git, bounded, nul_separated
+from . import filters, repository, snapshots, standin, work, worktrees
+from .git import Bounds, CheckCancelled, Git, bounded, nul_separated
 
-_AGENTS_HEAD = "agentsup-HEAD"
-_AGENTS_INDEX = "agentsup-index"
+
+def git_dir_of(worktree: Worktree) -> Path:
+    return worktrees.linked(worktree).git_dir / "agentsup-clone"
+
+
+def begin(worktree: Worktree, tree: str, check_cancelled: CheckCancelled) -> None:
+    """The repository has the `tree`, and the worktree has its files."""
+    end(worktree, check_cancelled)
+    linked = worktrees.linked(worktree)
+    pointer = linked.root / ".git"
+    if not (linked.git_dir / "HEAD").is_file() or not pointer.is_file():
+        return
+    with (
+        bounded("show the work to git", worktrees.SECONDS, check_cancelled) as bounds,
+        worktrees.owning(worktree, bounds) as git,
+    ):
+        head = worktrees.head_of(worktree, git) or worktree.start
+        if git.resolve(f"{head}^{{tree}}") != git.resolve(f"{tree}^{{tree}}"):
+            message = b"The work, for its checks\n"
+            head = git.text("commit-tree", "--no-gpg-sign", "-p", head, f"{tree}^{{tree}}", stdin=message)
+        _make_git_dir(worktree, head, git)
+        replace_file(_note(worktree), repository.read_small(pointer))
+        _point(pointer, os.fsencode(f"gitdir: {git_dir_of(worktree)}\n"), git.bounds)
+
+
+def end(worktree: Worktree, check_cancelled: CheckCancelled) -> None:
+    note = _note(worktree)
+    if note.is_file() and worktrees.holds_work(worktree):
+        with bounded("give the worktree its git back", worktrees.SECONDS, check_cancelled) as bounds:
+            _point(Path(worktree.path, ".git"), repository.read_small(note), bounds)
+            note.unlink()
+
+
+def _note(worktree: Worktree) -> Path:
+    return worktrees.linked(worktree).git_dir / "agentsup-pointer"
+
+
+def _point(pointer: Path, text: bytes, bounds: Bounds) -> None:
+    worktrees.delete(pointer, bounds)
+    pointer.write_bytes(text)
+
+
+def _make_git_dir(worktree: Worktree, head: str, git: Git) -> None:
+    """It borrows the repository's objects and settings, and has a copy of its refs."""
+    linked = worktrees.linked(worktree)
+    folder = git_dir_of(worktree)
+    is_there = folder.is_dir() and not folder.is_symlink()
+    for old in list(folder.iterdir()) if is_there else [folder]:
+        if old.name != "modules":  # The submodules that a setup has fetched.
+            worktrees.delete(old, git.bounds)
+    settings = linked.settings(git.bounds, git.search_path)
+    standin.make(folder, linked, settings, "")
+    (folder / "objects/info").mkdir()
+    (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{linked.common_dir / 'objects'}\n"))
+    without_filters = standin.git(folder, linked.root, folder / "objects", git.search_path, git.bounds)
+    without_filters.run("read-tree", "--reset", "-i", head)
+    without_filters.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=1)
+
+    branch = f"refs/heads/{worktree.branch}"
+    refs = git.run("for-each-ref", "--format=%(objectname) %(refname)").splitlines(keepends=True)
+    others = [line for line in refs if not line.endswith(f" {branch}\n".encode())]
+    (folder / "packed-refs").write_bytes(b"".join([*others, f"{head} {branch}\n".encode()]))
+    (folder / "HEAD").write_text(f"ref: {branch}\n")
+    borrowed = f"[include]\npath = {filters.quoted(str(linked.common_dir / 'config'))}\n[core]\nbare = false\n"
+    own = standin.config({"extensions.objectformat": settings.get("extensions.objectformat", "")})
+    (folder / "config").write_bytes(os.fsencode(borrowed + own))
+    if (linked.common_dir / "shallow").is_file():
+        shutil.copy(linked.common_dir / "shallow", folder)
+    for keys in (linked.common_dir / "git-crypt", linked.git_dir / "git-crypt"):
+        if keys.is_dir() and not keys.is_symlink():
+            shutil.copytree(keys, folder / "git-crypt", symlinks=True, dirs_exist_ok=True)
 
 
 def check_out(now: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> None:
@@ -41,57 +109,3 @@ def check_out(now: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) 
 
 def _is_executable(file: Path) -> bool:
     return bool(file.stat().st_mode & stat.S_IXUSR)
-
-
-def commit(
-    worktree: Worktree,
-    now: Snapshot,
-    swapped: Mapping[str, work.Blob | None],
-    run_folder: Path,
-    check_cancelled: CheckCancelled,
-) -> None:
-    """`swapped` are the files that stand in for the work's."""
-    linked = worktrees.linked(worktree)
-    if not (linked.git_dir / "HEAD").is_file():
-        return
-    with (
-        snapshots.reading("show the work to git", now, run_folder, check_cancelled) as store,
-        worktrees.owning(worktree, store.bounds) as git,
-    ):
-        shown = replace(now, work=work.edited(store, now.work, swapped))
-        tree = commits.copied_to_repository(store, git, worktree, shown, run_folder)
-        head = worktree.start
-        if git.resolve(f"{head}^{{tree}}") != tree:
-            head = git.text("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=b"The work, for its checks\n")
-        index = Path(store.environment["GIT_INDEX_FILE"])
-        shutil.copy2(store.git_dir / "index", index)  # It knows the files that have not changed.
-        store.run("read-tree", "-m", "-i", tree)
-        among_the_files = replace(store, cwd=linked.root).using(GIT_WORK_TREE=linked.root)
-        among_the_files.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=1)
-
-        refs = linked.git_for_refs(store.bounds)
-        agents_head = refs.text("symbolic-ref", "--quiet", "HEAD", allow=1) or refs.text("rev-parse", "HEAD")
-        replace_file(linked.git_dir / _AGENTS_HEAD, os.fsencode(agents_head))
-        if os.path.lexists(linked.git_dir / "index"):
-            os.replace(linked.git_dir / "index", linked.git_dir / _AGENTS_INDEX)
-        shutil.copy2(index, linked.git_dir / "index")
-        _set_head(refs, head)
-
-
-def put_back(worktree: Worktree, check_cancelled: CheckCancelled) -> None:
-    linked = worktrees.linked(worktree)
-    note = linked.git_dir / _AGENTS_HEAD
-    if not note.is_file():
-        return
-    with bounded("put the agent's HEAD back", worktrees.SECONDS, check_cancelled) as bounds:
-        head = os.fsdecode(repository.read_small(note))
-        _set_head(linked.git_for_refs(bounds), head)
-        if os.path.lexists(linked.git_dir / _AGENTS_INDEX):
-            os.replace(linked.git_dir / _AGENTS_INDEX, linked.git_dir / "index")
-        note.unlink()
-
-
-def _set_head(git: Git, head: str) -> None:
-    (git.git_dir / "HEAD.lock").unlink(missing_ok=True)  # Nothing else is running, so a killed git has left it.
-    command = ("symbolic-ref",) if head.startswith("refs/") else ("update-ref", "--no-deref")
-    git.run(*command, "--", "HEAD", head)

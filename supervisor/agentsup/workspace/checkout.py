@@ -12,19 +12,31 @@ from .git import Git
 from .repository import Repository
 
 
-def fill(target: Repository, commit: str, source: Path, scratch: Path, outer: Git) -> list[Path]:
+def fill(target: Repository, commit: str, source: Path, scratch: Path, outer: Git, keeps_staged: bool) -> list[Path]:
     """Checks `commit` out. Submodules come from those under `source`; the result lists those that stay empty."""
-    return _fill(target, target, commit, source, scratch, outer)
+    return _fill(target, target, commit, source, scratch, outer, keeps_staged)
 
 
-def _fill(target: Repository, lender: Repository, commit: str, source: Path, scratch: Path, outer: Git) -> list[Path]:
+def _fill(
+    target: Repository,
+    lender: Repository,
+    commit: str,
+    source: Path,
+    scratch: Path,
+    outer: Git,
+    keeps_staged: bool = False,
+) -> list[Path]:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     git = standin.writing_to(replace(lender, root=target.root), folder, outer, source)
+    staged = keeps_staged and git.text("write-tree", allow=128)  # An index with conflicts has no tree.
     (folder / "index").unlink(missing_ok=True)
     git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
-    shutil.copy2(folder / "index", target.git_dir / "index")
+    records = git.records("ls-files", "-z", "--stage")
+    if staged:
+        git.run("read-tree", "-m", "-i", staged)
+    os.replace(shutil.copy2(folder / "index", target.git_dir / "index.new"), target.git_dir / "index")
     empty = []
-    for record in git.records("ls-files", "-z", "--stage"):
+    for record in records:
         if not record.startswith("160000"):
             continue
         entry, _, path = record.partition("\t")

@@ -37,7 +37,7 @@ def commit(
             if whole and any(is_below(each, [path]) for each in changed):
                 problem = f"{path!r} is a repository of its own, whose changes the branch cannot hold"
                 raise WorkspaceError(problem, f"the work is in {worktree.path}: undo those, or delete that .git")
-        tree = copied_to_repository(store, git, worktree, latest, run_folder)
+        tree = _copied_to_repository(store, git, worktree, latest, run_folder)
 
         tip = git.resolve(f"refs/heads/{branch}")
         if worktree.follows and tip and not merges.has(git, worktree.start, tip):
@@ -70,10 +70,10 @@ def tree_to_restore(worktree: Worktree, latest: Snapshot, run_folder: Path, chec
         snapshots.reading("restore the work", latest, run_folder, check_cancelled) as store,
         worktrees.owning(worktree, store.bounds) as git,
     ):
-        return copied_to_repository(store, git, worktree, latest, run_folder)
+        return _copied_to_repository(store, git, worktree, latest, run_folder)
 
 
-def copied_to_repository(store: Git, git: Git, worktree: Worktree, latest: Snapshot, run_folder: Path) -> str:
+def _copied_to_repository(store: Git, git: Git, worktree: Worktree, latest: Snapshot, run_folder: Path) -> str:
     changed = work.differences(store, latest.origin, latest.work)
     entries = {path: each.after for path, each in changed.items() if not is_below(path, latest.nested)}
     tree = work.edited(store, latest.base or worktree.start, entries)

@@ -61,14 +61,14 @@ def among_copies(filters: Commands, repository: Repository, folder: Path) -> str
 def _config(filters: Commands, prelude: str) -> str:
     lines = []
     for name, commands in filters.items():
-        lines += [f"[filter {_quoted(name)}]", "required = true"]
+        lines += [f"[filter {quoted(name)}]", "required = true"]
         for kind, command in ({"clean": "cat", "smudge": "cat"} | commands).items():
             start = prelude if kind == "process" else prelude.replace("%", "%%")
-            lines.append(f"{kind} = {_quoted(f'unset {_OURS}; {start}; {command}')}")
+            lines.append(f"{kind} = {quoted(f'unset {_OURS}; {start}; {command}')}")
     return "".join(f"{line}\n" for line in lines)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
 
 

@@ -71,7 +71,7 @@ class Leftovers:
         if not strays.has_note_of_setup(self._folder):  # The run is from before the setup's files were told apart.
             first = snapshots.without_setup(files.first, self._folder, self._check_cancelled)
             files.apply(Snapshotted(first, is_first=True))
-        as_cloned.put_back(self._worktree, self._check_cancelled)
+        as_cloned.end(self._worktree, self._check_cancelled)
         latest = snapshots.again(files, self._folder, self._home, self._check_cancelled)
         files.apply(Snapshotted(latest))
         with strays.of(latest, self._folder, self._check_cancelled) as found:

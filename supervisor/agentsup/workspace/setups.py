@@ -1,13 +1,14 @@
 """Whether what a setup has left is still good for the work.
 
 A setup that installs or builds has read the project as it was before the agent. If the work changes a file that it
-read, a check on its output says nothing of a fresh clone, so it must run again. But that takes time, and most work
+read, a check on its output says nothing of a fresh clone, so it must run again. But that takes time, and much work
 touches no such file. The times of access tell which it has read. Where the disk keeps none, it has read them all.
 """
 
 import json
-import os
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ..history.records import Snapshot, Worktree
 from ..process.sandbox import is_below
@@ -23,7 +24,7 @@ def begin(run_folder: Path) -> None:
 
 
 def note_what_it_read(worktree: Worktree, tree: str, run_folder: Path, check_cancelled: CheckCancelled) -> None:
-    """Files and folders of the tree. If it has left nothing beside them, nothing of it can go stale."""
+    """Files and folders of the tree."""
     with (
         bounded("see what the setup has read", worktrees.SECONDS, check_cancelled) as bounds,
         worktrees.owning(worktree, bounds) as git,
@@ -34,16 +35,11 @@ def note_what_it_read(worktree: Worktree, tree: str, run_folder: Path, check_can
         _note(run_folder).read_bytes()
         keeps_times = _note(run_folder).stat().st_atime_ns > began.st_atime_ns
         read = [path for path in paths if not keeps_times or _was_read(root / path, began.st_mtime_ns)]
-        folders = {os.path.dirname(path) for path in paths}
-        present = (
-            os.path.join(each, name) for each in folders if (root / each).is_dir() for name in os.listdir(root / each)
-        )
-        has_output = any(path not in paths and path != ".git" for path in present)
-        replace_file(_note(run_folder), json.dumps(read if has_output else []).encode())
+        replace_file(_note(run_folder), json.dumps(read).encode())
 
 
 def _was_read(file: Path, since: int) -> bool:
-    """Linux notes only the first reading after a write, so an earlier one would hide the setup's."""
+    """One that was read before the setup counts too, since Linux would not note a second reading."""
     try:
         status = file.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -51,26 +47,48 @@ def _was_read(file: Path, since: int) -> bool:
     return status.st_atime_ns > min(since, status.st_mtime_ns)
 
 
-def is_stale(first: Snapshot, now: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> bool:
+def must_run_again(
+    worktree: Worktree,
+    set_up: str,
+    now: Snapshot,
+    run_folder: Path,
+    check_cancelled: CheckCancelled,
+    has_failed: bool = False,
+) -> bool:
+    """Whether it must, for the work to be checked as it is `now`. It was `set_up` on that tree."""
     read = set(json.loads(_note(run_folder).read_bytes())) if _note(run_folder).exists() else set()
-    if not read or first.work == now.work:
+    if not has_failed and (not read or set_up == now.work):
         return False
-    with snapshots.reading("see what the setup has read", now, run_folder, check_cancelled) as git:
-        for path, change in work.differences(git, first.work, now.work, "-t").items():
-            is_new_or_gone = not change.before or not change.after
-            is_a_file = bool(change.before and change.before.mode != work.FOLDER)
-            if (is_a_file and path in read) or (is_new_or_gone and (os.path.dirname(path) or ".") in read):
-                return True
-    return False
-
-
-def can_run_again(worktree: Worktree, now: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> bool:
-    """It takes a new worktree, to which work in a nested repository would not get. That work cannot be committed."""
     with snapshots.reading("run the setup again", now, run_folder, check_cancelled) as git:
+        if not has_failed and not any(
+            # Looking for a file that is not there leaves no trace, so any new one may matter.
+            not change.before
+            or path in read
+            or (not change.after and not read.isdisjoint(map(str, Path(path).parents)))
+            for path, change in work.differences(git, set_up, now.work).items()
+        ):
+            return False
         if not snapshots.has_the_same_settings(worktrees.linked(worktree), Path(worktree.checkout), git):
             problem = "git's filters, or its settings for line ends and modes, have changed during the run"
             raise WorkspaceError(problem, "put them back as they were")
+        # Work in a nested repository would not get to the fresh files. It cannot be committed either.
         return not any(is_below(path, now.nested) for path in work.differences(git, now.origin, now.work))
+
+
+def with_edits_for_the_work(
+    first: Snapshot, is_again: bool, run_folder: Path, check_cancelled: CheckCancelled
+) -> Snapshot:
+    """A file that the setup left alone at first, and now edits, has followed the work, as a lock file does."""
+    note = strays.setup_folder(run_folder) / "edited.json"
+    with snapshots.reading("see what the setup has edited", first, run_folder, check_cancelled) as git:
+        edits = work.differences(git, first.work, first.tree, "--diff-filter=M")
+        if not is_again:
+            replace_file(note, json.dumps(list(edits)).encode())
+        if not is_again or not note.exists():
+            return first
+        its_own = {*json.loads(note.read_bytes()), *work.differences(git, first.origin, first.work, "--diff-filter=A")}
+        followed = {path: edit.after for path, edit in edits.items() if path not in its_own}
+        return replace(first, work=work.edited(git, first.work, followed))
 
 
 def _note(run_folder: Path) -> Path:

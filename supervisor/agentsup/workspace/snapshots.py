@@ -201,7 +201,9 @@ class _Snapshotter(Struct, frozen=True):
     worktree: Worktree | None
 
     def remember(self, root: Path) -> Git:
-        git = self._new_standin(root, self._first_standin(root), is_the_users=True)
+        """In a worktree, a nested repository may come from an agent's code that the setup has run."""
+        is_the_users = root == Path(self.start.root) or not self.worktree
+        git = self._new_standin(root, self._first_standin(root), is_the_users)
         if self.start.protect:
             for path in git.records("ls-files", "-z", "--cached", "--others", "--", ":(glob)**/.gitignore"):
                 if not path.endswith("/"):

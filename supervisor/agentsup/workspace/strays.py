@@ -95,12 +95,11 @@ class Strays:
         return sorted(path for path in self._others() if not self._is_as_set_up(path))
 
     def set_aside(self) -> list[str]:
-        """For the checks."""
-        paths = self._movable()
-        for path in paths:
+        """For the checks. Returns all that is now aside."""
+        for path in self._movable():
             _move(self._root, self._kept, path, stays=self._of_work)
         self._put_back_the_setups()
-        return paths
+        return sorted(_leaves(self._kept, set())) if self._kept.is_dir() else []
 
     def clear(self) -> None:
         """After the checks, and before what was set aside comes back."""

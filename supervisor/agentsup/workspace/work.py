@@ -2,8 +2,9 @@
 
 The working tree holds more than that, since a setup and a check write there too. A snapshot is taken whenever the turn
 passes from one of them to another, so the difference between two snapshots is one party's doing. The agent's goes into
-the work. A check's does only where it edits a file of the work, as a formatter does. The setup's never does, even when
+the work. A check's does only where it edits a file of the work, as a formatter does. The setup's does not, even when
 the agent then edits the same file: a copied `.env` stays out, and of a tracked file only the agent's lines go in.
+`setups.py` has the one exception.
 """
 
 import tempfile
@@ -19,8 +20,8 @@ from . import WorkspaceError
 from .git import Git, nul_separated
 
 SUBMODULE = "160000"
-FOLDER = "040000"
 _REGULAR = ("100644", "100755")
+_GAP = b"agentsup: git takes edits to two lines in a row for a conflict\n"
 
 
 class Blob(Struct, frozen=True):
@@ -101,7 +102,7 @@ def _without_the_setups(git: Git, setups: Difference, now: Blob | None) -> Blob 
     with tempfile.TemporaryDirectory() as folder, suppress(WorkspaceError):
         files = [Path(folder, name) for name in ("committed", "set up", "now")]
         for file, blob in zip(files, (setups.before, setups.after, now), strict=True):
-            file.write_bytes(git.run("cat-file", "blob", blob.id))
-        merged = git.run("merge-file", "--stdout", *map(str, files))
+            file.write_bytes(git.run("cat-file", "blob", blob.id).replace(b"\n", b"\n" + _GAP))
+        merged = git.run("merge-file", "--stdout", *map(str, files)).replace(_GAP, b"")
         return Blob(mode, git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=merged))
     return Blob(mode, now.id)

@@ -61,28 +61,41 @@ def plan_follow_up(worktree: Worktree, landed_on: str | None, check_cancelled: C
         return replace(start, follows=tip) if tip and not has_landed else replace(start, follows=None, base=now)
 
 
-def create(worktree: Worktree, check_cancelled: CheckCancelled, restores: str | None = None) -> list[str]:
+def starts_on_agents_work(worktree: Worktree, check_cancelled: CheckCancelled) -> bool:
+    """Whether its base has commits that only the branches of other runs have, as with a job that builds on those."""
+    with bounded("look at the base", SECONDS, check_cancelled) as bounds:
+        git = _origin(worktree).git(bounds)
+        count = ("rev-list", "--count", "--ignore-missing", worktree.base, "--not", "HEAD", "--tags", "--remotes")
+        return git.text(*count, "--exclude=agentsup[/-]*", "--branches") != git.text(*count, "--branches")
+
+
+def trial_of(worktree: Worktree) -> Worktree:
+    """A second worktree, in which to try some other tree. Its branch is never made, and it goes with the first."""
+    path = f"{worktree.path}.trial"
+    inside = Path(path, os.path.relpath(worktree.cwd, worktree.path))
+    return replace(worktree, path=path, cwd=str(inside), branch=f"{worktree.branch}-trial", follows=worktree.start)
+
+
+def create(
+    worktree: Worktree, check_cancelled: CheckCancelled, restores: str | None = None, keeps_git: bool = False
+) -> list[str]:
     """Makes the worktree anew, with the files of the commit that it starts at or the tree that it `restores`.
 
-    Returns warnings.
+    If it `keeps_git`, only the files are new, and the agent's HEAD and index stay. Returns warnings.
     """
     with bounded("make a worktree", SECONDS, check_cancelled) as bounds, owning(worktree, bounds) as git:
-        agents_head = head_of(worktree, git) if restores and holds_work(worktree) else None
+        inside = linked(worktree)
+        keeps_git = keeps_git and (inside.git_dir / "HEAD").is_file()
         _disposable(worktree).touch()
-        _remove(worktree, git)
-        with _alone_in_repository(worktree, git) as alone:
-            tip = git.resolve(f"refs/heads/{worktree.branch}")
-            if not tip and not worktree.follows:
-                _move_branch(worktree.common_dir, alone, worktree.branch, worktree.start)
-            # A branch that has finished work is kept from the agent, whose own commits would move it.
-            has_landed = tip and tip != worktree.start and merges.has(git, worktree.start, tip)
-            is_detached = worktree.follows or has_landed or checked_out_at(git, worktree.branch)
-            head = [worktree.path, worktree.branch]
-            if is_detached or agents_head not in (None, tip):
-                head = ["--detach", worktree.path, agents_head or worktree.start]
-            alone.run("worktree", "add", "--quiet", "--no-checkout", *head)
+        if keeps_git:
+            delete(inside.root, bounds)
+            inside.root.mkdir()
+            (inside.root / ".git").write_bytes(os.fsencode(f"gitdir: {inside.git_dir}\n"))
+        else:
+            _remove(worktree, git)
+            _add(worktree, git)
         files = restores or worktree.start
-        empty = checkout.fill(linked(worktree), files, Path(worktree.checkout), _scratch(worktree), git)
+        empty = checkout.fill(inside, files, Path(worktree.checkout), _scratch(worktree), git, keeps_git)
         if not Path(os.path.realpath(worktree.cwd)).is_relative_to(worktree.path):
             raise WorkspaceError("in the commit, the job's directory is a link that leads out of the repository")
         os.makedirs(worktree.cwd, exist_ok=True)  # It may have no committed file.
@@ -94,11 +107,26 @@ def create(worktree: Worktree, check_cancelled: CheckCancelled, restores: str | 
     ]
 
 
+def _add(worktree: Worktree, git: Git) -> None:
+    with _alone_in_repository(worktree, git) as alone:
+        tip = git.resolve(f"refs/heads/{worktree.branch}")
+        if not tip and not worktree.follows:
+            _move_branch(worktree.common_dir, alone, worktree.branch, worktree.start)
+        # A branch that has finished work is kept from the agent, whose own commits would move it.
+        has_landed = tip and tip != worktree.start and merges.has(git, worktree.start, tip)
+        is_detached = worktree.follows or has_landed or checked_out_at(git, worktree.branch)
+        head = ["--detach", worktree.path, worktree.start] if is_detached else [worktree.path, worktree.branch]
+        alone.run("worktree", "add", "--quiet", "--no-checkout", *head)
+
+
 def remove(worktree: Worktree, check_cancelled: CheckCancelled) -> None:
     """With all that is in it. A branch that has no work goes too, unless someone has it checked out."""
+    trial = trial_of(worktree)
+    if os.path.lexists(trial.path) or _disposable(trial).exists():  # A kill has left it.
+        remove(trial, check_cancelled)
     with bounded("remove the worktree", SECONDS, check_cancelled) as bounds:
         if not os.path.isdir(worktree.common_dir):
-            _delete(Path(worktree.path), bounds)
+            delete(Path(worktree.path), bounds)
             return
         with owning(worktree, bounds) as git:
             _disposable(worktree).touch()
@@ -170,7 +198,7 @@ def owning(worktree: Worktree, bounds: Bounds) -> Iterator[Git]:
         while not claims.take(f"worktree {worktree.path}"):
             bounds.check()
             time.sleep(POLL_SECONDS)
-        _delete(_scratch(worktree), bounds)
+        delete(_scratch(worktree), bounds)
         _scratch(worktree).mkdir()
         try:
             trusted = search_path([Path(worktree.checkout), Path(worktree.path)])
@@ -203,12 +231,12 @@ def _move_branch(common_dir: str, git: Git, branch: str, commit: str | None) -> 
 
 def _remove(worktree: Worktree, git: Git) -> None:
     """Not by `git worktree remove`, which runs `git status` there, and refuses submodules and what is half made."""
-    _delete(Path(worktree.path), git.bounds)
+    delete(Path(worktree.path), git.bounds)
     with _alone_in_repository(worktree, git):
-        _delete(linked(worktree).git_dir, git.bounds)
+        delete(linked(worktree).git_dir, git.bounds)
 
 
-def _delete(path: Path, bounds: Bounds) -> None:
+def delete(path: Path, bounds: Bounds) -> None:
     """Read-only folders too, such as Go's module cache. It follows no link."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
@@ -216,5 +244,5 @@ def _delete(path: Path, bounds: Bounds) -> None:
     bounds.check()
     path.chmod(stat.S_IRWXU)
     for child in list(path.iterdir()):
-        _delete(child, bounds)
+        delete(child, bounds)
     path.rmdir()

@@ -26,10 +26,10 @@ from ...result import CheckKind, CheckResult
 from ...workspace import WorkspaceError, changes, check_files, merges, snapshots
 from ..context import Context
 from ..machine import environment
-from . import confined, restoring, schemas
-from .files import prepare, snapshot
-from .fresh_clone import as_in_a_fresh_clone
-from .worktree import check_cancelled, in_thread, plan_for_checks, snapshots_of_work
+from . import confined, restoring, schemas, setup
+from .files import bring_back_strays, prepare, snapshot
+from .fresh_clone import as_in_a_fresh_clone, with_originals
+from .worktree import check_cancelled, in_thread, snapshots_of_work
 
 _MAX_NAMED = 200
 
@@ -39,16 +39,16 @@ async def check(context: Context) -> None:
     job = context.job
     files = context.history.files
     await restoring.on_request(context)
-    with restoring.hindered_by_errors(context):
-        if job.verify and await plan_for_checks(context):
-            await prepare(context)
-    if context.time_left <= 0:
+    if not await _set_up_for_the_work(context):
         return
     at_start = snapshots_of_work(context)[1] if files.worktree else files.now
     data = await _check_schema(context) if job.schema is not None else None
     passed, left_out = await _check_commands(context)
     judged = files.now
     if passed and at_start and judged and judged.work != at_start.work:
+        if not await _set_up_for_the_work(context):
+            return
+        judged = files.now
         passed, left_out = await _check_commands(context)
     to_restore = await _check_with_originals(context) if passed and guards_the_checks(job) else []
     if passed and files.worktree and judged and files.now and files.now.work != judged.work:
@@ -65,6 +65,14 @@ async def check(context: Context) -> None:
     context.note(Checked(data, files.latest.work if files.latest else None, left_out, patch))
 
 
+async def _set_up_for_the_work(context: Context) -> bool:
+    """Returns whether there is time left."""
+    with restoring.hindered_by_errors(context):
+        if context.job.verify and context.time_left > 0 and await setup.give_up_stale_files(context):
+            await prepare(context, with_strays=False)
+    return context.time_left > 0
+
+
 async def _check_commands(context: Context) -> tuple[bool, tuple[str, ...]]:
     """Whether all have passed, and the agent's files that they ran without."""
     if not context.job.verify:
@@ -73,6 +81,7 @@ async def _check_commands(context: Context) -> tuple[bool, tuple[str, ...]]:
         begun = await _begin(context, "command", failed.command)
         await context.record(CheckEnded(replace(failed, attempt=begun.attempt)))
         await snapshot(context)
+        await bring_back_strays(context)
         return False, ()
     passed = []
     async with as_in_a_fresh_clone(context) as left_out:
@@ -89,9 +98,14 @@ async def _check_with_originals(context: Context) -> list[str]:
         return []
     paths = changes.from_job(originals.changed, now)[:_MAX_NAMED]
     passed = []
-    async with as_in_a_fresh_clone(context, originals.entries):
-        for number, command in enumerate(context.job.verify, 1):
-            passed.append(context.time_left > 0 and await _check_command(context, command, f"{number}-original", paths))
+    log = _unused_log(context, "setup-original")
+    async with with_originals(context, originals.entries, log) as (place, failed_setup):
+        if failed_setup:
+            begun = await _begin(context, "original", str(context.history.files.setup))
+            passed.append(await _end(context, begun, failed_setup, log, paths))
+        for number, command in enumerate(() if failed_setup else context.job.verify, 1):
+            name = f"{number}-original"
+            passed.append(context.time_left > 0 and await _check_command(context, command, name, paths, place))
     await snapshot(context)
     return [] if all(passed) else originals.changed
 
@@ -135,21 +149,31 @@ async def _check_schema(context: Context) -> Any:
     return None
 
 
-async def _check_command(context: Context, text: str, name: str, as_they_were: tuple[str, ...] = ()) -> bool:
+async def _check_command(
+    context: Context, text: str, name: str, as_they_were: tuple[str, ...] = (), place: Context | None = None
+) -> bool:
     result = await _begin(context, "original" if as_they_were else "command", text)
 
     async def run() -> tuple[commands.Finished, Path]:
         log = _unused_log(context, name)
-        return await confined.run(context, text, context.policy.verify_timeout, log), log
+        return await confined.run(place or context, text, context.policy.verify_timeout, log), log
 
     finished, log = await run()
     if finished.exit.interrupted:  # That says nothing of the work. Only once, since the check itself may be the cause.
         context.warn("A check was interrupted from outside, and is run again.")
         finished, log = await run()
+    return await _end(context, result, finished, log, as_they_were)
+
+
+async def _end(
+    context: Context, result: CheckResult, finished: commands.Finished, log: Path, as_they_were: tuple[str, ...]
+) -> bool:
     exit = finished.exit
     if not exit.succeeded:
         confined.halt_if_the_disk_is_full(context, finished.output)
-    had_nothing_to_bend = bool(as_they_were) and check_files.found_no_test(text, exit.exit_code, finished.output)
+    had_nothing_to_bend = bool(as_they_were) and check_files.found_no_test(
+        result.command, exit.exit_code, finished.output
+    )
     result = replace(
         result,
         passed=exit.succeeded or had_nothing_to_bend,

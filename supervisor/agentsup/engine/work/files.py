@@ -20,15 +20,19 @@ from .worktree import check_cancelled, in_thread
 _AFTER_THE_END = 5  # Seconds for a last snapshot, even past a cancel or the deadline.
 
 
-async def prepare(context: Context) -> None:
+async def prepare(context: Context, with_strays: bool = True) -> None:
     """Before the first step that needs the files. It takes up whatever an earlier owner had begun."""
     with trio.move_on_at(context.deadline):
         try:
-            await worktree.enter(context)
+            if await worktree.enter(context) and context.history.files.setup:
+                from . import setup
+
+                await setup.run(context)
             if not context.history.files.saved:
-                await give_git_back(context)
+                await _give_git_back(context)
                 await _first_snapshot(context)
-                await bring_back_strays(context)
+                if with_strays:
+                    await bring_back_strays(context)
         except WorkspaceError as error:
             raise context.halt("workspace", error.with_hint()) from None
 
@@ -86,13 +90,13 @@ def tell_of_edits(context: Context, paths: Sequence[str]) -> None:
         )
 
 
-async def give_git_back(context: Context) -> None:
-    """The agent's own HEAD and index, which were set aside for the checks."""
+async def _give_git_back(context: Context) -> None:
+    """After a kill in the checks."""
     tree = context.history.files.worktree
     if tree and context.history.files.first:
         from ...workspace import as_cloned
 
-        await in_thread(lambda: as_cloned.put_back(tree, check_cancelled))
+        await in_thread(lambda: as_cloned.end(tree, check_cancelled))
 
 
 async def bring_back_strays(context: Context) -> None:
@@ -194,6 +198,10 @@ async def _take_first_snapshot(context: Context) -> None:
         )
         if not first:
             return None
+        if files.setup and not files.failed_setup:
+            from ...workspace import setups
+
+            first = setups.with_edits_for_the_work(first, files.is_for_checks, run.path, check_cancelled)
         if files.worktree:
             _note_the_setups(first, run.path, is_sure=True)
         first = _with_carried_work(context, first)

@@ -2,16 +2,19 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 from ...history.records import Snapshot, Worktree
-from ...workspace import WorkspaceError, as_cloned, storable, strays
-from ...workspace.work import Blob
+from ...process.commands import Finished
+from ...workspace import WorkspaceError, as_cloned, commits, setups, snapshots, storable, strays
+from ...workspace.work import Blob, edited
 from ..context import Context
-from . import restoring
-from .files import bring_back_strays, give_git_back
-from .worktree import T, check_cancelled, in_thread, snapshots_of_work
+from . import restoring, setup
+from .files import bring_back_strays
+from .worktree import T, as_a_clone, check_cancelled, in_thread, snapshots_of_work, trial_of
 
 _MAX_NAMED = 200
 
@@ -35,6 +38,38 @@ async def as_in_a_fresh_clone(
         _committed(context, worktree, now, originals) if worktree else nullcontext(),
     ):
         yield left_out
+
+
+@asynccontextmanager
+async def with_originals(
+    context: Context, originals: Mapping[str, Blob | None], log: Path
+) -> AsyncIterator[tuple[Context, Finished | None]]:
+    """Where to run the checks with their own files as they were, and how the setup has failed there, if it has.
+
+    A setup may have built the agent's versions into its output, as a compiler does with tests. Then it runs anew.
+    """
+    files = context.history.files
+    worktree = files.worktree
+    folder = context.run.path
+    _, now = snapshots_of_work(context)
+    with restoring.hindered_by_errors(context):
+        if worktree and files.setup:
+            then = await in_thread(lambda: _edited(now, originals, folder))
+            if await in_thread(lambda: setups.must_run_again(worktree, now.work, then, folder, check_cancelled)):
+                tree = await in_thread(lambda: commits.tree_to_restore(worktree, then, folder, check_cancelled))
+                async with trial_of(context, tree) as trial:
+                    finished = await setup.on_work(trial, files.setup, log)
+                    yield trial, None if finished.exit.succeeded else finished
+                return
+    async with as_in_a_fresh_clone(context, originals):
+        yield context, None
+
+
+def _edited(now: Snapshot, entries: Mapping[str, Blob | None], folder: Path) -> Snapshot:
+    if not entries:
+        return now
+    with snapshots.reading("put the check's own files in place", now, folder, check_cancelled) as git:
+        return replace(now, work=edited(git, now.work, entries))
 
 
 @asynccontextmanager
@@ -65,10 +100,9 @@ async def _without_strays(context: Context, now: Snapshot) -> AsyncIterator[tupl
 async def _committed(
     context: Context, worktree: Worktree, now: Snapshot, originals: Mapping[str, Blob | None]
 ) -> AsyncIterator[None]:
-    try:
-        with restoring.hindered_by_errors(context):
-            await in_thread(lambda: as_cloned.commit(worktree, now, originals, context.run.path, check_cancelled))
-        yield
-    finally:
-        with trio.CancelScope(shield=True), restoring.hindered_by_errors(context):
-            await give_git_back(context)
+    folder = context.run.path
+    with restoring.hindered_by_errors(context):
+        shown = await in_thread(lambda: _edited(now, originals, folder))
+        tree = await in_thread(lambda: commits.tree_to_restore(worktree, shown, folder, check_cancelled))
+        async with as_a_clone(worktree, tree):
+            yield

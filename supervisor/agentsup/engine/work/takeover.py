@@ -59,8 +59,8 @@ def _files_of(earlier: Run, context: Context, follows: Earlier) -> TakenOver:
         _copy_snapshots(earlier.path, folder)
     if not worktree:
         return TakenOver(carried=files.latest or files.carried)
-    if worktrees.holds_work(worktree):
-        strays.bring_back(Path(worktree.path), earlier.path)
+    stays = worktrees.holds_work(worktree) and files.first  # Otherwise it gets fresh files.
+    strays.bring_back(Path(worktree.path) if stays else strays.kept_folder(folder), earlier.path)
     return TakenOver(**{name: getattr(files, name) for name in TakenOver.__struct_fields__})
 
 

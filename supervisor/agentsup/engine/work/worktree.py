@@ -1,25 +1,25 @@
 """A run's worktree, from its plan to its branch. What calls git is imported only if it is needed."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
 
-from agentsup_harnesses.calls import clip
-from agentsup_harnesses.parsing.cuts import ends_of, some_of
+from agentsup_harnesses.parsing.cuts import some_of
 
-from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, WorktreeSaved, WorktreeSetUp
-from ...job import harness_of, is_confined
-from ...process import commands
+from ...history.records import Committed, Snapshot, Worktree, WorktreePlanned, WorktreeSaved
+from ...history.run import History
+from ...job import harness_of
 from ...prompts.commits import commit_message
-from ...result import CheckResult, Obstacle
+from ...result import Obstacle
 from ...store import sessions
-from ...store.home import StoreError, writing
+from ...store.home import StoreError
 from ...workspace import WorkspaceError, storable
 from ..context import Context
-from . import confined
 
 T = TypeVar("T")
 _MAX_NAMED = 1000  # Of the files that are kept.
@@ -34,8 +34,11 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await trio.to_thread.run_sync(work, limiter=limiter)
 
 
-async def enter(context: Context) -> None:
-    """If the job has one, or its session had. It takes up whatever an earlier owner had begun."""
+async def enter(context: Context) -> bool:
+    """If the job has one, or its session had. It takes up whatever an earlier owner had begun.
+
+    Returns whether the files are fresh, and so need the setup.
+    """
     files = context.history.files
     if not files.worktree and not context.history.attempts:
         await _plan(context)
@@ -44,21 +47,22 @@ async def enter(context: Context) -> None:
         problem = f"the run began in {context.job.cwd}, and cannot move to a worktree"
         raise WorkspaceError(problem, "go on there with --no-worktree, or give the job a new id")
     if not worktree:
-        return
+        return False
     from ...workspace import worktrees
 
     if not context.sessions.take(sessions.claim_on(worktree)):
         raise WorkspaceError(f"another run is working in {worktree.path}")
     if files.saved:
-        return
+        return False
     is_there = worktrees.holds_work(worktree)
     if not is_there and (files.first or files.is_set_up):
         await _plan_anew(context, worktree)
-    if not is_there or (files.setup and not files.is_set_up):  # A setup that was cut short starts from clean files.
-        for warning in await in_thread(lambda: worktrees.create(worktree, check_cancelled, files.restores)):
-            context.warn(f"{warning[0].upper()}{warning[1:]}.")
-        if files.setup:
-            await _set_up(context, files.setup)
+    if is_there and (files.is_set_up or not files.setup):  # A setup that was cut short starts from clean files.
+        return False
+    create = partial(worktrees.create, worktree, check_cancelled, files.restores, keeps_git=files.is_for_checks)
+    for warning in await in_thread(create):
+        context.warn(f"{warning[0].upper()}{warning[1:]}.")
+    return True
 
 
 async def _plan(context: Context) -> None:
@@ -107,59 +111,34 @@ async def _plan_anew(context: Context, worktree: Worktree) -> None:
         context.warn(f"The worktree is gone, and is made anew with the work of its latest snapshot{rest}.")
 
 
-async def _set_up(context: Context, text: str) -> None:
-    """If it fails on the agent's work, or on a merge, that is for the agent to mend."""
-    from ...workspace import setups
+@asynccontextmanager
+async def as_a_clone(worktree: Worktree, tree: str) -> AsyncIterator[None]:
+    """Git has the tree committed meanwhile, in a directory that a confined command may write to."""
+    from ...workspace import as_cloned
 
-    folder = context.run.path
-    log = folder / "setup.txt"
-    files = context.history.files
-    worktree = files.worktree
-    assert worktree
-    has_agents_work = bool(files.restores or worktree.follows)
-    with writing(folder):
-        await in_thread(lambda: setups.begin(folder))
-    if has_agents_work:
-        finished = await confined.run(context, text, context.policy.tool_timeout, log)
-    else:
-        finished = await context.execute(context.command(commands.shell(text), context.policy.tool_timeout), log)
-    if finished.exit.succeeded:
-        tree = files.restores or worktree.start
-        await in_thread(lambda: setups.note_what_it_read(worktree, tree, folder, check_cancelled))
-        await context.note_synced(WorktreeSetUp())
-    elif (files.is_for_checks or worktree.merged) and not finished.exit.stopped_by and not finished.exit.interrupted:
-        confined.halt_if_the_disk_is_full(context, finished.output)
-        failed = CheckResult(attempt=0, kind="command", command=text, passed=False, exit_code=finished.exit.exit_code)
-        await context.note_synced(WorktreeSetUp(replace(failed, output=clip(finished.output), output_file=str(log))))
-    else:
-        where = " in a sandbox, which --no-sandbox lifts" if has_agents_work and is_confined(context.job) else ""
-        context.warn(f"The setup printed: {' '.join(ends_of(finished.output, 600).split()) or 'nothing'}")
-        raise context.halt("setup", f"the setup {finished.how}{where}; see {log}")
+    try:
+        await in_thread(lambda: as_cloned.begin(worktree, tree, check_cancelled))
+        yield
+    finally:
+        with trio.CancelScope(shield=True):
+            await in_thread(lambda: as_cloned.end(worktree, check_cancelled))
 
 
-async def plan_for_checks(context: Context) -> bool:
-    """Gives the worktree up for a new one with the same work, if the setup must run again. Returns whether it has."""
-    from ...workspace import commits, setups, strays
+@asynccontextmanager
+async def trial_of(context: Context, tree: str) -> AsyncIterator[Context]:
+    """For commands that run on fresh files of some other tree, beside the agent's own."""
+    from ...workspace import worktrees
 
-    files = context.history.files
-    worktree = files.worktree
-    if not worktree or not files.setup:
-        return False
-    first, now = snapshots_of_work(context)
-    folder = context.run.path
-
-    def tree_to_start_from() -> str | None:
-        is_stale = files.failed_setup or setups.is_stale(first, now, folder, check_cancelled)
-        if not is_stale or not setups.can_run_again(worktree, now, folder, check_cancelled):
-            return None
-        with strays.of(now, folder, check_cancelled) as found:
-            found.set_aside()
-        return commits.tree_to_restore(worktree, now, folder, check_cancelled)
-
-    restores = await in_thread(tree_to_start_from)
-    if restores:
-        await context.note_synced(WorktreePlanned(worktree, files.setup, restores, is_for_checks=True))
-    return bool(restores)
+    assert context.history.files.worktree
+    history = History()
+    trial = history.files.worktree = worktrees.trial_of(context.history.files.worktree)
+    try:
+        await in_thread(lambda: worktrees.create(trial, check_cancelled, tree))
+        async with as_a_clone(trial, tree):
+            yield replace(context, history=history)
+    finally:
+        with trio.CancelScope(shield=True):
+            await in_thread(lambda: worktrees.remove(trial, check_cancelled))
 
 
 async def commit(context: Context) -> None:
