@@ -105,11 +105,9 @@ def test_the_setups_line_stays_out_though_the_agent_edits_the_next(stage, reposi
     assert git(stage, "show", f"{result.changes.branch}:conf") == "host=prod\nport=2\n"
 
 
-HOOKS = 'H=$(git rev-parse --git-path hooks); mkdir -p $H; cp src/a.sh $H/x; git config a.b "$(cat src/a.sh)"'
-
-
 def test_a_setup_may_install_hooks_again_but_not_in_the_repository(stage, built):
-    result = work(stage, "echo agents > src/a.sh", setup=HOOKS, verify=["true"], access="edit")
+    setup = 'cp src/a.sh "$(git rev-parse --git-path hooks)/x" && git config a.b "$(cat src/a.sh)"'
+    result = work(stage, "echo agents > src/a.sh", setup=setup, verify=["true"], access="edit")
     assert result.verified and agentsup(stage, "land", "last").returncode == 0
     assert (stage.project / ".git/hooks/x").read_text() == git(stage, "config", "a.b") == "echo 1\n"
 

@@ -206,6 +206,7 @@ OBSTACLES: dict[Obstacle, AboutObstacle] = {
     ),
     "setup": AboutObstacle(
         "launch/setup",
+        message="The setup failed.",
         hint="mend what the setup needs, then `agentsup resume {run}`; or run again with another --setup",
     ),
     "commit": AboutObstacle(

@@ -62,7 +62,7 @@ def _point(pointer: Path, text: bytes, bounds: Bounds) -> None:
 
 
 def _make_git_dir(worktree: Worktree, head: str, git: Git) -> None:
-    """It borrows the repository's objects and settings, and has a copy of its refs."""
+    """It borrows the repository's objects and settings, and has copies of its refs, hooks and keys."""
     linked = worktrees.linked(worktree)
     folder = git_dir_of(worktree)
     is_there = folder.is_dir() and not folder.is_symlink()
@@ -85,8 +85,9 @@ def _make_git_dir(worktree: Worktree, head: str, git: Git) -> None:
     borrowed = f"[include]\npath = {filters.quoted(str(linked.common_dir / 'config'))}\n[core]\nbare = false\n"
     own = standin.config({"extensions.objectformat": settings.get("extensions.objectformat", "")})
     (folder / "config").write_bytes(os.fsencode(borrowed + own))
-    if (linked.common_dir / "shallow").is_file():
-        shutil.copy(linked.common_dir / "shallow", folder)
+    (folder / "hooks").mkdir()
+    for file in filter(Path.is_file, [linked.common_dir / "shallow", *linked.common_dir.glob("hooks/*")]):
+        shutil.copy(file, folder / file.relative_to(linked.common_dir))
     for keys in (linked.common_dir / "git-crypt", linked.git_dir / "git-crypt"):
         if keys.is_dir() and not keys.is_symlink():
             shutil.copytree(keys, folder / "git-crypt", symlinks=True, dirs_exist_ok=True)
