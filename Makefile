@@ -3,7 +3,8 @@ BIN := .venv/bin
 CLIS := tests/live/clis
 INSTALLED_CLIS := $(CLIS)/node_modules/.installed $(CLIS)/other/node_modules/.installed
 TEMPORAL := .tools/temporal/bin/temporal
-QUICK := --ignore tests/cli --ignore tests/edges
+COMMANDS := tests/cli tests/edges tests/test_docs.py tests/test_compatibility.py tests/supervisor/test_bench.py
+QUICK := $(addprefix --ignore ,$(COMMANDS))
 NO_WAITS := not backlog and not killed_one and not did_not_reach
 ACTIONLINT := .tools/actionlint/bin/actionlint
 GIT_LFS := .tools/git-lfs/bin/git-lfs
@@ -21,7 +22,7 @@ test: .venv/dev
 
 # Every command as a user types it. Each test starts several processes, so these take longer.
 test-commands: .venv/dev
-	$(BIN)/pytest -q -n 4 tests/cli tests/edges
+	$(BIN)/pytest -q -n 4 $(COMMANDS)
 
 # Tests that use every dependency, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: .tools/lowest/installed $(TEMPORAL)

@@ -258,3 +258,9 @@ def test_the_agent_gets_its_own_head_and_index_back(stage, repository, is_killed
     finish(process)
     result = json.loads(agentsup(stage, "resume", "last", "--json").stdout)
     assert seen.read_text() == f"## {result['changes']['branch']}\nA  staged\n?? other\n"
+
+
+def test_a_follow_up_can_mend_unchecked_work_that_breaks_the_setup(stage, built):
+    work(stage, "mv src/a.sh src/a", "mv src/a src/b.sh", setup=built)
+    done = agentsup(stage, "resume", "last", "Mend it.")
+    assert done.returncode == 0 and "The setup fails on the work so far" in done.stderr

@@ -60,19 +60,20 @@ def must_run_again(
     if not has_failed and (not read or set_up == now.work):
         return False
     with snapshots.reading("run the setup again", now, run_folder, check_cancelled) as git:
-        if not has_failed and not any(
-            # Looking for a file that is not there leaves no trace, so any new one may matter.
-            not change.before
-            or path in read
-            or (not change.after and not read.isdisjoint(map(str, Path(path).parents)))
-            for path, change in work.differences(git, set_up, now.work).items()
-        ):
+        changes = work.differences(git, set_up, now.work)
+        if not has_failed and not any(_would_notice(path, change, read) for path, change in changes.items()):
             return False
         if not snapshots.has_the_same_settings(worktrees.linked(worktree), Path(worktree.checkout), git):
             problem = "git's filters, or its settings for line ends and modes, have changed during the run"
             raise WorkspaceError(problem, "put them back as they were")
         # Work in a nested repository would not get to the fresh files. It cannot be committed either.
         return not any(is_below(path, now.nested) for path in work.differences(git, now.origin, now.work))
+
+
+def _would_notice(path: str, change: work.Difference, read: set[str]) -> bool:
+    """Looking for a file that is not there leaves no trace, so any new one may matter."""
+    was_listed = any(str(folder) in read for folder in Path(path).parents)
+    return path in read or not change.before or (was_listed and not change.after)
 
 
 def with_edits_for_the_work(

@@ -5,6 +5,7 @@ to blame, and the failure goes to the agent like that of a check.
 """
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from agentsup_harnesses.calls import clip
@@ -52,6 +53,8 @@ async def run(context: Context) -> None:
         async with trial_of(context, worktree.base) as trial:
             without_the_work = await on_work(trial, files.setup, folder / "setup-base.txt")
         if without_the_work.exit.succeeded:
+            if not context.job.verify:
+                context.warn(f"The setup fails on the work so far, so the agent starts without it; see {log}.")
             await context.note_synced(WorktreeSetUp(_as_a_check(files.setup, finished, log)))
             return
         how += " when it ran again, even without the agent's work"
@@ -87,10 +90,8 @@ async def give_up_stale_files(context: Context) -> bool:
         return False
     first, now = snapshots_of_work(context)
     folder = context.run.path
-    has_failed = bool(files.failed_setup)
-    if not await in_thread(
-        lambda: setups.must_run_again(worktree, first.work, now, folder, check_cancelled, has_failed)
-    ):
+    is_stale = partial(setups.must_run_again, worktree, first.work, now, folder, check_cancelled)
+    if not await in_thread(lambda: is_stale(has_failed=bool(files.failed_setup))):
         return False
 
     def save() -> str:
