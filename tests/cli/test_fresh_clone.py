@@ -92,10 +92,11 @@ def test_a_test_that_the_setup_builds_must_pass_as_it_was(stage, built, agent, p
 
 
 def test_a_file_that_the_setup_derives_from_the_work_joins_it_and_its_other_edits_do_not(stage, built):
-    commit(stage, {"lock": "echo 1\n"})
-    setup = "cp src/a.sh lock; echo local >> a.txt; test ! -e new || echo local >> new"
-    result = work(stage, "echo echo 2 > src/a.sh; touch new", setup=setup, verify=["git diff --exit-code lock"])
-    assert (result.verified, delivered(stage, result)) == (True, ["lock", "new", "src/a.sh"])
+    commit(stage, {"lock": "echo 1\n", "old": ""})
+    setup = "cp src/a.sh lock; echo local >> a.txt; sed -i s/TOKEN/local/ old new || true"
+    turns = ["echo echo 2 > src/a.sh; echo TOKEN | tee old new", "echo echo 3 > src/a.sh"]
+    result = work(stage, *turns, setup=setup, verify=["git diff --exit-code lock && grep 3 lock"])
+    assert (result.verified, delivered(stage, result)) == (True, ["lock", "new", "old", "src/a.sh"])
     assert "local" not in git(stage, "diff", "HEAD", result.changes.branch)
 
 
@@ -110,6 +111,51 @@ def test_a_setup_may_install_hooks_again_but_not_in_the_repository(stage, built)
     result = work(stage, "echo agents > src/a.sh", setup=setup, verify=["true"], access="edit")
     assert result.verified and agentsup(stage, "land", "last").returncode == 0
     assert (stage.project / ".git/hooks/x").read_text() == git(stage, "config", "a.b") == "echo 1\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "check"),
+    [
+        ('cp "$(git rev-parse --git-common-dir)/../report" .', "test -s report"),
+        ('cp "$AGENTSUP_CHECKOUT/report" .', "test -s report"),
+        ("git rev-parse HEAD > report; sleep 1", "git rev-parse HEAD | cmp report"),
+        ("H=$(git rev-parse --git-path hooks)/x; test -L $H || ln -s ../../a.txt $H", "true"),
+        ("git remote remove origin; git remote add up /none || git remote set-url up /none", "git config --local a.b"),
+        ("true", "test $(git symbolic-ref refs/remotes/origin/HEAD) = refs/remotes/origin/main"),
+    ],
+)
+def test_git_answers_a_repeated_setup_and_a_check_as_it_would_the_user(stage, built, setup, check):
+    write(stage.project, {"report": "secret"})
+    git(stage, "config", "a.b", 'c "d"')
+    git(stage, "update-ref", "refs/remotes/origin/main", "HEAD")
+    git(stage, "symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/main")
+    result = work(stage, "echo : > src/a.sh", setup=f"{built} && {{ {setup}; }}", verify=[check], access="edit")
+    assert (result.verified, setups(stage), rungs(result)) == (True, 2, ["initial"])
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_a_setup_runs_again_among_files_of_git_lfs(stage, built, monkeypatch):
+    monkeypatch.setenv("HOME", str(stage.home))
+    stage.env["PATH"] += os.pathsep + os.path.dirname(shutil.which("git-lfs"))
+    git(stage, "lfs", "install", "--local")
+    commit(stage, {".gitattributes": "*.bin filter=lfs -text\n", "big.bin": "data"})
+    assert work(stage, "echo : > src/a.sh", setup=built, verify=["grep data big.bin"]).verified and setups(stage) == 2
+
+
+@pytest.mark.skipif(not shutil.which("git-crypt"), reason="needs git-crypt")
+def test_a_setup_unlocks_git_crypt_anew_in_each_worktree(stage, built):
+    key = stage.root / "tmp/key"
+    subprocess.run(f"git-crypt init && git-crypt export-key {key}", shell=True, cwd=stage.project, env=stage.env)
+    commit(stage, {".gitattributes": "secret filter=git-crypt\n", "secret": "old\n"})
+    subprocess.run(["git-crypt", "lock"], cwd=stage.project, env=stage.env, check=True)
+    turns = ["touch fixed; echo : >> tests/run.sh", "echo new > secret"]
+    setup = f"git-crypt unlock {key} && cat tests/*"
+    checks = ["sh tests/run.sh", "grep -x -e old -e new secret"]
+    result = work(stage, *turns, setup=setup, verify=checks, access="edit")
+    assert result.verified and agentsup(stage, "resume", "last", "More.").returncode == 0
+    stored = subprocess.check_output(["git", "show", f"{result.changes.branch}:secret"], cwd=stage.project)
+    assert stored.startswith(b"\0GITCRYPT") and "secret" in git(stage, "diff", "--stat", "HEAD", result.changes.branch)
+    assert agentsup(stage, "land", "last").returncode == 0 and (stage.project / "secret").read_bytes() == stored
 
 
 def test_the_setup_of_a_job_that_builds_on_another_is_confined(stage, built):

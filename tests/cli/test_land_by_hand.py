@@ -164,3 +164,17 @@ def test_two_jobs_may_each_add_to_one_file_of_tests(stage):
         job("end", "touch end; echo 'test -e end' >> tests/run.sh", verify="sh -eu tests/run.sh"),
     )
     assert land(stage, "--no-repair")[0].returncode == 0
+
+
+@pytest.mark.parametrize("layout", ["submodule", "separate"])
+def test_the_files_move_too_where_the_git_directory_is_elsewhere(stage, layout):
+    checkout = stage.project
+    if layout == "separate":
+        git(stage, "init", "-q", "--separate-git-dir", stage.root / "elsewhere")
+    else:
+        git(stage, "init", "-q", stage.root / "outer")
+        git(stage, "-C", stage.root / "outer", "-c", "protocol.file.allow=always", "submodule", "add", stage.project)
+        checkout = stage.root / "outer/project"
+    agentsup(stage, "run", "codex", "touch new", "--worktree", cwd=checkout)
+    assert agentsup(stage, "land", "last", cwd=checkout).returncode == 0
+    assert (checkout / "new").exists() and not git(stage, "-C", checkout, "status", "--porcelain")

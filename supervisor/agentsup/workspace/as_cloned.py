@@ -9,6 +9,7 @@ What `.git` said before waits in a note, and `end` can always be called.
 
 import filecmp
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -19,9 +20,11 @@ from ..store.home import replace_file
 from . import filters, repository, snapshots, standin, work, worktrees
 from .git import Bounds, CheckCancelled, Git, bounded, nul_separated
 
+_OF_THE_LAYOUT = r"core\.(?:bare|worktree)|extensions\.(?!objectformat).*|include(?:if)?\..*"
+
 
 def git_dir_of(worktree: Worktree) -> Path:
-    return worktrees.linked(worktree).git_dir / "agentsup-clone"
+    return worktrees.linked(worktree).git_dir / "agentsup-clone/.git"
 
 
 def begin(worktree: Worktree, tree: str, check_cancelled: CheckCancelled) -> None:
@@ -37,8 +40,7 @@ def begin(worktree: Worktree, tree: str, check_cancelled: CheckCancelled) -> Non
     ):
         head = worktrees.head_of(worktree, git) or worktree.start
         if git.resolve(f"{head}^{{tree}}") != git.resolve(f"{tree}^{{tree}}"):
-            message = b"The work, for its checks\n"
-            head = git.text("commit-tree", "--no-gpg-sign", "-p", head, f"{tree}^{{tree}}", stdin=message)
+            head = _commit(git, f"{tree}^{{tree}}", head)
         _make_git_dir(worktree, head, git)
         replace_file(_note(worktree), repository.read_small(pointer))
         _point(pointer, os.fsencode(f"gitdir: {git_dir_of(worktree)}\n"), git.bounds)
@@ -52,6 +54,13 @@ def end(worktree: Worktree, check_cancelled: CheckCancelled) -> None:
             note.unlink()
 
 
+def _commit(git: Git, tree: str, parent: str) -> str:
+    """With its parent's date, so that a setup and the checks after it see the same commit."""
+    date = git.text("rev-list", "-1", "--format=@%ct +0000", parent).rpartition("\n")[2]
+    dated = git.using(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+    return dated.text("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=b"The work, for its checks\n")
+
+
 def _note(worktree: Worktree) -> Path:
     return worktrees.linked(worktree).git_dir / "agentsup-pointer"
 
@@ -62,35 +71,74 @@ def _point(pointer: Path, text: bytes, bounds: Bounds) -> None:
 
 
 def _make_git_dir(worktree: Worktree, head: str, git: Git) -> None:
-    """It borrows the repository's objects and settings, and has copies of its refs, hooks and keys."""
+    """It borrows the repository's objects, and has copies of the rest."""
     linked = worktrees.linked(worktree)
     folder = git_dir_of(worktree)
-    is_there = folder.is_dir() and not folder.is_symlink()
-    for old in list(folder.iterdir()) if is_there else [folder]:
-        if old.name != "modules":  # The submodules that a setup has fetched.
-            worktrees.delete(old, git.bounds)
-    settings = linked.settings(git.bounds, git.search_path)
-    standin.make(folder, linked, settings, "")
+    _empty(folder.parent, ".git", git.bounds)
+    _empty(folder, "modules", git.bounds)  # The submodules that a setup has fetched.
+    # Setups find the user's files, such as a .env, beside the common git directory.
+    for file in linked.common_dir.parent.iterdir() if linked.common_dir.name == ".git" else ():
+        if file != linked.common_dir:
+            (folder.parent / file.name).symlink_to(file)
+
+    standin.make(folder, linked, linked.settings(git.bounds, git.search_path), "")
     (folder / "objects/info").mkdir()
     (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{linked.common_dir / 'objects'}\n"))
     without_filters = standin.git(folder, linked.root, folder / "objects", git.search_path, git.bounds)
     without_filters.run("read-tree", "--reset", "-i", head)
     without_filters.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=1)
 
-    branch = f"refs/heads/{worktree.branch}"
-    refs = git.run("for-each-ref", "--format=%(objectname) %(refname)").splitlines(keepends=True)
-    others = [line for line in refs if not line.endswith(f" {branch}\n".encode())]
-    (folder / "packed-refs").write_bytes(b"".join([*others, f"{head} {branch}\n".encode()]))
-    (folder / "HEAD").write_text(f"ref: {branch}\n")
-    borrowed = f"[include]\npath = {filters.quoted(str(linked.common_dir / 'config'))}\n[core]\nbare = false\n"
-    own = standin.config({"extensions.objectformat": settings.get("extensions.objectformat", "")})
-    (folder / "config").write_bytes(os.fsencode(borrowed + own))
+    _copy_refs(git, folder, f"refs/heads/{worktree.branch}", head)
+    keys = filters.git_crypt_keys(Path(worktree.checkout), linked.git_dir)
+    if keys:
+        shutil.copytree(keys, folder / filters.KEYS, symlinks=True)
+    _copy_config(git, folder, has_keys=bool(keys))
     (folder / "hooks").mkdir()
-    for file in filter(Path.is_file, [linked.common_dir / "shallow", *linked.common_dir.glob("hooks/*")]):
-        shutil.copy(file, folder / file.relative_to(linked.common_dir))
-    for keys in (linked.common_dir / "git-crypt", linked.git_dir / "git-crypt"):
-        if keys.is_dir() and not keys.is_symlink():
-            shutil.copytree(keys, folder / "git-crypt", symlinks=True, dirs_exist_ok=True)
+    for file in [linked.common_dir / "shallow", *linked.common_dir.glob("hooks/*")]:
+        if file.is_file() or file.is_symlink():
+            shutil.copy(file, folder / file.relative_to(linked.common_dir), follow_symlinks=False)
+
+
+def _empty(folder: Path, but: str, bounds: Bounds) -> None:
+    is_there = folder.is_dir() and not folder.is_symlink()
+    for old in [each for each in folder.iterdir() if each.name != but] if is_there else [folder]:
+        worktrees.delete(old, bounds)
+    folder.mkdir(exist_ok=True)
+
+
+def _copy_refs(git: Git, folder: Path, branch: str, head: str) -> None:
+    packed = {}
+    symbolic = {"HEAD": branch}
+    for line in git.text("for-each-ref", "--format=%(refname) %(objectname) %(symref)").split("\n"):
+        if line:
+            name, packed[name], target = line.split(" ")
+            symbolic |= {name: target} if target else {}
+    lines = (f"{commit} {name}\n" for name, commit in (packed | {branch: head}).items() if name not in symbolic)
+    (folder / "packed-refs").write_bytes(os.fsencode("".join(lines)))
+    for name, target in symbolic.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(os.fsencode(f"ref: {target}\n"))
+
+
+def _copy_config(git: Git, folder: Path, has_keys: bool) -> None:
+    lines = []
+    for record in git.records("config", "--local", "--includes", "--list", "-z"):
+        name, has_value, value = record.partition("\n")
+        if re.fullmatch(_OF_THE_LAYOUT, name) or (".git-crypt" in name and not has_keys):
+            continue
+        section, _, key = name.rpartition(".")
+        section, has_subsection, subsection = section.partition(".")
+        heading = f"{section} {filters.quoted(subsection)}" if has_subsection else section
+        lines.append(f"[{heading}]\n{key} = {filters.quoted(value if has_value else 'true')}\n")
+    (folder / "config").write_bytes(os.fsencode("".join(lines)))
+
+
+def adopt_keys(worktree: Worktree) -> None:
+    """If only the setup has unlocked git-crypt, the agent and the snapshots need its keys too."""
+    keys = git_dir_of(worktree) / filters.KEYS
+    git_dir = worktrees.linked(worktree).git_dir
+    if keys.is_dir() and keys.resolve() == keys and not filters.git_crypt_keys(Path(worktree.checkout), git_dir):
+        shutil.copytree(keys, git_dir / filters.KEYS, symlinks=True, dirs_exist_ok=True)
 
 
 def check_out(now: Snapshot, run_folder: Path, check_cancelled: CheckCancelled) -> None:

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from . import WorkspaceError
 from .git import USERS_PATH, Git, nul_separated
-from .repository import Repository
+from .repository import Repository, at
 
+KEYS = "git-crypt/keys"  # In a git directory.
 _OURS = "GIT_DIR GIT_WORK_TREE GIT_OBJECT_DIRECTORY GIT_INDEX_FILE GIT_CONFIG_GLOBAL GIT_CONFIG_NOSYSTEM"
 _ENCRYPTS = r"(?i)crypt|secret|sops|vault|seal|gpg|\bage\b"
 _NO_FILTER = ("unspecified", "unset", "set")
@@ -39,14 +40,28 @@ def in_checkout(filters: Commands, checkout: Path, git_dir: Path) -> str:
     prelude = f"cd {shlex.quote(str(checkout))} || exit; PATH=${USERS_PATH}"
     if (git_dir / "git-crypt").is_dir():  # It keeps a key for each worktree, and the setup may have unlocked this one.
         prelude += f"; export GIT_DIR={shlex.quote(str(git_dir))}"
-    return _config(filters, prelude)
+    return _config(_unlocked(filters, checkout, git_dir), prelude)
+
+
+def git_crypt_keys(checkout: Path, git_dir: Path) -> Path | None:
+    """Their folder: that of the files' own git directory, or else the checkout's."""
+    found = at(checkout)
+    folders = [folder / KEYS for folder in (git_dir, *((found.git_dir, found.common_dir) if found else ()))]
+    return next((folder for folder in folders if any(folder.glob("*"))), None)
+
+
+def _unlocked(filters: Commands, checkout: Path, git_dir: Path) -> Commands:
+    """With no key, git-crypt's files stay as they are stored, for a setup to unlock."""
+    if git_crypt_keys(checkout, git_dir):
+        return filters
+    return {name: each for name, each in filters.items() if not re.search(r"git-crypt\W* clean", each.get("clean", ""))}
 
 
 def among_copies(filters: Commands, repository: Repository, folder: Path) -> str:
     """The configuration that runs them in `folder`, which takes the place of the working tree."""
     own_files = rf"{re.escape(str(repository.root))}(?![\w.-]|/\.git/)"
     moved: Commands = {}
-    for name, commands in filters.items():
+    for name, commands in _unlocked(filters, repository.root, repository.git_dir).items():
         folder.mkdir(parents=True, exist_ok=True)
         moved[name] = {kind: re.sub(own_files, ".", command) for kind, command in commands.items()}
         for word in re.findall(r"[\w.][\w./-]*", " ".join(moved[name].values())):

@@ -81,6 +81,7 @@ class Git(Struct, frozen=True):
     settings: tuple[str, ...] = ()
     max_output: int = MAX_OUTPUT_BYTES
     locks: tuple[int, ...] = ()  # Git inherits them, so one that outlives a killed supervisor is waited for.
+    main_checkout: Path | None = None  # Of the repository, if that is where it was found.
 
     def using(self, *settings: str, **environment: str | Path) -> "Git":
         added = {name: str(value) for name, value in environment.items()}

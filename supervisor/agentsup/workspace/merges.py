@@ -116,7 +116,20 @@ def with_markers(git: Git, tree: str, paths: Sequence[str]) -> list[str]:
 def checked_out_at(git: Git, branch: str) -> list[str]:
     """The working trees that have the branch. To move it under one would leave that with the reverse of the move."""
     listing = git.text("worktree", "list", "--porcelain")
-    return re.findall(rf"(?m)^worktree (.*)\nHEAD \w+\nbranch refs/heads/{re.escape(branch)}$", listing)
+    paths = re.findall(rf"(?m)^worktree (.*)\nHEAD \w+\nbranch refs/heads/{re.escape(branch)}$", listing)
+    return [_main_checkout(git, path) if path == str(_common_dir(git)) else path for path in paths]
+
+
+def _common_dir(git: Git) -> Path:
+    return (git.cwd / git.text("rev-parse", "--git-common-dir")).resolve()
+
+
+def _main_checkout(git: Git, git_dir: str) -> str:
+    """Git lists the git directory in its place where that lies elsewhere, as a submodule's does."""
+    path = git.main_checkout or git.text("config", "--local", "--get", "core.worktree", allow=1)
+    if not path:
+        raise InTheWay(f"git does not say where the files of {git_dir} are", "have that checkout leave the branch")
+    return os.path.realpath(os.path.join(git_dir, path))
 
 
 def advance(git: Git, branch: str, old: str, new: str) -> None:
@@ -147,7 +160,7 @@ def _checkouts_at(git: Git, branch: str, commit: str) -> list[Repository]:
 
 def _is_being_rebased(git: Git, ref: str) -> bool:
     """That checkout is on no branch meanwhile, and in the end it sets this one, whatever it has become."""
-    common_dir = git.cwd / git.text("rev-parse", "--git-common-dir")
+    common_dir = _common_dir(git)
     notes = [*common_dir.glob("rebase-*/head-name"), *common_dir.glob("worktrees/*/rebase-*/head-name")]
     return any(repository.read_small(note).strip() == os.fsencode(ref) for note in notes)
 

@@ -23,7 +23,8 @@ class Repository(Struct, frozen=True):
 
     def git(self, bounds: Bounds, trusted_path: str | None = None) -> Git:
         """For reading settings, refs and commits. It must never be given a command that touches working files."""
-        return Git(bounds, self.git_dir, self.git_dir, trusted_path or self.search_path())
+        main = self.root if self.git_dir == self.common_dir else None
+        return Git(bounds, self.git_dir, self.git_dir, trusted_path or self.search_path(), main_checkout=main)
 
     def settings(self, bounds: Bounds, trusted_path: str | None = None) -> dict[str, str]:
         settings = {}

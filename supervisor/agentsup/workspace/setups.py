@@ -55,7 +55,7 @@ def must_run_again(
     check_cancelled: CheckCancelled,
     has_failed: bool = False,
 ) -> bool:
-    """Whether it must, for the work to be checked as it is `now`. It was `set_up` on that tree."""
+    """Whether its output, which is good for the tree `set_up`, is stale `now`. It raises if no new run is safe."""
     read = set(json.loads(_note(run_folder).read_bytes())) if _note(run_folder).exists() else set()
     if not has_failed and (not read or set_up == now.work):
         return False
@@ -79,16 +79,26 @@ def _would_notice(path: str, change: work.Difference, read: set[str]) -> bool:
 def with_edits_for_the_work(
     first: Snapshot, is_again: bool, run_folder: Path, check_cancelled: CheckCancelled
 ) -> Snapshot:
-    """A file that the setup left alone at first, and now edits, has followed the work, as a lock file does."""
-    note = strays.setup_folder(run_folder) / "edited.json"
+    """A file that the setup left alone at first, and now edits, has followed the work, as a lock file does.
+
+    That is not so if the agent has edited the file too: the setup may be filling a secret into the agent's lines.
+    """
+    note = strays.setup_folder(run_folder) / "edits.json"
     with snapshots.reading("see what the setup has edited", first, run_folder, check_cancelled) as git:
         edits = work.differences(git, first.work, first.tree, "--diff-filter=M")
         if not is_again:
-            replace_file(note, json.dumps(list(edits)).encode())
+            replace_file(note, json.dumps(dict.fromkeys(edits)).encode())
         if not is_again or not note.exists():
             return first
-        its_own = {*json.loads(note.read_bytes()), *work.differences(git, first.origin, first.work, "--diff-filter=A")}
-        followed = {path: edit.after for path, edit in edits.items() if path not in its_own}
+        earlier: dict[str, str | None] = json.loads(note.read_bytes())  # With the version that has joined the work.
+        by_the_work = work.differences(git, first.origin, first.work)
+        followed = {
+            path: edit.after
+            for path, edit in edits.items()
+            if edit.before and edit.after
+            if earlier.get(path) == edit.before.id or (path not in earlier and path not in by_the_work)
+        }
+        replace_file(note, json.dumps(earlier | {path: blob.id for path, blob in followed.items()}).encode())
         return replace(first, work=work.edited(git, first.work, followed))
 
 

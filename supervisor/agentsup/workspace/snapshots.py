@@ -151,7 +151,7 @@ def has_the_same_settings(found: Repository, checkout: Path, store: Git) -> bool
     """As at the first snapshot of a worktree. A new one would take a filter of the agent's for the user's."""
     settings = found.settings(store.bounds, store.search_path)
     config = standin.config(settings) + filters.in_checkout(filters.commands_in(settings), checkout, found.git_dir)
-    return (store.git_dir / "config").read_bytes() == os.fsencode(config)
+    return repository.read_small(store.git_dir / "first-config") == os.fsencode(config)
 
 
 def _through_links(pathspec: str, cwd: Path, root: Path) -> str:
@@ -286,6 +286,7 @@ class _Snapshotter(Struct, frozen=True):
                 found.check_owner(self.bounds)
             config = filters.among_copies(commands, found, folder / "filters")
         standin.make(folder, found, settings, config)
+        shutil.copy(folder / "config", folder / "first-config")  # Git LFS writes to the other.
         return self._git(root, folder)
 
     def _named_files(self, root: Path) -> list[str]:

@@ -12,9 +12,9 @@ from ...process.commands import Finished
 from ...workspace import WorkspaceError, as_cloned, commits, setups, snapshots, storable, strays
 from ...workspace.work import Blob, edited
 from ..context import Context
-from . import restoring, setup
+from . import confined, restoring
 from .files import bring_back_strays
-from .worktree import T, as_a_clone, check_cancelled, in_thread, snapshots_of_work, trial_of
+from .worktree import T, as_a_clone, check_cancelled, in_a_trial, in_thread, snapshots_of_work
 
 _MAX_NAMED = 200
 
@@ -57,8 +57,8 @@ async def with_originals(
             then = await in_thread(lambda: _edited(now, originals, folder))
             if await in_thread(lambda: setups.must_run_again(worktree, now.work, then, folder, check_cancelled)):
                 tree = await in_thread(lambda: commits.tree_to_restore(worktree, then, folder, check_cancelled))
-                async with trial_of(context, tree) as trial:
-                    finished = await setup.on_work(trial, files.setup, log)
+                async with in_a_trial(context, tree) as trial:
+                    finished = await confined.run(trial, files.setup, context.policy.tool_timeout, log)
                     yield trial, None if finished.exit.succeeded else finished
                 return
     async with as_in_a_fresh_clone(context, originals):

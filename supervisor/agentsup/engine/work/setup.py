@@ -16,16 +16,17 @@ from ...job import is_confined
 from ...process import commands
 from ...result import CheckResult
 from ...store.home import writing
-from ...workspace import commits, setups, strays, worktrees
+from ...workspace import as_cloned, commits, setups, strays, worktrees
 from ..context import Context
 from . import confined
-from .worktree import as_a_clone, check_cancelled, in_thread, snapshots_of_work, trial_of
+from .worktree import as_a_clone, check_cancelled, in_a_trial, in_thread, snapshots_of_work
 
 
 async def run(context: Context) -> None:
     """On fresh files."""
     folder = context.run.path
     log = folder / "setup.txt"
+    limit = context.policy.tool_timeout
     files = context.history.files
     worktree = files.worktree
     assert worktree and files.setup
@@ -39,19 +40,21 @@ async def run(context: Context) -> None:
         with writing(folder):
             await in_thread(lambda: setups.begin(folder))
         if has_agents_work:
-            finished = await on_work(context, files.setup, log)
+            finished = await confined.run(context, files.setup, limit, log)
         else:
-            command = context.command(commands.shell(files.setup), context.policy.tool_timeout)
+            command = context.command(commands.shell(files.setup), limit)
             finished = await context.execute(command, log)
     if finished.exit.succeeded:
+        with writing(folder):
+            await in_thread(lambda: as_cloned.adopt_keys(worktree))
         await in_thread(lambda: setups.note_what_it_read(worktree, tree, folder, check_cancelled))
         await context.note_synced(WorktreeSetUp())
         return
     how = finished.how
     if has_own_work and not finished.exit.stopped_by and not finished.exit.interrupted:
         confined.halt_if_the_disk_is_full(context, finished.output)
-        async with trial_of(context, worktree.base) as trial:
-            without_the_work = await on_work(trial, files.setup, folder / "setup-base.txt")
+        async with in_a_trial(context, worktree.base) as trial:
+            without_the_work = await confined.run(trial, files.setup, limit, folder / "setup-base.txt")
         if without_the_work.exit.succeeded:
             if not context.job.verify:
                 context.warn(f"The setup fails on the work so far, so the agent starts without it; see {log}.")
@@ -63,10 +66,6 @@ async def run(context: Context) -> None:
         how += f" (it got only the keys that --pass-env names{where})"
     context.warn(f"The setup printed: {' '.join(ends_of(finished.output, 600).split()) or 'nothing'}")
     raise context.halt("setup", f"the setup {how}; see {log}")
-
-
-async def on_work(context: Context, text: str, log: Path) -> commands.Finished:
-    return await confined.run(context, text, context.policy.tool_timeout, log)
 
 
 def _as_a_check(text: str, finished: commands.Finished, log: Path) -> CheckResult:

@@ -125,7 +125,7 @@ async def as_a_clone(worktree: Worktree, tree: str) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def trial_of(context: Context, tree: str) -> AsyncIterator[Context]:
+async def in_a_trial(context: Context, tree: str) -> AsyncIterator[Context]:
     """For commands that run on fresh files of some other tree, beside the agent's own."""
     from ...workspace import worktrees
 
