@@ -69,6 +69,16 @@ def keeper_of(supervisor):
     raise AssertionError(f"there is no keeper among {children}")
 
 
+def running(stage, word):
+    """The stage's processes with that in their command, the oldest first: a fork has its parent's for a moment."""
+    found = []
+    for process in stage.processes():
+        with suppress(psutil.Error):
+            if any(word in each.split() for each in process.cmdline()):
+                found.append((process.create_time(), process.pid, process))
+    return [process for _, _, process in sorted(found)]
+
+
 def signal_all(processes, number):
     for process in processes:
         with suppress(psutil.NoSuchProcess):

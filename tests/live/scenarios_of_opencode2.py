@@ -3,6 +3,7 @@
 from signal import SIGKILL
 
 from agentsup.testing import Drop, HttpError, Say, Stall, Tool, UsageLimit
+from tests.helpers import running
 from tests.live.scenarios import ALL_DONE, FIRST, OPENCODE, SLOW, TOO_LONG, Scenario, altered, in_opencodes_config
 
 CUT_OFF = altered("opencode", Say("The changes are: fir"), "end_turn", "max_tokens")
@@ -15,8 +16,7 @@ def scenario(*replies, **options):
 
 
 def kill_the_server(stage):
-    (server,) = [process for process in stage.processes() if "serve" in process.cmdline()]
-    server.kill()
+    running(stage, "serve")[0].kill()
 
 
 def lose_the_server(stage):

@@ -8,7 +8,20 @@ import pytest
 from agentsup import Policy, run_sync
 from agentsup.testing import HttpError, Say, Shell, Stall, Tool, UsageLimit
 from agentsup_harnesses.errors import UsageError
-from tests.helpers import HANG, agentsup, classes, finish, git, in_turn, lines, rungs, start, wait_for, with_faults
+from tests.helpers import (
+    HANG,
+    agentsup,
+    classes,
+    finish,
+    git,
+    in_turn,
+    lines,
+    rungs,
+    running,
+    start,
+    wait_for,
+    with_faults,
+)
 from tests.live.conftest import OTHER_BIN
 from tests.live.scenarios_of_opencode2 import kill_the_server
 
@@ -240,7 +253,7 @@ def test_a_usage_limit_has_its_reset(stage):
 def service(stage):
     """The process id of a shared service."""
     subprocess.run(["opencode", "service", "start"], env=stage.env, cwd=stage.home, check=True, timeout=100)
-    (process,) = [process for process in stage.processes() if "--service" in process.cmdline()]
+    process = running(stage, "--service")[0]
     yield process.pid
     process.kill()
     wait_for(lambda: process not in stage.processes())

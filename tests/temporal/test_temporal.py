@@ -7,12 +7,12 @@ import psutil
 import pytest
 
 from agentsup.testing import Say, Shell
-from tests.helpers import HANG, NO_MODEL, agentsup, finish, git, in_turn, until_busy, wait_for, with_faults
+from tests.helpers import HANG, NO_MODEL, agentsup, finish, git, in_turn, running, until_busy, wait_for, with_faults
 from tests.temporal.cluster import results
 
 
 def agents(stage):
-    return [p for p in stage.processes() if "sleep" in " ".join(p.cmdline())]
+    return running(stage, "sleep")
 
 
 def until_heartbeat(cluster, text):
