@@ -7,11 +7,17 @@ import subprocess
 from tests.helpers import finish, lines, start, wait_for
 
 
+def reserved_port():
+    """A port that is given to nobody else for a minute, since a connection that was closed on it lingers."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return server.getsockname()[1]
+
+
 class Cluster:
     def __init__(self, stage, stack):
         self.stage, self.stack = stage, stack
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = reserved_port()
         self.address = f"127.0.0.1:{port}"
         argv = [
             "temporal",
