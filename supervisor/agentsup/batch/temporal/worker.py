@@ -205,7 +205,8 @@ class Runner:
                 return
             if not work.done():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(job.changed.wait(), _LOOK_EVERY)
+                    async with asyncio.timeout(_LOOK_EVERY):  # On Python 3.11, `wait_for` can swallow a cancel.
+                        await job.changed.wait()
 
     def _pack(self, progress: JobProgress) -> str:
         ledger = self._packer.ledger(progress.ledger) if progress.ledger else None
