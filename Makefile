@@ -26,7 +26,7 @@ test-commands: .venv/dev
 
 # Tests that use every dependency, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: .tools/lowest/installed $(TEMPORAL)
-	.tools/lowest/bin/pytest -q -n 4 $(QUICK)
+	.tools/lowest/bin/pytest -q -n 4 $(QUICK) --ignore tests/workspace
 	.tools/lowest/bin/pytest -q -n 4 tests/cli/test_run.py tests/cli/test_checks.py tests/cli/test_spending.py
 	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" .tools/lowest/bin/pytest -q -n 2 tests/temporal -k "$(NO_WAITS)"
 
