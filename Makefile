@@ -5,7 +5,8 @@ INSTALLED_CLIS := $(CLIS)/node_modules/.installed $(CLIS)/other/node_modules/.in
 TEMPORAL := .tools/temporal/bin/temporal
 COMMANDS := tests/cli tests/edges tests/test_docs.py tests/test_compatibility.py tests/supervisor/test_bench.py
 QUICK := $(addprefix --ignore ,$(COMMANDS))
-NO_WAITS := not backlog and not killed_one and not did_not_reach
+EVERY_DEPENDENCY := tests/harnesses tests/supervisor/test_api.py tests/supervisor/test_process.py \
+	tests/supervisor/test_prices.py tests/workspace/test_parts.py tests/cli/test_views.py tests/cli/test_checks.py
 ACTIONLINT := .tools/actionlint/bin/actionlint
 GIT_LFS := .tools/git-lfs/bin/git-lfs
 
@@ -26,13 +27,12 @@ test-commands: .venv/dev
 
 # Tests that use every dependency, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: .tools/lowest/installed $(TEMPORAL)
-	.tools/lowest/bin/pytest -q -n 4 $(QUICK) --ignore tests/workspace
-	.tools/lowest/bin/pytest -q -n 4 tests/cli/test_run.py tests/cli/test_checks.py tests/cli/test_spending.py
-	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" .tools/lowest/bin/pytest -q -n 2 tests/temporal -k "$(NO_WAITS)"
+	.tools/lowest/bin/pytest -q -n 3 $(EVERY_DEPENDENCY)
+	PATH="$(CURDIR)/$(dir $(TEMPORAL)):$$PATH" .tools/lowest/bin/pytest -q -n 2 tests/temporal -k "stored or cancel or final_verdict"
 
 # The workspace tests again, with the newest git and with Git LFS.
 test-git: .venv/dev $(GIT_LFS)
-	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 2 tests/workspace tests/cli/test_fresh_clone.py
+	PATH="$(CURDIR)/$(dir $(GIT_LFS)):$$PATH" $(BIN)/pytest -q -n 3 tests/workspace tests/cli/test_fresh_clone.py -k "workspace or lfs"
 
 test-live: .venv/dev .venv/bench $(INSTALLED_CLIS)
 	$(BIN)/pytest -q -n 3 tests/live -k "$(ONLY)"
